@@ -1,0 +1,40 @@
+//! The identities that cross module and thread boundaries.
+
+use serde::{Deserialize, Serialize};
+
+/// One of the broker's pinned threads, numbered from zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ShardId(pub u16);
+
+impl ShardId {
+    pub fn index(self) -> usize {
+        usize::from(self.0)
+    }
+}
+
+/// A queue from its declaration to its deletion. Never reused within a data folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueId(pub u64);
+
+/// A queue and the shard that owns it, in one word because routes hold thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueRef(u64);
+
+impl QueueRef {
+    pub fn new(id: QueueId, shard: ShardId) -> Self {
+        assert!(id.0 < 1 << 48, "queue ids are exhausted");
+        Self(id.0 << 16 | u64::from(shard.0))
+    }
+
+    pub fn id(self) -> QueueId {
+        QueueId(self.0 >> 16)
+    }
+
+    pub fn shard(self) -> ShardId {
+        ShardId(self.0 as u16)
+    }
+}
+
+/// A client connection. Never reused while the process runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ConnectionId(pub u64);
