@@ -1,1 +1,25 @@
+//! The AMQP 0-9-1 wire format, in both directions.
+//!
+//! Decoding copies nothing: frames, methods, tables and properties are validated views of the
+//! bytes that they arrived in. Encoding appends to a `Vec<u8>`.
 
+mod fault;
+mod frame;
+mod hot;
+mod method;
+mod properties;
+mod table;
+mod value;
+mod wire;
+
+pub use fault::{Fault, ReplyCode};
+pub use frame::{
+    BASIC_CLASS, ContentHeader, FRAME_END, FRAME_HEADER_BYTES, FRAME_MIN, FRAME_OVERHEAD, Frame,
+    FrameHeader, FrameKind, HEARTBEAT, PROTOCOL_HEADER, body_frame_capacity, write_content,
+    write_frame,
+};
+pub use hot::{Ack, Deliver, Publish, split_address};
+pub use method::{Method, MethodId};
+pub use properties::Properties;
+pub use table::{Array, ArrayBuf, MAX_TABLE_DEPTH, Table, TableBuf};
+pub use value::Value;
