@@ -8,6 +8,8 @@ pub mod config;
 
 pub mod metrics;
 
+pub mod host;
+
 pub mod amqp;
 
 pub mod message;

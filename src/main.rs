@@ -1,1 +1,6 @@
+use shardmq::host::memory::CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
 fn main() {}

@@ -1,1 +1,158 @@
+//! The broker's counters, as plain data: each has one writer, and any thread may read it.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A figure that only one thread writes, so that an update is a plain load and store rather than
+/// a locked instruction. A second writer would lose updates.
+#[derive(Debug, Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    /// Wraps, so a total stays right when one shard counts a thing in and another counts it out.
+    #[inline]
+    pub fn sub(&self, amount: u64) {
+        self.set(self.get().wrapping_sub(amount));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Goes up and down.
+    Gauge,
+    /// Only grows while the process runs.
+    Counter,
+}
+
+/// Describes one field of [`ShardMetrics`].
+pub struct Series {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub kind: Kind,
+    /// What RabbitMQ calls the sum over all shards, if it has a series with that meaning.
+    pub rabbitmq_name: Option<&'static str>,
+    pub of: fn(&ShardMetrics) -> &Counter,
+}
+
+macro_rules! shard_metrics {
+    (@option) => { None };
+    (@option $name:literal) => { Some($name) };
+    ($(#[doc = $help:literal] $name:ident: $kind:ident $(= $rabbitmq_name:literal)?,)+) => {
+        /// What one shard counts. Aligned to two cache lines, which processors fetch as a pair.
+        #[derive(Debug, Default)]
+        #[repr(align(128))]
+        pub struct ShardMetrics {
+            $(#[doc = $help] pub $name: Counter,)+
+        }
+
+        pub static SHARD_SERIES: &[Series] = &[$(Series {
+            name: stringify!($name),
+            help: $help.trim_ascii(),
+            kind: Kind::$kind,
+            rabbitmq_name: shard_metrics!(@option $($rabbitmq_name)?),
+            of: |shard| &shard.$name,
+        },)+];
+    };
+}
+
+shard_metrics! {
+    /// Open connections
+    connections: Gauge = "rabbitmq_connections",
+    /// Open channels
+    channels: Gauge = "rabbitmq_channels",
+    /// Active consumers
+    consumers: Gauge = "rabbitmq_consumers",
+    /// Queues that exist
+    queues: Gauge = "rabbitmq_queues",
+    /// Messages waiting for a consumer
+    messages_ready: Gauge = "rabbitmq_queue_messages_ready",
+    /// Messages delivered and not yet acknowledged
+    messages_unacked: Gauge = "rabbitmq_queue_messages_unacked",
+    /// Connections opened
+    connections_opened: Counter = "rabbitmq_connections_opened_total",
+    /// Messages received from publishers
+    published: Counter = "rabbitmq_global_messages_received_total",
+    /// Messages confirmed to publishers
+    confirmed: Counter = "rabbitmq_global_messages_confirmed_total",
+    /// Messages that matched no queue and were dropped
+    unroutable_dropped: Counter = "rabbitmq_global_messages_unroutable_dropped_total",
+    /// Mandatory messages that matched no queue and were returned
+    unroutable_returned: Counter = "rabbitmq_global_messages_unroutable_returned_total",
+    /// Messages delivered to consumers
+    delivered: Counter = "rabbitmq_global_messages_delivered_total",
+    /// Deliveries of messages that had been delivered before
+    redelivered: Counter = "rabbitmq_global_messages_redelivered_total",
+    /// Messages acknowledged by consumers
+    acknowledged: Counter = "rabbitmq_global_messages_acknowledged_total",
+    /// Messages rejected without requeueing and dropped
+    rejected_dropped: Counter,
+    /// Messages removed by a purge
+    purged: Counter,
+    /// Reads from client sockets
+    socket_reads: Counter,
+    /// Writes to client sockets
+    socket_writes: Counter,
+    /// Turns of the event loop
+    turns: Counter,
+}
+
+#[derive(Debug)]
+pub struct Metrics {
+    pub shards: Box<[ShardMetrics]>,
+    /// In bytes.
+    pub memory_limit: Counter,
+    /// Bytes free on the data folder's disk.
+    pub disk_free: Counter,
+    /// 1 while raised, otherwise 0.
+    pub memory_alarm: Counter,
+    /// 1 while raised, otherwise 0.
+    pub disk_alarm: Counter,
+}
+
+impl Metrics {
+    pub fn new(shard_count: usize) -> Self {
+        Self {
+            shards: (0..shard_count).map(|_| ShardMetrics::default()).collect(),
+            memory_limit: Counter::default(),
+            disk_free: Counter::default(),
+            memory_alarm: Counter::default(),
+            disk_alarm: Counter::default(),
+        }
+    }
+
+    /// The sum over all shards. They are read one after another, so a gauge that is moving
+    /// between them can add up to less than nothing, which is reported as zero.
+    pub fn total(&self, of: impl Fn(&ShardMetrics) -> &Counter) -> u64 {
+        let sum = self.shards.iter().map(|shard| of(shard).get()).fold(0, u64::wrapping_add);
+        sum.cast_signed().max(0).cast_unsigned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_total_is_right_whichever_shard_counts_a_thing_out() {
+        let metrics = Metrics::new(2);
+        metrics.shards[1].consumers.sub(2);
+        assert_eq!(metrics.total(|shard| &shard.consumers), 0);
+        metrics.shards[0].consumers.add(5);
+        assert_eq!(metrics.total(|shard| &shard.consumers), 3);
+    }
+}

@@ -1,0 +1,121 @@
+//! The settings, as plain data.
+//!
+//! One row of the table below gives a setting its field, its flag, its `SHARDMQ_*` variable, its
+//! TOML key, its default and its help. `sources` layers those, and `values` parses their text.
+
+mod sources;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use sources::{CONFIG_VARIABLE, ConfigError, Sources};
+pub use values::{LogFormat, Secret, core_list};
+use values::{address, auto, duration, heartbeat, number, size, text};
+
+pub const MAX_SHARDS: usize = 1024;
+
+/// How one field of [`Config`] is named, described and set.
+pub struct Setting {
+    /// The TOML key, from which the flag and the variable are derived.
+    pub key: &'static str,
+    /// What stands for the value in the help.
+    pub placeholder: &'static str,
+    pub default: &'static str,
+    help: &'static str,
+    apply: fn(&mut Config, &str) -> Result<(), String>,
+}
+
+impl Setting {
+    /// The long flag, without its dashes.
+    pub fn flag(&self) -> String {
+        self.key.replace('_', "-")
+    }
+
+    pub fn variable(&self) -> String {
+        format!("SHARDMQ_{}", self.key.to_uppercase())
+    }
+
+    pub fn help(&self) -> &'static str {
+        self.help.trim()
+    }
+
+    /// Whether the value must stay out of help and error messages.
+    pub fn is_secret(&self) -> bool {
+        self.placeholder == "PASSWORD"
+    }
+}
+
+macro_rules! settings {
+    ($(
+        $(#[doc = $help:literal])+
+        $key:ident: $type:ty = $default:literal, $placeholder:literal, $parse:expr;
+    )+) => {
+        /// Every setting, resolved. `None` leaves the choice to what the host offers.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Config {
+            $($(#[doc = $help])+ pub $key: $type,)+
+        }
+
+        impl Default for Config {
+            fn default() -> Self {
+                Self { $($key: $parse($default).expect("a default is valid"),)+ }
+            }
+        }
+
+        pub static SETTINGS: &[Setting] = &[$(Setting {
+            key: stringify!($key),
+            placeholder: $placeholder,
+            default: $default,
+            help: concat!($($help),+),
+            apply: |config, value| $parse(value).map(|parsed| config.$key = parsed),
+        },)+];
+    };
+}
+
+settings! {
+    /// The folder that holds definitions and messages
+    data_dir: PathBuf = "shardmq-data", "DIR", text;
+    /// How many shards to run; auto is one per core
+    shards: Option<usize> = "auto", "N", auto(number(1..=MAX_SHARDS));
+    /// The cores to pin shards to, such as 0-3,6; auto is all that the process may use
+    cores: Option<Vec<usize>> = "auto", "LIST", auto(core_list);
+    /// The most memory to hold, such as 512MiB; auto is 60% of what the process may use
+    memory_limit: Option<u64> = "auto", "SIZE", auto(size(1 << 20..=u64::MAX));
+    /// Publishers are blocked while the data folder's disk has less than this free
+    disk_free_limit: u64 = "50MB", "SIZE", size(0..=u64::MAX);
+    /// Where to listen for AMQP 0-9-1; port 0 picks a free one
+    amqp: SocketAddr = "127.0.0.1:5672", "ADDR:PORT", address;
+    /// Where to listen for HTTP; port 0 picks a free one
+    http: SocketAddr = "127.0.0.1:15672", "ADDR:PORT", address;
+    /// How to write the log: text or json
+    log_format: LogFormat = "text", "FORMAT", values::log_format;
+    /// The least severe events to log: error, warn, info, debug or trace
+    log_level: tracing::Level = "info", "LEVEL", values::log_level;
+    /// The largest frame offered to clients, in bytes
+    frame_max: u32 = "131072", "SIZE", size(4096..=u32::MAX);
+    /// The most channels on one connection
+    channel_max: u16 = "2047", "N", number(1..=u16::MAX);
+    /// The heartbeat timeout offered to clients; 0 offers none
+    heartbeat: Duration = "60s", "TIME", heartbeat;
+    /// How long a new connection has to finish its handshake
+    handshake_timeout: Duration = "10s", "TIME",
+        duration(Duration::from_millis(1)..=Duration::from_secs(3600));
+    /// The largest message body accepted
+    max_message_size: u64 = "16MiB", "SIZE", size(1..=512 << 20);
+    /// The product name announced to clients, some of which change behaviour on it
+    product: String = "RabbitMQ", "NAME", text;
+    /// The version announced to clients
+    product_version: String = "4.2.0", "VERSION", text;
+    /// How long an idle shard polls before it sleeps, such as 50us; trades CPU for latency
+    spin: Duration = "0", "TIME", duration(Duration::ZERO..=Duration::from_secs(1));
+    /// The administrator that a new data folder starts with
+    default_user: String = "guest", "NAME", values::short_string;
+    /// That administrator's password
+    default_pass: Secret = "guest", "PASSWORD", text;
+    /// The virtual host that a new data folder starts with
+    default_vhost: String = "/", "NAME", values::short_string;
+}

@@ -1,0 +1,97 @@
+//! The allocator, which counts what the process holds.
+//!
+//! mimalloc is built without transparent huge pages, which would make resident memory move in
+//! steps of 2 MiB per thread and size class. It keeps freed pages for a few seconds, so buffers
+//! that come and go quickly cause no page faults, but it releases them only while it is being
+//! called: [`trim`] covers a thread that has stopped allocating.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use mimalloc::MiMalloc;
+
+/// How far a thread's count may run ahead of the total. A thread that exits leaves less than this
+/// uncounted, and the broker's threads last as long as the process.
+const FLUSH_BYTES: usize = 64 << 10;
+
+/// Alone on its cache lines, because every thread writes it.
+#[repr(align(128))]
+struct Total(AtomicIsize);
+
+static TOTAL: Total = Total(AtomicIsize::new(0));
+
+thread_local! {
+    // Constant and without a destructor, so it can be used at any point in a thread's life.
+    static UNFLUSHED: Cell<isize> = const { Cell::new(0) };
+}
+
+/// The bytes that the process has asked [`CountingAllocator`] for and not freed, to within 64 KiB
+/// per thread. Zero in a program that has not installed it.
+#[inline]
+pub fn allocated_bytes() -> u64 {
+    TOTAL.0.load(Relaxed).max(0) as u64
+}
+
+/// Gives freed memory back to the system: the calling thread's own, and what all threads have
+/// already released. Reusing it costs page faults, so call this once a thread has had no work
+/// for a second or so, not each time it sleeps.
+pub fn trim() {
+    TOTAL.0.fetch_add(UNFLUSHED.replace(0), Relaxed);
+    mimalloc::collect(true);
+}
+
+#[inline(always)]
+fn count(bytes: isize) {
+    UNFLUSHED.with(|unflushed| {
+        let sum = unflushed.get().wrapping_add(bytes);
+        if sum.unsigned_abs() < FLUSH_BYTES {
+            unflushed.set(sum);
+        } else {
+            unflushed.set(0);
+            TOTAL.0.fetch_add(sum, Relaxed);
+        }
+    });
+}
+
+#[inline(always)]
+fn counted(block: *mut u8, bytes: isize) -> *mut u8 {
+    if !block.is_null() {
+        count(bytes);
+    }
+    block
+}
+
+/// mimalloc, with [`allocated_bytes`] kept up to date. Install it with `#[global_allocator]`.
+pub struct CountingAllocator;
+
+// SAFETY: every call goes to `MiMalloc` unchanged, and counting neither allocates nor unwinds.
+// A layout's size never exceeds `isize::MAX`, so the casts are exact.
+unsafe impl GlobalAlloc for CountingAllocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller upholds the same contract.
+        counted(unsafe { MiMalloc.alloc(layout) }, layout.size() as isize)
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller upholds the same contract.
+        counted(unsafe { MiMalloc.alloc_zeroed(layout) }, layout.size() as isize)
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the caller upholds the same contract, and the block came from `MiMalloc`.
+        let block = unsafe { MiMalloc.realloc(block, layout, new_size) };
+        counted(block, new_size as isize - layout.size() as isize)
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count(-(layout.size() as isize));
+        // SAFETY: the caller upholds the same contract, and the block came from `MiMalloc`.
+        unsafe { MiMalloc.dealloc(block, layout) }
+    }
+}

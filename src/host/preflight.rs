@@ -1,0 +1,112 @@
+//! Checks, before any shard starts, for what would otherwise make one panic.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::io::Errno;
+use rustix::io_uring::{io_uring_params, io_uring_setup};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::HostError;
+
+/// An executor refuses to start under this, whatever its privileges.
+const MEMLOCK_FLOOR: u64 = 512 << 10;
+
+/// An executor has three rings of 16 KiB and registers 64 KiB of buffers with each. It can do
+/// without the buffers, but those of earlier executors would leave later ones no room for rings.
+const MEMLOCK_PER_SHARD: u64 = 256 << 10;
+
+/// A broker with room for fewer connections than this is not worth starting.
+const FEWEST_CONNECTIONS: u64 = 32;
+
+/// Raises the soft limits as far as the hard ones allow, and checks that this many shards can run.
+pub fn preflight(shards: usize) -> Result<(), HostError> {
+    check_descriptors(raise_limit(Resource::Nofile), shards)?;
+    check_memlock(raise_limit(Resource::Memlock), shards, may_lock_freely())?;
+    // SAFETY: with no flags set, the parameters refer to no descriptor or memory.
+    let ring = unsafe { io_uring_setup(1, &mut io_uring_params::default()) };
+    ring.map(drop).map_err(|errno| io_uring_refusal(errno, Path::new("/")))
+}
+
+/// Descriptors kept from clients: for the catalog, HTTP, and each shard's rings and files.
+pub(super) fn reserved_descriptors(shards: usize) -> u64 {
+    64 + 64 * shards as u64
+}
+
+/// Returns the limit now in force.
+pub(super) fn raise_limit(resource: Resource) -> u64 {
+    let Rlimit { current, maximum } = getrlimit(resource);
+    let raised = setrlimit(resource, Rlimit { current: maximum, maximum });
+    raised.map_or(current, |()| maximum).unwrap_or(u64::MAX)
+}
+
+/// io_uring charges nothing to the limit of a process that has `CAP_IPC_LOCK`.
+fn may_lock_freely() -> bool {
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+}
+
+fn check_descriptors(limit: u64, shards: usize) -> Result<(), HostError> {
+    let needed = reserved_descriptors(shards) + FEWEST_CONNECTIONS;
+    if limit < needed { Err(HostError::Descriptors { limit, needed, shards }) } else { Ok(()) }
+}
+
+fn check_memlock(limit: u64, shards: usize, uncharged: bool) -> Result<(), HostError> {
+    let charged = if uncharged { 0 } else { MEMLOCK_PER_SHARD * shards as u64 };
+    let needed = charged.max(MEMLOCK_FLOOR);
+    if limit < needed { Err(HostError::Memlock { limit, needed, shards }) } else { Ok(()) }
+}
+
+fn io_uring_refusal(errno: Errno, root: &Path) -> HostError {
+    let read = |path| fs::read_to_string(root.join(path)).unwrap_or_default();
+    let disabled = matches!(read("proc/sys/kernel/io_uring_disabled").trim(), "1" | "2");
+    let filtered = read("proc/self/status").lines().any(|line| line == "Seccomp:\t2");
+    let fix = match errno {
+        Errno::NOMEM => {
+            "This user's processes share one locked-memory limit: raise it with `ulimit -l`."
+        }
+        Errno::PERM if disabled => "Allow it with `sysctl -w kernel.io_uring_disabled=0`.",
+        Errno::PERM | Errno::NOSYS if filtered => {
+            "A seccomp filter is in force: in Docker, add `--security-opt \
+             seccomp=tuning/seccomp.json`; in systemd, allow @aio."
+        }
+        _ => "shardmq needs Linux 5.8 or later, with io_uring built in and allowed by its policy.",
+    };
+    HostError::IoUring { error: errno.into(), fix }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::fake_root;
+
+    #[test]
+    fn locked_memory_grows_with_the_shards_unless_it_is_not_charged() {
+        assert!(check_memlock(8 << 20, 32, false).is_ok());
+        assert!(check_memlock(8 << 20, 64, true).is_ok());
+        let error = check_memlock(8 << 20, 64, false).unwrap_err().to_string();
+        assert!(error.contains("`ulimit -l 16384`"), "{error}");
+        let error = check_memlock(64 << 10, 1, true).unwrap_err().to_string();
+        assert!(error.contains("`ulimit -l 512`"), "{error}");
+    }
+
+    #[test]
+    fn the_open_file_limit_must_leave_room_for_clients() {
+        assert!(check_descriptors(1024, 4).is_ok());
+        let error = check_descriptors(reserved_descriptors(4), 4).unwrap_err().to_string();
+        assert!(error.contains("ulimit -n"), "{error}");
+    }
+
+    #[test]
+    fn a_refused_io_uring_is_traced_to_its_cause() {
+        for (errno, file, fix) in [
+            (Errno::PERM, ("proc/sys/kernel/io_uring_disabled", "2\n"), "io_uring_disabled=0"),
+            (Errno::PERM, ("proc/self/status", "Name:\tx\nSeccomp:\t2\n"), "seccomp.json"),
+            (Errno::NOSYS, ("proc/self/status", "Seccomp:\t0\n"), "Linux 5.8"),
+            (Errno::NOMEM, ("proc/self/status", "Seccomp:\t2\n"), "ulimit -l"),
+        ] {
+            let error = io_uring_refusal(errno, fake_root(&[file]).path()).to_string();
+            assert!(error.contains(fix), "{error}");
+        }
+    }
+}
