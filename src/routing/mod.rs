@@ -1,1 +1,177 @@
+//! A matcher per exchange type: given a message's key and headers, which bindings apply.
+//!
+//! Matchers know nothing of queues or exchanges. They file copies of an opaque target, and hand
+//! them back in slices. To add an exchange type, implement `Index` in a new file and add a line
+//! to `exchange_kinds!` below.
 
+mod direct;
+mod fanout;
+mod headers;
+mod sets;
+mod topic;
+
+use std::hash::Hash;
+
+use serde::{Deserialize, Serialize};
+
+use crate::amqp::{Fault, ReplyCode, Table, Value};
+pub(crate) use sets::{Seen, trim};
+
+/// What a binding leads to.
+pub trait Target: Copy + Eq + Hash {}
+
+impl<T: Copy + Eq + Hash> Target for T {}
+
+/// A routing key and a table: a binding's key and arguments, or a message's key and headers.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    pub key: &'a [u8],
+    pub table: Table<'a>,
+}
+
+/// Working memory for matching, which keeps its capacity so that routing does not allocate.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    topic: topic::Scratch,
+    headers: headers::Scratch,
+}
+
+/// What an exchange type provides. [`Matcher`] documents the methods.
+trait Index<T> {
+    fn check(_binding: Subject<'_>) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn add(&mut self, binding: Subject<'_>, target: T);
+
+    fn remove(&mut self, binding: Subject<'_>, target: T);
+
+    fn matches(&self, message: Subject<'_>, scratch: &mut Scratch, emit: impl FnMut(&[T]));
+
+    fn uses_key(&self) -> bool {
+        false
+    }
+
+    fn uses_headers(&self) -> bool {
+        false
+    }
+}
+
+macro_rules! exchange_kinds {
+    ($($variant:ident = $name:literal, $index:ty;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum ExchangeKind {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl ExchangeKind {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// Refuses a binding that an exchange of this type cannot interpret.
+            pub fn check_binding(self, binding: Subject<'_>) -> Result<(), Fault> {
+                fn check<T: Target>(kind: ExchangeKind, binding: Subject<'_>) -> Result<(), Fault> {
+                    match kind {
+                        $(ExchangeKind::$variant => <$index>::check(binding),)*
+                    }
+                }
+                check::<()>(self, binding)
+            }
+        }
+
+        /// The bindings of one exchange.
+        #[derive(Clone, Debug)]
+        pub struct Matcher<T>(AnyIndex<T>);
+
+        #[derive(Clone, Debug)]
+        enum AnyIndex<T> {
+            $($variant($index),)*
+        }
+
+        impl<T: Target> Matcher<T> {
+            pub fn new(kind: ExchangeKind) -> Self {
+                Self(match kind {
+                    $(ExchangeKind::$variant => AnyIndex::$variant(<$index>::new()),)*
+                })
+            }
+
+            /// Bindings are counted: one that is added twice holds until it is removed twice.
+            pub fn add(&mut self, binding: Subject<'_>, target: T) {
+                match &mut self.0 {
+                    $(AnyIndex::$variant(index) => index.add(binding, target),)*
+                }
+            }
+
+            /// Undoes an earlier `add` of the same binding and target.
+            pub fn remove(&mut self, binding: Subject<'_>, target: T) {
+                match &mut self.0 {
+                    $(AnyIndex::$variant(index) => index.remove(binding, target),)*
+                }
+            }
+
+            /// Emits the targets of the matching bindings. No slice is empty or holds a target
+            /// twice, but two slices may share one.
+            #[inline]
+            pub fn matches(
+                &self,
+                message: Subject<'_>,
+                scratch: &mut Scratch,
+                emit: impl FnMut(&[T]),
+            ) {
+                match &self.0 {
+                    $(AnyIndex::$variant(index) => index.matches(message, scratch, emit),)*
+                }
+            }
+
+            /// False if all routing keys give the same targets.
+            #[inline]
+            pub fn uses_key(&self) -> bool {
+                match &self.0 {
+                    $(AnyIndex::$variant(index) => index.uses_key(),)*
+                }
+            }
+
+            /// False if all headers give the same targets.
+            #[inline]
+            pub fn uses_headers(&self) -> bool {
+                match &self.0 {
+                    $(AnyIndex::$variant(index) => index.uses_headers(),)*
+                }
+            }
+        }
+    };
+}
+
+exchange_kinds! {
+    Direct = "direct", direct::Direct<T>;
+    Fanout = "fanout", fanout::Fanout<T>;
+    Topic = "topic", topic::Topic<T>;
+    Headers = "headers", headers::Headers<T>;
+}
+
+impl ExchangeKind {
+    pub fn parse(name: &[u8]) -> Result<Self, Fault> {
+        Self::ALL.iter().copied().find(|kind| kind.name().as_bytes() == name).ok_or_else(|| {
+            let text = format!("unknown exchange type '{}'", String::from_utf8_lossy(name));
+            Fault::new(ReplyCode::PreconditionFailed, text)
+        })
+    }
+}
+
+/// A value as RabbitMQ's error texts print it.
+pub(crate) fn show(value: Value<'_>) -> String {
+    match value {
+        Value::LongStr(text) | Value::Binary(text) => String::from_utf8_lossy(text).into_owned(),
+        Value::Bool(value) => value.to_string(),
+        Value::Void => "undefined".into(),
+        Value::Timestamp(seconds) => seconds.to_string(),
+        _ => (value.as_i64().map(|integer| integer.to_string()))
+            .or_else(|| value.as_f64().map(|float| format!("{float:?}")))
+            .unwrap_or_else(|| format!("{value:?}")),
+    }
+}

@@ -1,1 +1,7 @@
+//! Blocking work, kept off the shards: the catalog's writer and its database.
 
+mod catalog;
+mod database;
+
+pub use catalog::{CatalogHandle, CatalogService, RunningCatalog};
+pub use database::DatabaseError;

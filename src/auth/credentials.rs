@@ -1,0 +1,51 @@
+//! The SASL mechanisms that carry a name and a password.
+
+use crate::amqp::{Fault, MAX_TABLE_DEPTH, ReplyCode, Table, Value};
+
+/// As `connection.start` lists them.
+pub const MECHANISMS: &str = "PLAIN AMQPLAIN";
+
+/// What a peer claims. It has no `Debug`, so that a password cannot reach a log.
+pub struct Credentials {
+    pub(super) mechanism: &'static str,
+    pub(super) user: Vec<u8>,
+    pub(super) password: Vec<u8>,
+}
+
+impl Credentials {
+    pub fn parse(mechanism: &[u8], response: &[u8]) -> Result<Self, Fault> {
+        let (mechanism, found, expected) = match mechanism {
+            b"PLAIN" => ("PLAIN", plain(response), "a user name and a password, each after a NUL"),
+            b"AMQPLAIN" => {
+                ("AMQPLAIN", amqplain(response), "a table with LOGIN and PASSWORD strings")
+            }
+            other => {
+                let name = String::from_utf8_lossy(other);
+                let text = format!("unknown authentication mechanism '{name}'");
+                return Err(Fault::new(ReplyCode::CommandInvalid, text));
+            }
+        };
+        let (user, password) = found.ok_or_else(|| {
+            let text = format!("{mechanism} response invalid: expected {expected}");
+            Fault::new(ReplyCode::SyntaxError, text)
+        })?;
+        Ok(Self { mechanism, user: user.into(), password: password.into() })
+    }
+}
+
+/// RFC 4616. Nobody may act as another, so an authorization identity can only repeat the name.
+fn plain(response: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut parts = response.split(|&byte| byte == 0);
+    let (acting_as, user, password) = (parts.next()?, parts.next()?, parts.next()?);
+    let valid = parts.next().is_none() && (acting_as.is_empty() || acting_as == user);
+    valid.then_some((user, password))
+}
+
+fn amqplain(response: &[u8]) -> Option<(&[u8], &[u8])> {
+    let table = Table::parse(response, MAX_TABLE_DEPTH).ok()?;
+    let text = |name: &[u8]| match table.get(name)? {
+        Value::LongStr(bytes) | Value::Binary(bytes) => Some(bytes),
+        _ => None,
+    };
+    Some((text(b"LOGIN")?, text(b"PASSWORD")?))
+}

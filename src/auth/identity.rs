@@ -1,0 +1,64 @@
+//! Logging in, and what a peer that has done so may claim.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::{Credentials, password};
+use crate::amqp::{Fault, ReplyCode};
+use crate::catalog::Snapshot;
+
+/// Everyone knows this user's password, so it is good only on the broker's own host.
+const LOOPBACK_USER: &str = "guest";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub user: Arc<str>,
+}
+
+/// The peer learns only that it was refused. The log says why.
+pub fn login(
+    catalog: &Snapshot,
+    credentials: &Credentials,
+    peer: IpAddr,
+) -> Result<Identity, Fault> {
+    let user = str::from_utf8(&credentials.user).ok().and_then(|name| catalog.user(name));
+    // Hashed even for an unknown user, so that the time taken does not tell which names exist.
+    let hash = user.map_or(&[][..], |user| &user.password_hash);
+    let verified = password::verify(hash, &credentials.password);
+    let reason = match user.filter(|_| verified) {
+        None => "invalid credentials",
+        Some(user) if *user.name == *LOOPBACK_USER && !peer.to_canonical().is_loopback() => {
+            "this user can only connect from localhost"
+        }
+        Some(user) => return Ok(Identity { user: user.name.clone() }),
+    };
+    let claimed = String::from_utf8_lossy(&credentials.user[..credentials.user.len().min(255)]);
+    tracing::warn!(user = ?claimed, %peer, "login refused: {reason}");
+    let text = format!(
+        "Login was refused using authentication mechanism {}. For details see the broker logfile.",
+        credentials.mechanism
+    );
+    Err(Fault::new(ReplyCode::AccessRefused, text))
+}
+
+impl Identity {
+    pub fn open_vhost(&self, catalog: &Snapshot, name: &[u8]) -> Result<Arc<str>, Fault> {
+        let vhost = str::from_utf8(name).ok().and_then(|name| catalog.vhost(name));
+        vhost.map(|vhost| vhost.name().clone()).ok_or_else(|| {
+            let text = format!("vhost {} not found", String::from_utf8_lossy(name));
+            Fault::new(ReplyCode::NotAllowed, text)
+        })
+    }
+
+    /// Checks a message's `user_id` property.
+    #[inline]
+    pub fn check_user_id(&self, claimed: &[u8]) -> Result<(), Fault> {
+        if claimed == self.user.as_bytes() {
+            return Ok(());
+        }
+        let (claimed, user) = (String::from_utf8_lossy(claimed), &self.user);
+        let text =
+            format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
+        Err(Fault::new(ReplyCode::PreconditionFailed, text))
+    }
+}

@@ -1,0 +1,232 @@
+//! The things that the catalog holds. Each is immutable, and shared by every copy of the catalog.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::arguments::{self, Comparison};
+use super::names::{Named, check_not_default_exchange, describe};
+use super::{ExchangeSpec, QueueSpec};
+use crate::amqp::{Fault, ReplyCode, TableBuf};
+use crate::ids::{ConnectionId, QueueId, QueueRef, ShardId};
+use crate::routing::{ExchangeKind, Subject};
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct User {
+    pub name: Arc<str>,
+    /// A salt, then the hash of that salt and the password.
+    pub password_hash: Box<[u8]>,
+}
+
+impl std::fmt::Debug for User {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("User").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueDef {
+    pub id: QueueId,
+    pub shard: ShardId,
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The connection that an exclusive queue belongs to.
+    pub owner: Option<ConnectionId>,
+    pub arguments: TableBuf,
+}
+
+impl QueueDef {
+    #[inline]
+    pub fn reference(&self) -> QueueRef {
+        QueueRef::new(self.id, self.shard)
+    }
+
+    /// Whether it outlives a restart.
+    pub fn is_stored(&self) -> bool {
+        self.durable && self.owner.is_none()
+    }
+
+    pub fn describe(&self) -> String {
+        describe("queue", &self.name, &self.vhost)
+    }
+
+    pub fn check_access(&self, connection: ConnectionId) -> Result<(), Fault> {
+        if self.owner.is_some_and(|owner| owner != connection) {
+            Err(self.locked())
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn check_equivalent(
+        &self,
+        spec: &QueueSpec,
+        connection: ConnectionId,
+    ) -> Result<(), Fault> {
+        if self.owner != spec.exclusive.then_some(connection) {
+            return Err(self.locked());
+        }
+        let compare = Comparison { describe: || self.describe() };
+        compare.field("durable", spec.durable && !spec.exclusive, self.is_stored())?;
+        compare.field("auto_delete", spec.auto_delete, self.auto_delete)?;
+        compare.arguments(arguments::QUEUE, spec.arguments.as_table(), self.arguments.as_table())
+    }
+
+    fn locked(&self) -> Fault {
+        let text = format!(
+            "cannot obtain exclusive access to locked {}. It could be originally declared on \
+             another connection or the exclusive property value does not match that of the \
+             original declaration.",
+            self.describe()
+        );
+        Fault::new(ReplyCode::ResourceLocked, text)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExchangeDef {
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
+    pub kind: ExchangeKind,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: TableBuf,
+}
+
+impl ExchangeDef {
+    /// The exchanges that every vhost has. They are durable, but implied and never written down.
+    pub fn built_in(vhost: &Arc<str>) -> impl Iterator<Item = Arc<Self>> {
+        [
+            ("", ExchangeKind::Direct, false),
+            ("amq.direct", ExchangeKind::Direct, false),
+            ("amq.fanout", ExchangeKind::Fanout, false),
+            ("amq.topic", ExchangeKind::Topic, false),
+            ("amq.headers", ExchangeKind::Headers, false),
+            ("amq.match", ExchangeKind::Headers, false),
+            ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
+        ]
+        .into_iter()
+        .map(|(name, kind, internal)| {
+            let (vhost, name, arguments) = (vhost.clone(), name.into(), TableBuf::new());
+            Arc::new(Self {
+                vhost,
+                name,
+                kind,
+                durable: true,
+                auto_delete: false,
+                internal,
+                arguments,
+            })
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        describe("exchange", &self.name, &self.vhost)
+    }
+
+    pub fn check_equivalent(&self, spec: &ExchangeSpec) -> Result<(), Fault> {
+        check_not_default_exchange(&self.name)?;
+        let compare = Comparison { describe: || self.describe() };
+        compare.field("type", spec.kind.name(), self.kind.name())?;
+        compare.field("durable", spec.durable, self.durable)?;
+        compare.field("auto_delete", spec.auto_delete, self.auto_delete)?;
+        compare.field("internal", spec.internal, self.internal)?;
+        compare.arguments(arguments::EXCHANGE, spec.arguments.as_table(), self.arguments.as_table())
+    }
+}
+
+/// One end of a binding. Ends are equal when they are the same declaration, not merely alike.
+#[derive(Clone, Debug)]
+pub enum Endpoint {
+    Queue(Arc<QueueDef>),
+    Exchange(Arc<ExchangeDef>),
+}
+
+impl Endpoint {
+    pub fn name(&self) -> &Arc<str> {
+        match self {
+            Self::Queue(queue) => &queue.name,
+            Self::Exchange(exchange) => &exchange.name,
+        }
+    }
+
+    pub fn is_stored(&self) -> bool {
+        match self {
+            Self::Queue(queue) => queue.is_stored(),
+            Self::Exchange(exchange) => exchange.durable,
+        }
+    }
+
+    pub(super) fn address(&self) -> usize {
+        match self {
+            Self::Queue(queue) => Arc::as_ptr(queue).addr(),
+            Self::Exchange(exchange) => Arc::as_ptr(exchange).addr(),
+        }
+    }
+}
+
+impl PartialEq for Endpoint {
+    fn eq(&self, other: &Self) -> bool {
+        self.address() == other.address()
+    }
+}
+
+impl Eq for Endpoint {}
+
+#[derive(Clone, Debug)]
+pub struct BindingDef {
+    pub source: Arc<ExchangeDef>,
+    pub destination: Endpoint,
+    pub key: Box<[u8]>,
+    /// Sorted by name, because their order does not make a binding a different one.
+    pub arguments: TableBuf,
+}
+
+impl BindingDef {
+    pub fn is_stored(&self) -> bool {
+        self.source.durable && self.destination.is_stored()
+    }
+
+    pub(super) fn subject(&self) -> Subject<'_> {
+        Subject { key: &self.key, table: self.arguments.as_table() }
+    }
+
+    fn identity(&self) -> impl Eq + Hash {
+        (Arc::as_ptr(&self.source), self.destination.address(), &self.key, &self.arguments)
+    }
+}
+
+impl PartialEq for BindingDef {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for BindingDef {}
+
+impl Hash for BindingDef {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+impl Named for Arc<User> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Named for Arc<QueueDef> {
+    #[inline]
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Named for Arc<ExchangeDef> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+}

@@ -1,0 +1,64 @@
+//! The walk from an exchange to its queues.
+
+use super::{Exchange, Vhost};
+use crate::amqp::Table;
+use crate::ids::QueueRef;
+use crate::routing::{Scratch, Seen, Subject};
+
+/// Working memory for routing. Reuse it, and routing does not allocate.
+#[derive(Debug, Default)]
+pub struct Router {
+    scratch: Scratch,
+    queues: Seen<QueueRef>,
+    /// The slots of the exchanges reached, which is also the list of those to visit.
+    exchanges: Seen<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Route<'r> {
+    /// Each once, in no order.
+    pub queues: &'r [QueueRef],
+    /// False if any other key, with these headers, gives the same queues in this snapshot.
+    pub uses_key: bool,
+    /// False if any other headers, with this key, give the same queues in this snapshot.
+    pub uses_headers: bool,
+}
+
+impl Vhost {
+    /// `exchange` must come from this vhost, under the same guard.
+    pub fn route<'r>(
+        &self,
+        exchange: &Exchange,
+        key: &[u8],
+        headers: Table<'_>,
+        router: &'r mut Router,
+    ) -> Route<'r> {
+        let Router { scratch, queues, exchanges } = router;
+        queues.clear();
+        if exchange.is_default {
+            if let Some(queue) = self.queue(key) {
+                queues.insert(queue.reference());
+            }
+            return Route { queues: queues.as_slice(), uses_key: true, uses_headers: false };
+        }
+        let message = Subject { key, table: headers };
+        let (mut uses_key, mut uses_headers) = (false, false);
+        let (mut exchange, mut visited) = (exchange, 1);
+        exchanges.clear();
+        exchanges.insert(exchange.slot);
+        loop {
+            exchange.queues.matches(message, scratch, |found| queues.insert_distinct(found));
+            uses_key |= exchange.queues.uses_key();
+            uses_headers |= exchange.queues.uses_headers();
+            if let Some(onward) = &exchange.exchanges {
+                onward.matches(message, scratch, |found| exchanges.insert_distinct(found));
+                uses_key |= onward.uses_key();
+                uses_headers |= onward.uses_headers();
+            }
+            let Some(&slot) = exchanges.as_slice().get(visited) else { break };
+            exchange = &self.exchanges[slot];
+            visited += 1;
+        }
+        Route { queues: queues.as_slice(), uses_key, uses_headers }
+    }
+}

@@ -1,0 +1,304 @@
+//! What each command means: its checks, in RabbitMQ's order, and the changes that it comes to.
+
+use std::sync::Arc;
+
+use super::held::{Fact, Held};
+use super::topology::{Names, Topology};
+use crate::amqp::{Fault, ReplyCode, TableBuf};
+use crate::catalog::names::{RESERVED_PREFIX, check_not_reserved, describe, not_found};
+use crate::catalog::{
+    BindingDef, BindingSpec, Change, Command, Declared, Definition, Destination, Endpoint,
+    ExchangeDef, ExchangeSpec, QueueDef, QueueSpec, arguments, check_not_default_exchange,
+};
+use crate::ids::{ConnectionId, QueueId, ShardId};
+
+/// Who asks.
+pub struct Origin {
+    pub vhost: Arc<str>,
+    pub shard: ShardId,
+    pub connection: ConnectionId,
+}
+
+pub enum Progress {
+    Done(Option<Declared>),
+    /// A deletion has used up its slice. Running the command again takes it further.
+    Paused,
+}
+
+/// How far a list of queues to drop has got.
+#[derive(Default)]
+pub struct Cursor {
+    next: usize,
+    refused: Option<Fault>,
+}
+
+/// One slice of one command. Its changes take effect in the topology at once, and are published
+/// or held together.
+pub struct Edit<'a> {
+    pub topology: &'a mut Topology,
+    pub held: &'a Held,
+    pub origin: &'a Origin,
+    /// Why a commit failed under this request, which from then on may store nothing.
+    pub disk_failure: Option<&'a str>,
+    /// A deletion pauses after this many changes.
+    pub slice: usize,
+    pub changes: Vec<Change>,
+    /// Whether the outcome rests on a held change.
+    pub dependent: bool,
+}
+
+impl Edit<'_> {
+    pub fn run(&mut self, command: &Command, cursor: &mut Cursor) -> Result<Progress, Fault> {
+        let finished = match command {
+            Command::DeclareQueue(spec) => {
+                return Ok(Progress::Done(Some(self.declare_queue(spec)?)));
+            }
+            Command::DeclareExchange(spec) => self.declare_exchange(spec).map(|()| true),
+            Command::DeleteExchange { name, if_unused } => self.delete_exchange(name, *if_unused),
+            Command::Bind(spec) => self.bind(spec).map(|()| true),
+            Command::Unbind(spec) => self.unbind(spec).map(|()| true),
+            Command::DropQueue(id) => self.drop_queue(*id),
+            Command::DropQueues(ids) => self.drop_queues(ids, cursor),
+            Command::ReleaseConnection => self.release_connection(),
+        }?;
+        Ok(if finished { Progress::Done(None) } else { Progress::Paused })
+    }
+
+    fn declare_queue(&mut self, spec: &QueueSpec) -> Result<Declared, Fault> {
+        let Origin { shard, connection, .. } = *self.origin;
+        if let Some(queue) = self.queue(&spec.name) {
+            queue.check_equivalent(spec, connection)?;
+            return Ok(Declared { queue, created: false });
+        }
+        let vhost = self.names()?.vhost.clone();
+        let describe = || describe("queue", &spec.name, &vhost);
+        arguments::check_supported(arguments::QUEUE, spec.arguments.as_table(), describe)?;
+        self.check_disk(spec.durable && !spec.exclusive)?;
+        let private = spec.exclusive || spec.auto_delete;
+        let queue = Arc::new(QueueDef {
+            id: self.topology.take_queue_id(),
+            shard: if private { shard } else { self.topology.emptiest_shard(shard) },
+            vhost,
+            name: spec.name.clone(),
+            durable: spec.durable,
+            auto_delete: spec.auto_delete,
+            owner: spec.exclusive.then_some(connection),
+            arguments: spec.arguments.clone(),
+        });
+        self.apply(Change::Add(Definition::Queue(queue.clone())));
+        Ok(Declared { queue, created: true })
+    }
+
+    fn declare_exchange(&mut self, spec: &ExchangeSpec) -> Result<(), Fault> {
+        if let Some(exchange) = self.exchange(&spec.name) {
+            return exchange.check_equivalent(spec);
+        }
+        check_not_reserved("exchange", &spec.name)?;
+        let vhost = self.names()?.vhost.clone();
+        let describe = || describe("exchange", &spec.name, &vhost);
+        arguments::check_supported(arguments::EXCHANGE, spec.arguments.as_table(), describe)?;
+        self.check_disk(spec.durable)?;
+        let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments } = spec.clone();
+        let exchange = ExchangeDef { vhost, name, kind, durable, auto_delete, internal, arguments };
+        self.apply(Change::Add(Definition::Exchange(exchange.into())));
+        Ok(())
+    }
+
+    fn bind(&mut self, spec: &BindingSpec) -> Result<(), Fault> {
+        check_ends(spec)?;
+        let binding = self.resolve(spec)?;
+        binding.source.kind.check_binding(binding.subject())?;
+        self.check_access(&binding)?;
+        if self.topology.binding(&binding).is_none() {
+            self.check_disk(binding.is_stored())?;
+            self.apply(Change::Add(Definition::Binding(binding)));
+        }
+        Ok(())
+    }
+
+    fn unbind(&mut self, spec: &BindingSpec) -> Result<(), Fault> {
+        check_ends(spec)?;
+        let found = self.resolve(spec).ok().and_then(|like| self.topology.binding(&like).cloned());
+        let Some(binding) = found else { return Ok(()) };
+        self.check_access(&binding)?;
+        self.check_disk(binding.is_stored())?;
+        self.remove_binding(binding);
+        Ok(())
+    }
+
+    fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<bool, Fault> {
+        check_not_default_exchange(name)?;
+        if name.starts_with(RESERVED_PREFIX) {
+            let exchange = describe("exchange", name, &self.origin.vhost);
+            let text = format!("deletion of system {exchange} not allowed");
+            return Err(Fault::new(ReplyCode::AccessRefused, text));
+        }
+        let Some(exchange) = self.exchange(name) else { return Ok(true) };
+        if if_unused && self.any_binding_from(&exchange).is_some() {
+            let text = format!("{} in use", exchange.describe());
+            return Err(Fault::new(ReplyCode::PreconditionFailed, text));
+        }
+        self.check_disk(exchange.durable)?;
+        while let Some(binding) = self.any_binding_from(&exchange) {
+            if self.is_spent() {
+                return Ok(false);
+            }
+            self.apply(Change::Remove(Definition::Binding(binding)));
+        }
+        let endpoint = Endpoint::Exchange(exchange.clone());
+        while let Some(binding) = self.any_binding_to(&endpoint) {
+            // A condition that has been tested must not change before the deletion is complete.
+            if self.is_spent() && !if_unused {
+                return Ok(false);
+            }
+            self.remove_binding(binding);
+        }
+        self.apply(Change::Remove(Definition::Exchange(exchange)));
+        Ok(true)
+    }
+
+    fn drop_queue(&mut self, id: QueueId) -> Result<bool, Fault> {
+        self.look_at(Fact::Queue(id));
+        let Some(queue) = self.topology.queue(id).cloned() else { return Ok(true) };
+        self.check_disk(queue.is_stored())?;
+        let endpoint = Endpoint::Queue(queue.clone());
+        while let Some(binding) = self.any_binding_to(&endpoint) {
+            if self.is_spent() {
+                return Ok(false);
+            }
+            self.remove_binding(binding);
+        }
+        self.apply(Change::Remove(Definition::Queue(queue)));
+        Ok(true)
+    }
+
+    fn drop_queues(&mut self, ids: &[QueueId], cursor: &mut Cursor) -> Result<bool, Fault> {
+        while let Some(&id) = ids.get(cursor.next) {
+            if self.is_spent() {
+                return Ok(false);
+            }
+            match self.drop_queue(id) {
+                Ok(false) => return Ok(false),
+                Ok(true) => {}
+                Err(fault) => cursor.refused = Some(fault),
+            }
+            cursor.next += 1;
+        }
+        cursor.refused.take().map_or(Ok(true), Err)
+    }
+
+    fn release_connection(&mut self) -> Result<bool, Fault> {
+        self.look_at(Fact::QueuesOwnedBy(self.origin.connection));
+        while let Some(id) = self.topology.any_owned(self.origin.connection) {
+            if self.is_spent() || !self.drop_queue(id)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Also deletes each auto-delete exchange that thereby loses its last binding. A durable one
+    /// stays when the disk is failing, so that it cannot keep a transient queue from going.
+    fn remove_binding(&mut self, binding: Arc<BindingDef>) {
+        let mut unbound = Vec::new();
+        let mut next = Some(binding);
+        loop {
+            if let Some(binding) = next {
+                let source = binding.source.clone();
+                self.apply(Change::Remove(Definition::Binding(binding)));
+                if source.auto_delete
+                    && self.any_binding_from(&source).is_none()
+                    && self.check_disk(source.durable).is_ok()
+                {
+                    unbound.push(source);
+                }
+            }
+            let Some(exchange) = unbound.last().cloned() else { return };
+            next = self.any_binding_to(&Endpoint::Exchange(exchange.clone()));
+            if next.is_none() {
+                unbound.pop();
+                self.apply(Change::Remove(Definition::Exchange(exchange)));
+            }
+        }
+    }
+
+    /// The binding that `spec` describes, whether or not it exists.
+    fn resolve(&mut self, spec: &BindingSpec) -> Result<Arc<BindingDef>, Fault> {
+        let vhost = &self.origin.vhost;
+        let missing = |kind, name: &str| not_found(kind, name.as_bytes(), vhost);
+        let source =
+            self.exchange(&spec.source).ok_or_else(|| missing("exchange", &spec.source))?;
+        let destination = match &spec.destination {
+            Destination::Queue(name) => {
+                Endpoint::Queue(self.queue(name).ok_or_else(|| missing("queue", name))?)
+            }
+            Destination::Exchange(name) => {
+                Endpoint::Exchange(self.exchange(name).ok_or_else(|| missing("exchange", name))?)
+            }
+        };
+        self.look_at(Fact::bindings_to(&destination));
+        let mut entries: Vec<_> = spec.arguments.as_table().iter().collect();
+        entries.sort_by_key(|entry| entry.0);
+        let arguments = TableBuf::from_iter(entries);
+        Ok(Arc::new(BindingDef { source, destination, key: spec.key.clone(), arguments }))
+    }
+
+    fn check_access(&self, binding: &BindingDef) -> Result<(), Fault> {
+        match &binding.destination {
+            Endpoint::Queue(queue) => queue.check_access(self.origin.connection),
+            Endpoint::Exchange(_) => Ok(()),
+        }
+    }
+
+    fn check_disk(&self, needed: bool) -> Result<(), Fault> {
+        let Some(cause) = self.disk_failure.filter(|_| needed) else { return Ok(()) };
+        let text = format!("could not store a durable definition: {cause}");
+        Err(Fault::new(ReplyCode::InternalError, text))
+    }
+
+    fn names(&self) -> Result<&Names, Fault> {
+        let vhost = &self.origin.vhost;
+        let missing = || Fault::new(ReplyCode::NotFound, format!("vhost '{vhost}' not found"));
+        self.topology.vhost(vhost).ok_or_else(missing)
+    }
+
+    fn queue(&mut self, name: &str) -> Option<Arc<QueueDef>> {
+        self.look_at(Fact::QueueNamed { vhost: &self.origin.vhost, name });
+        self.topology.vhost(&self.origin.vhost)?.queues.get(name.as_bytes()).cloned()
+    }
+
+    fn exchange(&mut self, name: &str) -> Option<Arc<ExchangeDef>> {
+        self.look_at(Fact::ExchangeNamed { vhost: &self.origin.vhost, name });
+        self.topology.vhost(&self.origin.vhost)?.exchanges.get(name.as_bytes()).cloned()
+    }
+
+    fn any_binding_from(&mut self, source: &Arc<ExchangeDef>) -> Option<Arc<BindingDef>> {
+        self.look_at(Fact::bindings_from(source));
+        self.topology.any_binding_from(source).cloned()
+    }
+
+    fn any_binding_to(&mut self, destination: &Endpoint) -> Option<Arc<BindingDef>> {
+        self.look_at(Fact::bindings_to(destination));
+        self.topology.any_binding_to(destination).cloned()
+    }
+
+    fn look_at(&mut self, fact: Fact<'_>) {
+        self.dependent = self.dependent || self.held.alters(fact);
+    }
+
+    fn is_spent(&self) -> bool {
+        self.changes.len() >= self.slice
+    }
+
+    fn apply(&mut self, change: Change) {
+        self.topology.apply(&change);
+        self.changes.push(change);
+    }
+}
+
+fn check_ends(spec: &BindingSpec) -> Result<(), Fault> {
+    if let Destination::Exchange(name) = &spec.destination {
+        check_not_default_exchange(name)?;
+    }
+    check_not_default_exchange(&spec.source)
+}

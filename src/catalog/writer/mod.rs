@@ -1,0 +1,243 @@
+//! The one place where the catalog changes.
+//!
+//! A command runs against the writer's private state and comes down to a few [`Change`]s. They are
+//! published at once unless they are *held*: because one must be stored, because the command looked
+//! at something that a held change altered, or because an earlier command of the connection is
+//! held. Held changes are published in order when their commit succeeds. When it fails, all are
+//! undone and their commands run again, this time refused if they need the disk.
+//!
+//! A large deletion removes a slice of bindings at a time and their queue or exchange last. A crash
+//! or a failed commit in the middle, before any reply, leaves it in place with fewer bindings.
+
+mod edit;
+mod held;
+mod lane;
+mod topology;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+
+use super::reader::Publisher;
+use super::{Change, Command, Definition, Output, Reader, Request, Stored};
+use crate::ids::{ConnectionId, QueueId, ShardId};
+use edit::{Edit, Progress};
+use held::Held;
+use lane::Lane;
+use topology::Topology;
+
+/// The changes that one lane makes before the next has a turn, and that end a step.
+const SLICE: usize = 512;
+
+/// Lanes that are held wait once this many slices are staged, which bounds a commit and the step
+/// that publishes it.
+const BATCH_SLICES: usize = 8;
+
+const QUEUES_PER_NOTICE: usize = 500;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum LaneId {
+    Connection(ConnectionId),
+    /// A request that is in order with no other.
+    Alone(u64),
+}
+
+pub struct Writer<T> {
+    topology: Topology,
+    publisher: Publisher,
+    held: Held,
+    slice: usize,
+    lanes: AHashMap<LaneId, Lane<T>>,
+    requests: u64,
+    /// Lanes with commands to run, in turn.
+    ready: VecDeque<LaneId>,
+    /// Lanes that wait for room in the staged batch.
+    stalled: Vec<LaneId>,
+    /// The lanes with a part in each of the held batches.
+    committing_lanes: Vec<LaneId>,
+    staged_lanes: Vec<LaneId>,
+    /// Settled changes, and the replies that follow them, for the end of the step.
+    unpublished: Vec<Change>,
+    replies: Vec<Output<T>>,
+    outputs: VecDeque<Output<T>>,
+}
+
+impl<T> Writer<T> {
+    pub fn new(shard_count: usize, stored: Stored) -> (Self, Reader) {
+        let mut topology = Topology::new(shard_count, stored.next_queue_id);
+        let changes = stored.definitions.into_iter().map(Change::Add);
+        let (publisher, reader) = Publisher::new(changes.inspect(|change| topology.apply(change)));
+        let writer = Self {
+            topology,
+            publisher,
+            held: Held::default(),
+            slice: SLICE,
+            lanes: AHashMap::new(),
+            requests: 0,
+            ready: VecDeque::new(),
+            stalled: Vec::new(),
+            committing_lanes: Vec::new(),
+            staged_lanes: Vec::new(),
+            unpublished: Vec::new(),
+            replies: Vec::new(),
+            outputs: VecDeque::new(),
+        };
+        (writer, reader)
+    }
+
+    pub fn submit(&mut self, request: Request<T>) {
+        let by_id =
+            |command: &Command| matches!(command, Command::DropQueue(_) | Command::DropQueues(_));
+        let id = if !request.commands.is_empty() && request.commands.iter().all(by_id) {
+            LaneId::Alone(self.requests)
+        } else {
+            LaneId::Connection(request.connection)
+        };
+        self.requests += 1;
+        self.lanes.entry(id).or_default().push(request);
+        self.tend(id);
+    }
+
+    /// Does a bounded amount of work. Returns whether there is more that needs no further input.
+    /// Call it after each `submit` and `committed`, with no guard held on this thread.
+    pub fn step(&mut self) -> bool {
+        let mut work = 0;
+        while work < self.slice
+            && let Some(id) = self.ready.pop_front()
+        {
+            work += self.run(id);
+        }
+        self.start_commit();
+        self.publish();
+        !self.ready.is_empty()
+    }
+
+    pub fn poll_output(&mut self) -> Option<Output<T>> {
+        self.outputs.pop_front()
+    }
+
+    /// Reports on the last [`Output::Commit`]. An error means that none of it was stored.
+    pub fn committed(&mut self, result: Result<(), String>) {
+        let batch = self.held.committing.take().expect("a commit was asked for");
+        let mut lanes = take(&mut self.committing_lanes);
+        match result {
+            Ok(()) => self.release(self.held.staged_number - 1, batch.changes, lanes),
+            Err(cause) => {
+                let staged = self.held.take_staged();
+                for change in batch.changes.into_iter().chain(staged.changes).rev() {
+                    self.topology.apply(&change.inverse());
+                }
+                let cause = Arc::from(cause);
+                lanes.append(&mut self.staged_lanes);
+                for id in lanes {
+                    self.lanes.get_mut(&id).expect("a held lane has a job").rewind(&cause);
+                    self.tend(id);
+                }
+                self.ready.extend(self.stalled.drain(..));
+            }
+        }
+    }
+
+    /// Whether every request has been answered.
+    pub fn is_idle(&self) -> bool {
+        self.lanes.is_empty() && self.replies.is_empty()
+    }
+
+    /// Gives a lane one turn, and returns the work done.
+    fn run(&mut self, id: LaneId) -> usize {
+        let lane = self.lanes.get_mut(&id).expect("a scheduled lane has a job");
+        if lane.is_held() && self.held.staged.changes.len() >= self.slice * BATCH_SLICES {
+            self.stalled.push(id);
+            return 1;
+        }
+        let mut work = 0;
+        while work < self.slice
+            && let Some(job) = lane.current()
+        {
+            let mut edit = Edit {
+                topology: &mut self.topology,
+                held: &self.held,
+                origin: &job.origin,
+                disk_failure: job.disk_failure.as_deref(),
+                slice: self.slice,
+                changes: Vec::new(),
+                dependent: false,
+            };
+            let outcome = match job.commands.get(job.index) {
+                Some(command) => edit.run(command, &mut job.cursor),
+                None => Ok(Progress::Done(None)),
+            };
+            let Edit { mut changes, dependent, .. } = edit;
+            work += changes.len().max(1);
+            if dependent || lane.is_held() || changes.iter().any(Change::is_stored) {
+                changes.into_iter().for_each(|change| self.held.staged.push(change));
+                if lane.hold(self.held.staged_number) {
+                    self.staged_lanes.push(id);
+                }
+            } else {
+                self.unpublished.append(&mut changes);
+            }
+            lane.advance(outcome);
+        }
+        lane.scheduled = false;
+        self.tend(id);
+        work
+    }
+
+    /// Collects a lane's replies, then schedules it or forgets it.
+    fn tend(&mut self, id: LaneId) {
+        let lane = self.lanes.get_mut(&id).expect("a lane stays while it has a job");
+        self.replies.extend(std::iter::from_fn(|| lane.pop_reply()));
+        if lane.is_empty() {
+            self.lanes.remove(&id);
+        } else if !lane.scheduled && lane.current().is_some() {
+            lane.scheduled = true;
+            self.ready.push_back(id);
+        }
+    }
+
+    fn start_commit(&mut self) {
+        if self.held.committing.is_some() || self.staged_lanes.is_empty() {
+            return;
+        }
+        let (batch, lanes) = (self.held.take_staged(), take(&mut self.staged_lanes));
+        self.ready.extend(self.stalled.drain(..));
+        let stored: Vec<_> =
+            batch.changes.iter().filter(|change| change.is_stored()).cloned().collect();
+        if stored.is_empty() {
+            self.release(self.held.staged_number - 1, batch.changes, lanes);
+        } else {
+            self.outputs.push_back(Output::Commit(stored));
+            self.held.committing = Some(batch);
+            self.committing_lanes = lanes;
+        }
+    }
+
+    fn release(&mut self, batch: u64, mut changes: Vec<Change>, lanes: Vec<LaneId>) {
+        self.unpublished.append(&mut changes);
+        for id in lanes {
+            self.lanes.get_mut(&id).expect("a held lane has a job").release(batch);
+            self.tend(id);
+        }
+    }
+
+    fn publish(&mut self) {
+        let mut dropped = BTreeMap::<ShardId, Vec<QueueId>>::new();
+        for change in &self.unpublished {
+            if let Change::Remove(Definition::Queue(queue)) = change {
+                dropped.entry(queue.shard).or_default().push(queue.id);
+            }
+        }
+        if !self.unpublished.is_empty() {
+            self.publisher.publish(self.unpublished.drain(..));
+        }
+        for (shard, queues) in dropped {
+            let notice =
+                |queues: &[QueueId]| Output::QueuesDropped { shard, queues: queues.to_vec() };
+            self.outputs.extend(queues.chunks(QUEUES_PER_NOTICE).map(notice));
+        }
+        self.outputs.extend(self.replies.drain(..));
+    }
+}

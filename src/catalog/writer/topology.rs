@@ -1,0 +1,182 @@
+//! The writer's own state: every change made so far, committed or not, indexed for cascades.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use ahash::{AHashMap, RandomState};
+use indexmap::IndexSet;
+
+use crate::catalog::names::{ByName, Named};
+use crate::catalog::{BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef};
+use crate::ids::{ConnectionId, QueueId, ShardId};
+use crate::routing::trim;
+
+pub struct Topology {
+    vhosts: ByName<Names>,
+    queues: AHashMap<QueueId, Arc<QueueDef>>,
+    owned: Groups<ConnectionId, QueueId>,
+    /// Bindings by the address of their source and of their destination, which they keep alive.
+    outgoing: Groups<usize, Arc<BindingDef>>,
+    incoming: Groups<usize, Arc<BindingDef>>,
+    /// For each shard, its queues that could have lived anywhere.
+    shared_queues: Vec<usize>,
+    next_queue_id: QueueId,
+}
+
+/// What one vhost holds.
+pub struct Names {
+    pub vhost: Arc<str>,
+    pub queues: ByName<Arc<QueueDef>>,
+    pub exchanges: ByName<Arc<ExchangeDef>>,
+}
+
+impl Named for Names {
+    fn name(&self) -> &str {
+        &self.vhost
+    }
+}
+
+impl Topology {
+    pub fn new(shard_count: usize, next_queue_id: QueueId) -> Self {
+        Self {
+            vhosts: ByName::default(),
+            queues: AHashMap::new(),
+            owned: Groups(AHashMap::new()),
+            outgoing: Groups(AHashMap::new()),
+            incoming: Groups(AHashMap::new()),
+            shared_queues: vec![0; shard_count],
+            next_queue_id,
+        }
+    }
+
+    pub fn vhost(&self, name: &str) -> Option<&Names> {
+        self.vhosts.get(name.as_bytes())
+    }
+
+    pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueDef>> {
+        self.queues.get(&id)
+    }
+
+    pub fn any_owned(&self, connection: ConnectionId) -> Option<QueueId> {
+        self.owned.any(&connection).copied()
+    }
+
+    pub fn any_binding_from(&self, source: &Arc<ExchangeDef>) -> Option<&Arc<BindingDef>> {
+        self.outgoing.any(&Arc::as_ptr(source).addr())
+    }
+
+    pub fn any_binding_to(&self, destination: &Endpoint) -> Option<&Arc<BindingDef>> {
+        self.incoming.any(&destination.address())
+    }
+
+    pub fn binding(&self, like: &Arc<BindingDef>) -> Option<&Arc<BindingDef>> {
+        self.incoming.get(&like.destination.address(), like)
+    }
+
+    pub fn take_queue_id(&mut self) -> QueueId {
+        let id = self.next_queue_id;
+        self.next_queue_id.0 += 1;
+        id
+    }
+
+    /// Of equals, `near`: the declarer is the likeliest user.
+    pub fn emptiest_shard(&self, near: ShardId) -> ShardId {
+        let shards = (0..self.shared_queues.len()).map(|index| ShardId(index as u16));
+        shards
+            .min_by_key(|&shard| (self.shared_queues[shard.index()], shard != near))
+            .unwrap_or(near)
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        use {Change::*, Definition as Of};
+        match change {
+            Add(Of::Vhost(name)) => self.vhosts.insert(Names {
+                vhost: name.clone(),
+                queues: ByName::default(),
+                exchanges: ByName::default(),
+            }),
+            Remove(Of::Vhost(name)) => drop(self.vhosts.remove(name)),
+            Add(Of::User(_)) | Remove(Of::User(_)) => {}
+            Add(Of::Exchange(def)) => self.names(&def.vhost).exchanges.insert(def.clone()),
+            Remove(Of::Exchange(def)) => drop(self.names(&def.vhost).exchanges.remove(&def.name)),
+            Add(Of::Queue(def)) => {
+                self.names(&def.vhost).queues.insert(def.clone());
+                self.queues.insert(def.id, def.clone());
+                match def.owner {
+                    Some(owner) => self.owned.insert(owner, def.id),
+                    None => self.shared_queues[def.shard.index()] += usize::from(!def.auto_delete),
+                }
+            }
+            Remove(Of::Queue(def)) => {
+                self.names(&def.vhost).queues.remove(&def.name);
+                self.queues.remove(&def.id);
+                trim(self.queues.len(), self.queues.capacity(), |size| self.queues.shrink_to(size));
+                match def.owner {
+                    Some(owner) => self.owned.remove(&owner, &def.id),
+                    None => self.shared_queues[def.shard.index()] -= usize::from(!def.auto_delete),
+                }
+            }
+            Add(Of::Binding(def)) => {
+                self.outgoing.insert(Arc::as_ptr(&def.source).addr(), def.clone());
+                self.incoming.insert(def.destination.address(), def.clone());
+            }
+            Remove(Of::Binding(def)) => {
+                self.outgoing.remove(&Arc::as_ptr(&def.source).addr(), def);
+                self.incoming.remove(&def.destination.address(), def);
+            }
+        }
+    }
+
+    fn names(&mut self, vhost: &str) -> &mut Names {
+        self.vhosts.get_mut(vhost).expect("a vhost outlives its contents")
+    }
+}
+
+/// A set for each key, in which finding any one member takes constant time, even while it drains.
+struct Groups<K, V>(AHashMap<K, Group<V>>);
+
+/// Most queues have one binding and most connections one queue, which should not cost a table.
+enum Group<V> {
+    One(V),
+    Many(Box<IndexSet<V, RandomState>>),
+}
+
+impl<K: Eq + Hash, V: Clone + Eq + Hash> Groups<K, V> {
+    fn any(&self, key: &K) -> Option<&V> {
+        match self.0.get(key)? {
+            Group::One(only) => Some(only),
+            Group::Many(set) => set.last(),
+        }
+    }
+
+    fn get(&self, key: &K, value: &V) -> Option<&V> {
+        match self.0.get(key)? {
+            Group::One(only) => (only == value).then_some(only),
+            Group::Many(set) => set.get(value),
+        }
+    }
+
+    fn insert(&mut self, key: K, value: V) {
+        match self.0.get_mut(&key) {
+            None => drop(self.0.insert(key, Group::One(value))),
+            Some(Group::Many(set)) => _ = set.insert(value),
+            Some(Group::One(only)) => {
+                let set = IndexSet::from_iter([only.clone(), value]);
+                self.0.insert(key, Group::Many(Box::new(set)));
+            }
+        }
+    }
+
+    /// The value must be a member.
+    fn remove(&mut self, key: &K, value: &V) {
+        if let Some(Group::Many(set)) = self.0.get_mut(key)
+            && set.len() > 1
+        {
+            set.swap_remove(value);
+            trim(set.len(), set.capacity(), |size| set.shrink_to(size));
+        } else {
+            self.0.remove(key);
+            trim(self.0.len(), self.0.capacity(), |size| self.0.shrink_to(size));
+        }
+    }
+}

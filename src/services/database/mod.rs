@@ -1,0 +1,167 @@
+//! The durable definitions, in SQLite.
+
+mod load;
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{Connection, OpenFlags, Params, params};
+
+use crate::auth::Seed;
+use crate::catalog::{Change, Definition, Endpoint, Stored};
+
+const SCHEMA_VERSION: i64 = 1;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open the catalog database {}: {cause}", path.display())]
+pub struct DatabaseError {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(
+        "it has format {0}, and this shardmq reads up to {SCHEMA_VERSION}; run a newer release"
+    )]
+    Newer(i64),
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+}
+
+pub struct Database(Connection);
+
+impl Database {
+    pub fn open(
+        path: &Path,
+        shard_count: usize,
+        seed: &Seed,
+    ) -> Result<(Self, Stored), DatabaseError> {
+        let opened = Self::connect(path, seed).and_then(|database| {
+            let stored = load::load(&database.0, shard_count)?;
+            Ok((database, stored))
+        });
+        opened.map_err(|cause| DatabaseError { path: path.into(), cause })
+    }
+
+    fn connect(path: &Path, seed: &Seed) -> Result<Self, Cause> {
+        if !path.try_exists()? {
+            create(path, seed)?;
+        }
+        let connection = open_file(path)?;
+        // Closing would else move the log into the file, even one that we have refused.
+        connection
+            .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        // A sole user keeps the log's index in memory, not in a mapped file that needs disk space.
+        connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+        match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            SCHEMA_VERSION => {}
+            newer if newer > SCHEMA_VERSION => return Err(Cause::Newer(newer)),
+            _ => return Err(Cause::Damaged("it has no format version".into())),
+        }
+        connection
+            .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        connection.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608",
+        )?;
+        Ok(Self(connection))
+    }
+
+    /// Stores all of the changes or none, with one sync.
+    pub fn commit(&mut self, changes: &[Change]) -> rusqlite::Result<()> {
+        let transaction = self.0.transaction()?;
+        changes.iter().try_for_each(|change| write(&transaction, change))?;
+        let added_ids = changes.iter().filter_map(|change| match change {
+            Change::Add(Definition::Queue(queue)) => Some(queue.id.0 as i64),
+            _ => None,
+        });
+        if let Some(id) = added_ids.max() {
+            let sql = "UPDATE counters SET next_queue_id = max(next_queue_id, ?)";
+            execute(&transaction, sql, [id + 1])?;
+        }
+        transaction.commit()
+    }
+}
+
+fn open_file(path: &Path) -> rusqlite::Result<Connection> {
+    Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )
+}
+
+/// Builds the file under another name, so that it appears complete or not at all, for two syncs.
+fn create(path: &Path, seed: &Seed) -> Result<(), Cause> {
+    let draft = path.with_extension("new");
+    // SQLite gives its log the mode of the database.
+    let file =
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let mut database = Database(open_file(&draft)?);
+    database.0.execute_batch(
+        "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY",
+    )?;
+    database.0.execute_batch(include_str!("schema.sql"))?;
+    database.0.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+    let seeded = seed.stored().definitions.into_iter();
+    let written = seeded.filter(|definition| !matches!(definition, Definition::Exchange(_)));
+    database.commit(&written.map(Change::Add).collect::<Vec<_>>())?;
+    database.0.execute_batch("PRAGMA journal_mode = WAL")?;
+    database.0.close().map_err(|(_, error)| error)?;
+    file.sync_all()?;
+    std::fs::rename(&draft, path)?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    Ok(File::open(folder.unwrap_or(Path::new(".")))?.sync_all()?)
+}
+
+fn execute(connection: &Connection, sql: &str, values: impl Params) -> rusqlite::Result<()> {
+    connection.prepare_cached(sql)?.execute(values).map(drop)
+}
+
+fn write(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
+    use {Change::*, Definition as Of};
+    let run = |sql, values: &[&dyn rusqlite::ToSql]| execute(connection, sql, values);
+    match change {
+        Add(Of::Vhost(name)) => run("INSERT INTO vhosts VALUES (?)", params![name]),
+        Remove(Of::Vhost(name)) => run("DELETE FROM vhosts WHERE name = ?", params![name]),
+        Add(Of::User(user)) => {
+            run("INSERT INTO users VALUES (?, ?)", params![user.name, &user.password_hash[..]])
+        }
+        Remove(Of::User(user)) => run("DELETE FROM users WHERE name = ?", params![user.name]),
+        Add(Of::Exchange(def)) => {
+            let (kind, arguments) = (def.kind.name(), def.arguments.as_table().as_bytes());
+            let row = params![def.vhost, def.name, kind, def.auto_delete, def.internal, arguments];
+            run("INSERT INTO exchanges VALUES (?, ?, ?, ?, ?, ?)", row)
+        }
+        Remove(Of::Exchange(def)) => {
+            run("DELETE FROM exchanges WHERE vhost = ? AND name = ?", params![def.vhost, def.name])
+        }
+        Add(Of::Queue(def)) => {
+            let (id, arguments) = (def.id.0 as i64, def.arguments.as_table().as_bytes());
+            let row = params![id, def.vhost, def.name, def.auto_delete, arguments];
+            run("INSERT INTO queues VALUES (?, ?, ?, ?, ?)", row)
+        }
+        Remove(Of::Queue(def)) => run("DELETE FROM queues WHERE id = ?", params![def.id.0 as i64]),
+        Add(Of::Binding(def)) | Remove(Of::Binding(def)) => {
+            let sql = match change {
+                Add(_) => "INSERT INTO bindings VALUES (?, ?, ?, ?, ?)",
+                Remove(_) => {
+                    "DELETE FROM bindings \
+                     WHERE vhost = ? AND source = ? AND destination = ? AND key = ? AND arguments = ?"
+                }
+            };
+            let destination = ToSqlOutput::Borrowed(match &def.destination {
+                Endpoint::Queue(queue) => ValueRef::Integer(queue.id.0 as i64),
+                Endpoint::Exchange(exchange) => ValueRef::Text(exchange.name.as_bytes()),
+            });
+            let (source, arguments) = (&def.source, def.arguments.as_table().as_bytes());
+            run(sql, params![source.vhost, source.name, destination, &def.key[..], arguments])
+        }
+    }
+}
