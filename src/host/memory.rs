@@ -34,6 +34,14 @@ pub fn allocated_bytes() -> u64 {
     TOTAL.0.load(Relaxed).max(0) as u64
 }
 
+/// What the kernel says is resident, which adds code, stacks and the allocator's spare pages.
+/// It reads a file, so keep it off the shards.
+pub fn resident_bytes() -> Option<u64> {
+    let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size() as u64)
+}
+
 /// Gives freed memory back to the system: the calling thread's own, and what all threads have
 /// already released. Reusing it costs page faults, so call this once a thread has had no work
 /// for a second or so, not each time it sleeps.
@@ -93,5 +101,33 @@ unsafe impl GlobalAlloc for CountingAllocator {
         count(-(layout.size() as isize));
         // SAFETY: the caller upholds the same contract, and the block came from `MiMalloc`.
         unsafe { MiMalloc.dealloc(block, layout) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    // The tests do not install the allocator, so nothing else moves the total.
+    #[test]
+    fn the_total_follows_blocks_that_grow_and_are_freed_on_another_thread() {
+        let [small, grown] = [100, 300].map(|size| Layout::from_size_align(size, 8).unwrap());
+        let allocate = |_| {
+            // SAFETY: the layouts are not empty, and the block is resized with its own.
+            unsafe { CountingAllocator.realloc(CountingAllocator.alloc_zeroed(small), small, 300) }
+        };
+        let blocks: Vec<_> = (0..10_000).map(allocate).map(<*mut u8>::expose_provenance).collect();
+        assert!(allocated_bytes().abs_diff(3_000_000) < FLUSH_BYTES as u64);
+        trim();
+        assert_eq!(allocated_bytes(), 3_000_000);
+
+        let free = move || {
+            for block in blocks.into_iter().map(std::ptr::with_exposed_provenance_mut) {
+                // SAFETY: each block is live, has this layout, and is freed once.
+                unsafe { CountingAllocator.dealloc(block, grown) }
+            }
+        };
+        std::thread::spawn(free).join().unwrap();
+        assert!(allocated_bytes() < FLUSH_BYTES as u64);
     }
 }
