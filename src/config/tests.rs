@@ -133,3 +133,22 @@ fn the_password_is_never_shown() {
         assert!(error.contains("line 1") && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn the_reference_page_lists_every_setting_with_its_default() {
+    let page = include_str!("../../docs/configuration.md");
+    let table = page.split("\n## ").find(|section| section.starts_with("Settings")).unwrap();
+    let rows: Vec<_> = table.lines().filter(|line| line.starts_with("| `")).collect();
+    assert_eq!(rows.len(), SETTINGS.len());
+    for Setting { key, default, .. } in SETTINGS {
+        let start = format!("| `{key}` | `{default}` |");
+        assert!(rows.iter().any(|row| row.starts_with(&start)), "no row starts with {start}");
+    }
+}
+
+#[test]
+fn the_reference_pages_example_loads() {
+    let page = include_str!("../../docs/configuration.md");
+    let example = page.split("```").find_map(|block| block.strip_prefix("toml")).unwrap();
+    assert_eq!(load(example.as_bytes(), &[], &[]).unwrap().memory_limit, Some(4 << 30));
+}

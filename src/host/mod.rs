@@ -1,11 +1,13 @@
 //! What the process knows of its machine: the memory it holds, the cores, memory and descriptors
-//! that it may use, its listening ports, and whether the kernel will let it run at all.
+//! that it may use, its listening ports, whether the kernel will let it run at all, and
+//! what about the host could be better.
 
 mod cgroup;
 mod listener;
 pub mod memory;
 mod preflight;
 mod resources;
+pub mod tune;
 
 use std::io;
 use std::net::SocketAddr;
@@ -22,11 +24,11 @@ pub enum HostError {
     #[error("io_uring is not available: {error}\n{fix}")]
     IoUring { error: io::Error, fix: &'static str },
     #[error(
-        "the locked-memory limit is {}, and io_uring needs {} for {shards} shard(s)\n\
+        "the locked-memory limit is {}, and io_uring should have {} for {shards} shard(s)\n\
          Raise it with `ulimit -l {}`, LimitMEMLOCK= in systemd or `--ulimit memlock=-1` in Docker.",
-        ByteSize(*limit), ByteSize(*needed), needed / 1024
+        ByteSize(*limit), ByteSize(*wanted), wanted / 1024
     )]
-    Memlock { limit: u64, needed: u64, shards: usize },
+    Memlock { limit: u64, wanted: u64, shards: usize },
     #[error(
         "the open-file limit is {limit}, and at least {needed} are needed for {shards} shard(s)\n\
          Raise it with `ulimit -n`, LimitNOFILE= in systemd or `--ulimit nofile=` in Docker."

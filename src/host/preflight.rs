@@ -13,8 +13,9 @@ use super::HostError;
 /// An executor refuses to start under this, whatever its privileges.
 const MEMLOCK_FLOOR: u64 = 512 << 10;
 
-/// An executor has three rings of 16 KiB and registers 64 KiB of buffers with each. It can do
-/// without the buffers, but those of earlier executors would leave later ones no room for rings.
+/// An executor registers 64 KiB of buffers with each of its three rings, and carries on without
+/// them if they do not fit. The rest is for the rings, in case the kernel charges for those too:
+/// Linux 7.3 does not, and ran 64 executors under a limit of 2 MiB.
 const MEMLOCK_PER_SHARD: u64 = 256 << 10;
 
 /// A broker with room for fewer connections than this is not worth starting.
@@ -23,7 +24,7 @@ const FEWEST_CONNECTIONS: u64 = 32;
 /// Raises the soft limits as far as the hard ones allow, and checks that this many shards can run.
 pub fn preflight(shards: usize) -> Result<(), HostError> {
     check_descriptors(raise_limit(Resource::Nofile), shards)?;
-    check_memlock(raise_limit(Resource::Memlock), shards, may_lock_freely())?;
+    check_memlock(raise_limit(Resource::Memlock), shards)?;
     // SAFETY: with no flags set, the parameters refer to no descriptor or memory.
     let ring = unsafe { io_uring_setup(1, &mut io_uring_params::default()) };
     ring.map(drop).map_err(|errno| io_uring_refusal(errno, Path::new("/")))
@@ -32,6 +33,10 @@ pub fn preflight(shards: usize) -> Result<(), HostError> {
 /// Descriptors kept from clients: for the catalog, HTTP, and each shard's rings and files.
 pub(super) fn reserved_descriptors(shards: usize) -> u64 {
     64 + 64 * shards as u64
+}
+
+pub(super) fn memlock_wanted(shards: usize) -> u64 {
+    MEMLOCK_FLOOR.max(MEMLOCK_PER_SHARD * shards as u64)
 }
 
 /// Returns the limit now in force.
@@ -51,10 +56,16 @@ fn check_descriptors(limit: u64, shards: usize) -> Result<(), HostError> {
     if limit < needed { Err(HostError::Descriptors { limit, needed, shards }) } else { Ok(()) }
 }
 
-fn check_memlock(limit: u64, shards: usize, uncharged: bool) -> Result<(), HostError> {
-    let charged = if uncharged { 0 } else { MEMLOCK_PER_SHARD * shards as u64 };
-    let needed = charged.max(MEMLOCK_FLOOR);
-    if limit < needed { Err(HostError::Memlock { limit, needed, shards }) } else { Ok(()) }
+fn check_memlock(limit: u64, shards: usize) -> Result<(), HostError> {
+    let wanted = memlock_wanted(shards);
+    if limit < MEMLOCK_FLOOR {
+        return Err(HostError::Memlock { limit, wanted, shards });
+    }
+    if limit < wanted && !may_lock_freely() {
+        let fix = format!("ulimit -l {}", wanted / 1024);
+        tracing::warn!(limit, shards, fix, "the locked-memory limit is low for this many shards");
+    }
+    Ok(())
 }
 
 fn io_uring_refusal(errno: Errno, root: &Path) -> HostError {
@@ -81,13 +92,12 @@ mod tests {
     use crate::host::fake_root;
 
     #[test]
-    fn locked_memory_grows_with_the_shards_unless_it_is_not_charged() {
-        assert!(check_memlock(8 << 20, 32, false).is_ok());
-        assert!(check_memlock(8 << 20, 64, true).is_ok());
-        let error = check_memlock(8 << 20, 64, false).unwrap_err().to_string();
-        assert!(error.contains("`ulimit -l 16384`"), "{error}");
-        let error = check_memlock(64 << 10, 1, true).unwrap_err().to_string();
-        assert!(error.contains("`ulimit -l 512`"), "{error}");
+    fn locked_memory_is_refused_only_below_what_an_executor_insists_on() {
+        assert!(check_memlock(512 << 10, 64).is_ok());
+        for (shards, fix) in [(1, "`ulimit -l 512`"), (64, "`ulimit -l 16384`")] {
+            let error = check_memlock(64 << 10, shards).unwrap_err().to_string();
+            assert!(error.contains(fix), "{error}");
+        }
     }
 
     #[test]
