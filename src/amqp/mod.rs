@@ -3,12 +3,15 @@
 //! Decoding copies nothing: frames, methods, tables and properties are validated views of the
 //! bytes that they arrived in. Encoding appends to a `Vec<u8>`.
 
+pub mod client;
 mod fault;
 mod frame;
 mod hot;
 mod method;
 mod properties;
 mod table;
+#[cfg(test)]
+mod tests;
 mod value;
 mod wire;
 
