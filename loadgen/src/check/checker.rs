@@ -1,0 +1,216 @@
+//! One consumer's checks.
+
+use shardmq::amqp::Properties;
+use shardmq::amqp::client::Content;
+
+use super::Findings;
+use super::ledger::{Named, Run};
+use crate::body::{KEY_WORD_BYTES, STAMP_BYTES, Stamp};
+use crate::plan::{Plan, Route};
+
+/// A stamp further ahead is damage that its checksum missed. The ledger spends a bit on each
+/// number of a gap, so this also bounds its memory.
+const LONGEST_GAP: u64 = 1 << 32;
+
+/// The current run of one publisher's messages.
+#[derive(Clone, Copy, Debug)]
+struct Position {
+    run_start: u64,
+    next: u64,
+}
+
+#[derive(Debug)]
+pub struct Checker {
+    queue: u32,
+    positions: Box<[Position]>,
+    last_tag: u64,
+    /// Of a body that comes in pieces: its start, and whether its filler has matched so far.
+    head: [u8; STAMP_BYTES],
+    intact: bool,
+}
+
+impl Checker {
+    pub fn new(plan: &Plan, queue: u32) -> Self {
+        let first = plan.first_sequence(queue);
+        let position = Position { run_start: first, next: first };
+        let positions = vec![position; plan.workload.publishers.into()].into();
+        Self { queue, positions, last_tag: 0, head: [0; STAMP_BYTES], intact: true }
+    }
+
+    /// Checks a piece of a delivery. With the last piece, it returns the stamp if that is readable.
+    #[inline(always)]
+    pub fn check(
+        &mut self,
+        plan: &Plan,
+        content: &Content<'_>,
+        (offset, piece): (u64, &[u8]),
+        findings: &mut Findings,
+    ) -> Option<Stamp> {
+        let (stamp, intact) = if piece.len() as u64 == content.body_size {
+            let stamp = read_stamp(plan, content, piece);
+            let filler = piece.get(plan.stamp_bytes()..).unwrap_or_default();
+            (stamp, stamp.is_some_and(|stamp| stamp.is_filler(plan.stamp_bytes(), filler)))
+        } else {
+            self.gather(plan, *content, offset as usize, piece)?
+        };
+        let tag_follows = content.delivery_tag == self.last_tag.wrapping_add(1);
+        self.last_tag = content.delivery_tag;
+        let Some(stamp) = stamp else {
+            let example = format_args!("a message in queue {} has no readable stamp", self.queue);
+            findings.faults.add(|faults| &mut faults.corrupted, 1, example);
+            return None;
+        };
+        let route = &plan.routes[plan.route_index(stamp.sequence)];
+        let damage = if !self.advance(plan, stamp, findings) {
+            "does not belong there"
+        } else if content.body_size != plan.workload.size as u64 {
+            "has another size than --size"
+        } else if !intact {
+            "has a damaged body"
+        } else if !same(content.exchange, plan.exchange.as_bytes())
+            || !is_key(plan, route, stamp, content.routing_key)
+        {
+            "has the wrong exchange or routing key"
+        } else if !are_properties(route, content.properties) {
+            "has changed properties"
+        } else if !tag_follows {
+            "has a delivery tag out of sequence"
+        } else if content.redelivered && !plan.workload.consume_only {
+            "is marked as redelivered"
+        } else {
+            return Some(stamp);
+        };
+        self.report(stamp, damage, findings);
+        Some(stamp)
+    }
+
+    #[cold]
+    fn report(&self, stamp: Stamp, damage: &str, findings: &mut Findings) {
+        let message = Named(self.queue, stamp.publisher, stamp.sequence);
+        findings.faults.add(|faults| &mut faults.corrupted, 1, format_args!("{message} {damage}"));
+    }
+
+    /// Takes one of several pieces. With the last, gives the stamp and whether the filler matched.
+    #[inline(never)]
+    fn gather(
+        &mut self,
+        plan: &Plan,
+        content: Content<'_>,
+        offset: usize,
+        piece: &[u8],
+    ) -> Option<(Option<Stamp>, bool)> {
+        let (head, filler) =
+            piece.split_at(plan.stamp_bytes().saturating_sub(offset).min(piece.len()));
+        self.head[offset.min(STAMP_BYTES)..][..head.len()].copy_from_slice(head);
+        let end = offset + piece.len();
+        let stamp = read_stamp(plan, &content, &self.head[..end.min(STAMP_BYTES)]);
+        self.intact &= stamp.is_none_or(|stamp| stamp.is_filler(offset + head.len(), filler));
+        (end as u64 == content.body_size)
+            .then(|| (stamp, std::mem::replace(&mut self.intact, true)))
+    }
+
+    /// Notes a message's arrival. Returns false if it cannot have been sent to this queue.
+    #[inline(always)]
+    fn advance(&mut self, plan: &Plan, stamp: Stamp, findings: &mut Findings) -> bool {
+        let Stamp { publisher, sequence, .. } = stamp;
+        let Some(position) = self.positions.get_mut(usize::from(publisher)) else {
+            return false;
+        };
+        if sequence == position.next {
+            position.next += plan.stride;
+            return true;
+        }
+        let queue = self.queue;
+        let misrouted = plan.stride > 1 && sequence % plan.stride != u64::from(queue);
+        if misrouted || sequence > position.next + LONGEST_GAP * plan.stride {
+            return false;
+        }
+        position.end_run(queue, publisher, findings);
+        let sequences = sequence..sequence + plan.stride;
+        if sequence < position.next {
+            findings.runs.push(Run { queue, publisher, sequences, late: true });
+        } else {
+            *position = Position { run_start: sequences.start, next: sequences.end };
+        }
+        true
+    }
+
+    /// Hands over the runs that are still open.
+    pub fn finish(&mut self, findings: &mut Findings) {
+        for (publisher, position) in self.positions.iter_mut().enumerate() {
+            position.end_run(self.queue, publisher as u16, findings);
+        }
+    }
+}
+
+impl Position {
+    #[inline]
+    fn end_run(&mut self, queue: u32, publisher: u16, findings: &mut Findings) {
+        let sequences = std::mem::replace(&mut self.run_start, self.next)..self.next;
+        if !sequences.is_empty() {
+            findings.runs.push(Run { queue, publisher, sequences, late: false });
+        }
+    }
+}
+
+#[inline(always)]
+fn read_stamp(plan: &Plan, content: &Content<'_>, body: &[u8]) -> Option<Stamp> {
+    match plan.stamp_bytes() {
+        0 => stamp_in_properties(content.properties),
+        _ => Stamp::from_bytes(body.first_chunk()?),
+    }
+}
+
+#[inline(never)]
+fn stamp_in_properties(properties: &[u8]) -> Option<Stamp> {
+    Stamp::from_text(Properties::parse(properties).ok()?.message_id?)
+}
+
+/// Equality that compares the two ends of a short slice, which spares it a call to `memcmp`.
+#[inline(always)]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            0 => true,
+            2..=4 => ends::<2>(a, b),
+            8..=16 => ends::<8>(a, b),
+            _ => a == b,
+        }
+}
+
+#[inline(always)]
+fn is_key(plan: &Plan, route: &Route, stamp: Stamp, key: &[u8]) -> bool {
+    if !plan.workload.unique_keys {
+        return same(key, &route.key);
+    }
+    key.strip_suffix(&stamp.key_word()) == Some(&route.key[..route.key.len() - KEY_WORD_BYTES])
+}
+
+#[inline(always)]
+fn are_properties(route: &Route, received: &[u8]) -> bool {
+    same(received, &route.properties) || are_equivalent_properties(route, received)
+}
+
+/// A broker may encode properties anew, and add headers of its own.
+#[inline(never)]
+fn are_equivalent_properties(route: &Route, received: &[u8]) -> bool {
+    let (sent, stamp) = (&route.properties, &route.stamp);
+    let (before, after) = (&sent[..stamp.start], &sent[stamp.end..]);
+    if received.len() == sent.len() && received.starts_with(before) && received.ends_with(after) {
+        return true;
+    }
+    let (Ok(sent), Ok(mut received)) = (Properties::parse(sent), Properties::parse(received))
+    else {
+        return false;
+    };
+    let headers = std::mem::replace(&mut received.headers, sent.headers).unwrap_or_default();
+    if !stamp.is_empty() {
+        received.message_id = sent.message_id;
+    }
+    received == sent
+        && (sent.headers.unwrap_or_default().iter())
+            .all(|(name, value)| headers.get(name).is_some_and(|other| other.equivalent(&value)))
+}

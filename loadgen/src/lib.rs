@@ -1,0 +1,31 @@
+//! A checking load generator for any AMQP 0-9-1 broker. `docs/loadgen.md` is the manual.
+//!
+//! ```no_run
+//! use shardmq_loadgen::{Options, Scenario, run};
+//!
+//! let workload = Scenario::named("fanout-100").unwrap().workload(&["--duration", "2s"])?;
+//! let report = run(&Options::default(), &workload, |_| std::ops::ControlFlow::Continue(()))?;
+//! assert!(report.faults.is_empty());
+//! println!("{} deliveries a second", report.delivery_rate);
+//! # anyhow::Ok(())
+//! ```
+
+mod body;
+mod check;
+mod churn;
+mod link;
+mod plan;
+mod report;
+mod run;
+mod scenario;
+mod setup;
+mod summary;
+mod traffic;
+mod usage;
+mod workload;
+
+pub use check::Faults;
+pub use report::{BrokerUsage, ChurnReport, GeneratorUsage, Latency, Memory, Report};
+pub use run::{Options, Progress, Stage, run};
+pub use scenario::{SCENARIOS, Scenario};
+pub use workload::{AckMode, ExchangeKind, Operation, Workload};

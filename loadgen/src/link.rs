@@ -1,0 +1,216 @@
+//! A blocking connection with pipelined requests, for all but the message traffic.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use shardmq::amqp::client::{Client, Content, Endpoint, Handler};
+use shardmq::amqp::{Method, Table};
+
+/// Few enough that their replies fit in a socket's buffer while this side is still writing.
+const MAX_OUTSTANDING: usize = 512;
+
+/// How to reach the broker, and how long to wait for it.
+#[derive(Clone)]
+pub struct Dialer {
+    pub endpoint: Arc<Endpoint>,
+    pub timeout: Duration,
+}
+
+/// A `queue.declare-ok`.
+pub struct Declared {
+    pub name: Vec<u8>,
+    pub message_count: u32,
+}
+
+pub struct Link {
+    pub stream: TcpStream,
+    pub client: Client,
+    inbox: Inbox,
+}
+
+#[derive(Default)]
+struct Inbox {
+    output: Vec<u8>,
+    outstanding: usize,
+    declared: Vec<(u16, Declared)>,
+    product: String,
+    failure: Option<anyhow::Error>,
+}
+
+/// The error that a method from the broker amounts to, if any.
+pub fn failure(method: Method<'_>) -> Option<anyhow::Error> {
+    match method {
+        Method::ChannelClose { reply_code, reply_text, .. } => {
+            let text = String::from_utf8_lossy(reply_text).replace(char::is_control, " ");
+            Some(anyhow!("the broker closed a channel: {reply_code} {text}"))
+        }
+        Method::BasicCancel { .. } => Some(anyhow!("the broker cancelled a consumer")),
+        _ => None,
+    }
+}
+
+fn product(properties: Table<'_>) -> String {
+    let text = |name: &str| properties.get(name.as_bytes())?.as_bytes();
+    // shardmq gives RabbitMQ's product and version, for the sake of clients that depend on them.
+    let words = match text("shardmq_version") {
+        Some(version) => [&b"shardmq"[..], version],
+        None => ["product", "version"].map(|name| text(name).unwrap_or(b"unknown")),
+    };
+    words.map(|word| word.escape_ascii().to_string()).join(" ")
+}
+
+impl Handler for Inbox {
+    fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.output
+    }
+
+    fn method(&mut self, channel: u16, method: Method<'_>) {
+        match method {
+            Method::ConnectionStart { server_properties, .. } => {
+                self.product = product(server_properties);
+            }
+            Method::QueueDeclareOk { queue, message_count, .. } => {
+                self.declared.push((channel, Declared { name: queue.to_vec(), message_count }));
+            }
+            _ => self.failure = self.failure.take().or(failure(method)),
+        }
+        self.outstanding = self.outstanding.saturating_sub((channel != 0).into());
+    }
+
+    fn content(&mut self, _: &Content<'_>, _: u64, _: &[u8]) {
+        self.failure = Some(anyhow!("a message arrived that this run did not publish"));
+    }
+}
+
+impl Dialer {
+    /// Opens a connection with channel 1.
+    pub fn open(&self) -> Result<Link> {
+        Ok(self.open_all([1])?.remove(0))
+    }
+
+    /// Opens a connection for each number of channels, with their handshakes overlapped.
+    pub fn open_all(&self, channels: impl IntoIterator<Item = u16>) -> Result<Vec<Link>> {
+        let channels: Vec<u16> = channels.into_iter().collect();
+        let open = || {
+            let mut links = channels.iter().map(|_| self.connect()).collect::<Result<Vec<_>>>()?;
+            while links.iter().any(|link| !link.client.is_open()) {
+                links.iter_mut().filter(|link| !link.client.is_open()).try_for_each(Link::step)?;
+            }
+            for (link, &count) in links.iter_mut().zip(&channels) {
+                let most = link.client.channel_max();
+                ensure!(count <= most, "the broker allows only {most} channels on a connection");
+                (1..=count)
+                    .try_for_each(|channel| link.request(channel, Method::ChannelOpen {}))?;
+            }
+            settle_all(&mut links)?;
+            Ok(links)
+        };
+        open().with_context(|| format!("cannot connect to {}", self.endpoint))
+    }
+
+    fn connect(&self) -> Result<Link> {
+        let stream = TcpStream::connect((self.endpoint.host.as_str(), self.endpoint.port))?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(self.timeout))?;
+        stream.set_write_timeout(Some(self.timeout))?;
+        let mut inbox = Inbox::default();
+        let client = Client::new(self.endpoint.clone(), &mut inbox.output);
+        let mut link = Link { stream, client, inbox };
+        link.flush()?;
+        Ok(link)
+    }
+
+    /// For connections that nobody will tend.
+    pub fn without_heartbeats(&self) -> Self {
+        let endpoint = Endpoint { heartbeat: Some(0), ..Endpoint::clone(&self.endpoint) };
+        Self { endpoint: Arc::new(endpoint), timeout: self.timeout }
+    }
+}
+
+impl Link {
+    /// The broker's name and version.
+    pub fn product(&self) -> &str {
+        &self.inbox.product
+    }
+
+    /// Queues a method that has a reply, without waiting for it.
+    pub fn request(&mut self, channel: u16, method: Method<'_>) -> Result<()> {
+        if self.inbox.outstanding >= MAX_OUTSTANDING {
+            self.settle()?;
+        }
+        method.encode(channel, &mut self.inbox.output);
+        self.inbox.outstanding += 1;
+        Ok(())
+    }
+
+    /// Sends a method on channel 1 and waits for its reply.
+    pub fn call(&mut self, method: Method<'_>) -> Result<()> {
+        self.request(1, method)?;
+        self.settle()
+    }
+
+    /// Waits for the replies to all requests.
+    pub fn settle(&mut self) -> Result<()> {
+        self.flush()?;
+        while self.inbox.outstanding > 0 {
+            self.step()?;
+        }
+        Ok(())
+    }
+
+    /// The queues declared since the last call, by channel and then in the order of the requests.
+    pub fn take_declared(&mut self) -> Vec<Declared> {
+        self.inbox.declared.sort_by_key(|(channel, _)| *channel);
+        self.inbox.declared.drain(..).map(|(_, declared)| declared).collect()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.stream.write_all(&self.inbox.output).context("cannot write to the broker")?;
+        self.inbox.output.clear();
+        Ok(())
+    }
+
+    /// Waits for one read, and sends what answers it.
+    fn step(&mut self) -> Result<()> {
+        let mut buffer = [0; 4096];
+        let len = match self.stream.read(&mut buffer) {
+            Ok(0) => bail!("the broker dropped the connection"),
+            Ok(len) => len,
+            Err(error) if error.kind() == ErrorKind::Interrupted => 0,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                bail!("the broker did not answer within --timeout")
+            }
+            Err(error) => return Err(error).context("cannot read from the broker"),
+        };
+        let received = self.client.receive(&buffer[..len], &mut self.inbox);
+        let flushed = self.flush();
+        received?;
+        self.inbox.failure.take().map_or(flushed, Err)
+    }
+
+    pub fn close(self) -> Result<()> {
+        close_all(vec![self])
+    }
+}
+
+/// Sends on all links before it waits for any.
+pub fn settle_all(links: &mut [Link]) -> Result<()> {
+    links.iter_mut().try_for_each(Link::flush)?;
+    links.iter_mut().try_for_each(Link::settle)
+}
+
+pub fn close_all(mut links: Vec<Link>) -> Result<()> {
+    for link in &mut links {
+        link.client.close(&mut link.inbox.output);
+        link.flush()?;
+    }
+    for mut link in links {
+        while !link.client.is_closed() {
+            link.step()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Named workloads. A scenario is nothing but flags, which later flags override.
+
+use clap::Parser;
+
+use crate::Workload;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    pub name: &'static str,
+    pub flags: &'static str,
+}
+
+macro_rules! scenarios {
+    ($($name:literal: $flags:literal,)*) => {
+        pub const SCENARIOS: &[Scenario] = &[$(Scenario { name: $name, flags: $flags }),*];
+    };
+}
+
+scenarios! {
+    "fanout-100": "--exchange fanout --queues 100 --size 256 --window 1000",
+    "fanout-1000": "--exchange fanout --queues 1000 --size 64 --window 200",
+    "fanout-16k": "--exchange fanout --queues 50 --size 16KiB --window 50",
+    "pipe-16": "--size 16 --window 20000",
+    "pipe-1k": "--size 1KiB --window 5000",
+    "pipe-64k": "--size 64KiB --window 100",
+    "work": "--publishers 4 --confirms 500 --consumers 8 --prefetch 200 --ack each --size 256 \
+        --window 10000",
+    "topic": "--exchange topic --bindings 2000 --queues 20 --size 128 --window 10000",
+    "headers": "--exchange headers --bindings 100 --queues 20 --size 128 --window 10000",
+    "durable": "--persistent --size 1KiB --confirms 1000 --ack each --prefetch 1000 --window 5000",
+    "durable-fanout": "--exchange fanout --queues 20 --persistent --size 1KiB --confirms 200 \
+        --ack each --prefetch 1000 --window 1000",
+    "latency": "--size 256 --rate 20000 --window 20000",
+    "fanout-latency": "--exchange fanout --queues 50 --size 256 --rate 500 --window 1000",
+
+    "idle": "--no-traffic --idle 3000",
+    "idle-subscribers": "--no-traffic --idle 3000 --idle-subscribed",
+    "declare-delete": "--no-traffic --churn queue",
+    "durable-bind": "--no-traffic --churn durable-binding",
+    "fill": "--publish-only --queue loadgen.backlog --size 16 --confirms 20000 --count 20000000",
+    "drain": "--consume-only --queue loadgen.backlog --size 16 --ack batch --prefetch 20000",
+    "stalled": "--exchange fanout --queues 10 --stalled 1 --size 256 --window 1000",
+
+    "pipe-0": "--size 0 --window 20000",
+    "pipe-1m": "--size 1MiB --window 16",
+    "pipe-16m": "--size 16MiB --window 4",
+    "fanout-10000": "--exchange fanout --queues 10000 --size 64 --window 200",
+    "prefetch-1": "--ack each --prefetch 1 --window 1000",
+    "confirm-1": "--confirms 1",
+    "durable-confirm-1": "--persistent --size 1KiB --confirms 1 --ack each",
+    "rich-properties": "--rich-properties",
+    "topic-unique": "--exchange topic --bindings 2000 --queues 20 --size 128 --window 10000 \
+        --unique-keys",
+    "get": "--get --window 1000",
+    "tx": "--tx 10",
+    "channels": "--publishers 100 --queues 100 --channels 100 --window 10000",
+    "churn": "--exchange topic --bindings 2000 --queues 20 --size 128 --window 10000 \
+        --churn connection,queue,binding",
+}
+
+impl Scenario {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        SCENARIOS.iter().find(|scenario| scenario.name == name)
+    }
+
+    /// The scenario's workload, changed by more flags.
+    pub fn workload(&self, overrides: &[&str]) -> anyhow::Result<Workload> {
+        let flags = self.flags.split_whitespace().chain(overrides.iter().copied());
+        let workload = Workload::try_parse_from([self.name].into_iter().chain(flags))?;
+        workload.validate()?;
+        Ok(workload)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Operation;
+
+    #[test]
+    fn every_scenario_is_valid_and_in_the_manual() {
+        let manual = include_str!("../../docs/loadgen.md");
+        for scenario @ Scenario { name, flags } in SCENARIOS {
+            scenario.workload(&[]).unwrap();
+            assert!(manual.contains(&format!("| `{name}` | `{flags}` |")), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_later_flag_overrides_the_scenario() {
+        let churn = Scenario::named("churn").unwrap();
+        let workload = churn.workload(&["--size", "2KiB", "--churn", "queue"]).unwrap();
+        assert_eq!((workload.size, workload.queues), (2048, 20));
+        assert_eq!(workload.churn, [Operation::Queue]);
+    }
+
+    #[test]
+    fn contradicting_flags_are_refused_by_name() {
+        let error = Scenario::named("work").unwrap().workload(&["--tx", "5"]).unwrap_err();
+        assert!(error.to_string().contains("--tx and --confirms"));
+    }
+}

@@ -1,0 +1,242 @@
+//! Declares what a run needs, opens its connections, and removes it all again.
+
+use anyhow::{Context, Result, ensure};
+use shardmq::amqp::{Method, Table, TableBuf};
+
+use crate::AckMode;
+use crate::link::{Dialer, Link, settle_all};
+use crate::plan::{Binding, Plan};
+use crate::workload::value_name;
+
+/// Connections that are set up together. RabbitMQ's listen backlog is 128.
+const WAVE: usize = 100;
+
+/// A connection whose channels, from 1, belong to these publishers.
+pub struct PublisherLink {
+    pub link: Link,
+    pub publishers: Vec<u16>,
+}
+
+/// A connection whose channels, from 1, consume from these queues, given by number and name.
+pub struct ConsumerLink {
+    pub link: Link,
+    pub queues: Vec<(u32, Vec<u8>)>,
+    pub stalled: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Declare {
+    Passive,
+    Exclusive,
+    Transient,
+    Durable,
+}
+
+pub fn declare_queue(queue: &[u8], how: Declare) -> Method<'_> {
+    Method::QueueDeclare {
+        queue,
+        passive: how == Declare::Passive,
+        durable: how == Declare::Durable,
+        exclusive: how == Declare::Exclusive,
+        auto_delete: false,
+        nowait: false,
+        arguments: Table::EMPTY,
+    }
+}
+
+pub fn delete_queue(queue: &[u8]) -> Method<'_> {
+    Method::QueueDelete { queue, if_unused: false, if_empty: false, nowait: false }
+}
+
+pub fn bind<'a>(queue: &'a [u8], exchange: &'a str, binding: &'a Binding) -> Method<'a> {
+    let (routing_key, arguments) = (binding.key.as_bytes(), binding.arguments.as_table());
+    Method::QueueBind {
+        queue,
+        exchange: exchange.as_bytes(),
+        routing_key,
+        nowait: false,
+        arguments,
+    }
+}
+
+pub fn consume(queue: &[u8], no_ack: bool) -> Method<'_> {
+    Method::BasicConsume {
+        queue,
+        consumer_tag: b"c",
+        no_local: false,
+        no_ack,
+        exclusive: false,
+        nowait: false,
+        arguments: Table::EMPTY,
+    }
+}
+
+/// A binding on `amq.topic` that no message matches.
+pub fn quiet_binding(plan: &Plan, number: u64) -> Binding {
+    Binding { key: format!("{}.n{number}.*", plan.prefix), arguments: TableBuf::new() }
+}
+
+/// Declares the exchange and the queues that are not exclusive, or when only consuming, finds them.
+/// Returns how many messages they hold.
+pub fn declare(plan: &Plan, link: &mut Link) -> Result<u64> {
+    let workload = &plan.workload;
+    if workload.no_traffic {
+        return Ok(0);
+    }
+    let how = match (workload.consume_only, workload.is_durable()) {
+        (true, _) => Declare::Passive,
+        (_, true) => Declare::Durable,
+        _ => Declare::Transient,
+    };
+    let queues = 0..if plan.has_exclusive_queues() { 0 } else { workload.queues };
+    for queue in queues.clone() {
+        link.request(1, declare_queue(plan.queue_name(queue).as_bytes(), how))?;
+    }
+    link.settle()?;
+    let backlog = link.take_declared().iter().map(|queue| u64::from(queue.message_count)).sum();
+    if workload.consume_only {
+        return Ok(backlog);
+    }
+    ensure!(backlog == 0, "--queue '{}' already holds {backlog} messages", plan.prefix);
+    if !plan.exchange.is_empty() {
+        link.call(Method::ExchangeDeclare {
+            exchange: plan.exchange.as_bytes(),
+            kind: value_name(workload.exchange).as_bytes(),
+            passive: false,
+            durable: workload.is_durable(),
+            auto_delete: false,
+            internal: false,
+            nowait: false,
+            arguments: Table::EMPTY,
+        })?;
+    }
+    for queue in queues {
+        bind_queue(plan, link, 1, queue, plan.queue_name(queue).as_bytes())?;
+    }
+    link.settle().map(|()| 0)
+}
+
+fn bind_queue(plan: &Plan, link: &mut Link, channel: u16, queue: u32, name: &[u8]) -> Result<()> {
+    plan.bindings(queue).try_for_each(|it| link.request(channel, bind(name, &plan.exchange, &it)))
+}
+
+/// Deletes what [`declare`] made or found.
+pub fn remove(plan: &Plan, dialer: &Dialer) -> Result<()> {
+    if plan.workload.no_traffic {
+        return Ok(());
+    }
+    let mut link = dialer.open()?;
+    if !plan.exchange.is_empty() {
+        let exchange = plan.exchange.as_bytes();
+        link.request(1, Method::ExchangeDelete { exchange, if_unused: false, nowait: false })?;
+    }
+    for queue in (0..plan.workload.queues).filter(|_| !plan.has_exclusive_queues()) {
+        link.request(1, delete_queue(plan.queue_name(queue).as_bytes()))?;
+    }
+    link.settle()?;
+    link.close()
+}
+
+pub fn open_publishers(plan: &Plan, dialer: &Dialer) -> Result<Vec<PublisherLink>> {
+    let workload = &plan.workload;
+    let publishers: Vec<u16> = (0..workload.publishers).filter(|_| workload.publishes()).collect();
+    let groups: Vec<_> = publishers.chunks(workload.channels.into()).collect();
+    let mode = match (workload.confirms, workload.tx) {
+        (0, 0) => None,
+        (0, _) => Some(Method::TxSelect {}),
+        _ => Some(Method::ConfirmSelect { nowait: false }),
+    };
+    let mut opened = Vec::new();
+    for wave in groups.chunks(WAVE) {
+        let mut links = dialer.open_all(wave.iter().map(|group| group.len() as u16))?;
+        for (link, group) in links.iter_mut().zip(wave) {
+            for channel in 1..=group.len() as u16 {
+                mode.map_or(Ok(()), |mode| link.request(channel, mode))?;
+            }
+        }
+        settle_all(&mut links)?;
+        let links = links.into_iter().zip(wave);
+        opened
+            .extend(links.map(|(link, group)| PublisherLink { link, publishers: group.to_vec() }));
+    }
+    Ok(opened)
+}
+
+pub fn open_consumers(plan: &Plan, dialer: &Dialer) -> Result<Vec<ConsumerLink>> {
+    let workload = &plan.workload;
+    let queues = if workload.consumes() { workload.queues } else { 0 };
+    let mut opened = Vec::new();
+    for (queues, stalled) in [(workload.stalled..queues, false), (0..workload.stalled, true)] {
+        let dialer = if stalled { &dialer.without_heartbeats() } else { dialer };
+        let each = |queue| std::iter::repeat_n(queue, workload.consumers.into());
+        let consumers: Vec<u32> = queues.flat_map(each).collect();
+        let groups: Vec<_> = consumers.chunks(workload.channels.into()).collect();
+        for wave in groups.chunks(WAVE) {
+            let mut links = dialer.open_all(wave.iter().map(|group| group.len() as u16))?;
+            let queues = subscribe(plan, &mut links, wave)?;
+            let links = links.into_iter().zip(queues);
+            opened.extend(links.map(|(link, queues)| ConsumerLink { link, queues, stalled }));
+        }
+    }
+    Ok(opened)
+}
+
+type NamedQueues = Vec<(u32, Vec<u8>)>;
+
+fn subscribe(plan: &Plan, links: &mut [Link], groups: &[&[u32]]) -> Result<Vec<NamedQueues>> {
+    let (workload, exclusive) = (&plan.workload, plan.has_exclusive_queues());
+    for (link, group) in links.iter_mut().zip(groups).filter(|_| exclusive) {
+        for channel in 1..=group.len() as u16 {
+            link.request(channel, declare_queue(b"", Declare::Exclusive))?;
+        }
+    }
+    settle_all(links)?;
+    let mut named = Vec::new();
+    for (link, group) in links.iter_mut().zip(groups) {
+        let mut generated = link.take_declared().into_iter().map(|declared| declared.name);
+        let mut queues = Vec::new();
+        for (&queue, channel) in group.iter().zip(1..=u16::MAX) {
+            let name = generated.next().unwrap_or_else(|| plan.queue_name(queue).into_bytes());
+            if exclusive {
+                bind_queue(plan, link, channel, queue, &name)?;
+            }
+            if let prefetch_count @ 1.. = workload.prefetch {
+                let qos = Method::BasicQos { prefetch_size: 0, prefetch_count, global: false };
+                link.request(channel, qos)?;
+            }
+            // A backlog flows at once, so its consumers start with the measurement.
+            if !workload.get && !workload.consume_only {
+                link.request(channel, consume(&name, workload.ack == AckMode::Auto))?;
+            }
+            queues.push((queue, name));
+        }
+        named.push(queues);
+    }
+    settle_all(links).map(|()| named)
+}
+
+pub fn open_idle(plan: &Plan, dialer: &Dialer) -> Result<Vec<Link>> {
+    let (count, mut opened) = (plan.workload.idle as usize, Vec::new());
+    while opened.len() < count {
+        let mut links = dialer.open_all(std::iter::repeat_n(1, WAVE.min(count - opened.len())))?;
+        if plan.workload.idle_subscribed {
+            subscribe_quietly(plan, &mut links, opened.len() as u64)?;
+        }
+        opened.append(&mut links);
+    }
+    Ok(opened)
+}
+
+/// Gives each link an exclusive queue, a topic binding of its own and a consumer.
+pub fn subscribe_quietly(plan: &Plan, links: &mut [Link], first_number: u64) -> Result<()> {
+    for link in links.iter_mut() {
+        link.request(1, declare_queue(b"", Declare::Exclusive))?;
+    }
+    settle_all(links)?;
+    for (link, number) in links.iter_mut().zip(first_number..) {
+        let queue = link.take_declared().pop().context("the broker did not name a queue")?.name;
+        link.request(1, bind(&queue, "amq.topic", &quiet_binding(plan, number)))?;
+        link.request(1, consume(&queue, true))?;
+    }
+    settle_all(links)
+}

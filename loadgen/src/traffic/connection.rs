@@ -1,0 +1,109 @@
+//! One non-blocking connection, whose channels all publish or all consume.
+
+use std::io::{ErrorKind, Read};
+
+use anyhow::{Context, Result, bail};
+use mio::net::TcpStream;
+use shardmq::amqp::client::Client;
+
+use super::Shared;
+use super::consumer::{Consumer, ConsumerInbox};
+use super::outbox::Outbox;
+use super::publisher::{Publisher, PublisherInbox};
+use super::worker::Turn;
+use crate::link::Link;
+use crate::plan::Plan;
+use crate::setup::{ConsumerLink, PublisherLink};
+
+pub struct Connection {
+    pub(super) stream: TcpStream,
+    pub(super) client: Client,
+    pub(super) outbox: Outbox,
+    pub(super) publishers: Vec<Publisher>,
+    pub(super) consumers: Vec<Consumer>,
+    /// Whether it is left unread until the run drains.
+    pub(super) stalled: bool,
+    /// False from a write that filled the socket until the event that says it has room.
+    pub(super) writable: bool,
+    /// Whether it is in its worker's list of sockets to read.
+    pub(super) readable: bool,
+    /// Whether the peer has hung up, so that a short read leaves the end of the stream unread.
+    pub(super) hung_up: bool,
+}
+
+impl Connection {
+    fn new(link: Link) -> Result<Self> {
+        link.stream.set_nonblocking(true)?;
+        Ok(Self {
+            stream: TcpStream::from_std(link.stream),
+            client: link.client,
+            outbox: Outbox::default(),
+            publishers: Vec::new(),
+            consumers: Vec::new(),
+            stalled: false,
+            writable: true,
+            readable: false,
+            hung_up: false,
+        })
+    }
+
+    pub fn publishing(plan: &Plan, from: PublisherLink) -> Result<Self> {
+        let publishers = from.publishers.iter().map(|&id| Publisher::new(&plan.workload, id));
+        Ok(Self { publishers: publishers.collect(), ..Self::new(from.link)? })
+    }
+
+    pub fn consuming(plan: &Plan, from: ConsumerLink) -> Result<Self> {
+        let mut connection = Self { stalled: from.stalled, ..Self::new(from.link)? };
+        for ((queue, name), channel) in from.queues.iter().zip(1..=u16::MAX) {
+            let output = &mut connection.outbox.bytes;
+            connection.consumers.push(Consumer::new(plan, *queue, name, channel, output));
+        }
+        Ok(connection)
+    }
+
+    /// Reads once and sends what answers it. Returns whether the socket may hold more.
+    pub(super) fn read(
+        &mut self,
+        buffer: &mut [u8],
+        plan: &Plan,
+        shared: &Shared,
+        turn: &mut Turn,
+    ) -> Result<bool> {
+        let len = match self.stream.read(buffer) {
+            Ok(0) => bail!("the broker dropped a connection"),
+            Ok(len) => len,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+            Err(error) => return Err(error).context("cannot read from the broker"),
+        };
+        let (bytes, output) = (&buffer[..len], &mut self.outbox.bytes);
+        let (was_open, unsent) = (self.client.is_open(), output.len());
+        let received = if self.consumers.is_empty() {
+            let publishers = &mut self.publishers[..];
+            self.client.receive(bytes, &mut PublisherInbox { publishers, output, turn })
+        } else {
+            let read_ns = (!self.stalled && plan.workload.publishes()).then(|| shared.now_ns());
+            let mut inbox = ConsumerInbox::new(plan, &mut self.consumers, output, turn, read_ns);
+            let received = self.client.receive(bytes, &mut inbox);
+            let delivered = inbox.finish();
+            *if self.stalled { &mut turn.delivered_to_stalled } else { &mut turn.delivered } +=
+                delivered;
+            received
+        };
+        if !was_open {
+            // Nothing may follow a close.
+            self.outbox.bytes.truncate(unsent);
+        }
+        let flushed = self.flush();
+        received?;
+        turn.failure.take().map_or(flushed, Err)?;
+        Ok(!self.client.is_closed() && (len == buffer.len() || self.hung_up))
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if self.writable {
+            let flushed = self.outbox.flush(&mut self.stream);
+            self.writable = flushed.context("cannot write to the broker")?;
+        }
+        Ok(())
+    }
+}

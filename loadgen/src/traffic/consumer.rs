@@ -1,0 +1,149 @@
+//! One consuming channel: checks, acknowledges and times each delivery.
+
+use hdrhistogram::Histogram;
+use shardmq::amqp::client::{Content, Handler};
+use shardmq::amqp::{Ack, Method};
+
+use super::worker::Turn;
+use crate::AckMode;
+use crate::body::age_ns;
+use crate::check::Checker;
+use crate::link::failure;
+use crate::plan::Plan;
+use crate::report::new_histogram;
+use crate::setup::consume;
+
+pub struct Consumer {
+    pub checker: Checker,
+    /// The frame that asks for the next message, when polling.
+    get: Vec<u8>,
+    /// The tag that a batch ack is owed for, or zero.
+    unacked: u64,
+}
+
+impl Consumer {
+    /// Appends what starts the consumer, unless the set-up did that.
+    pub fn new(plan: &Plan, queue: u32, name: &[u8], channel: u16, output: &mut Vec<u8>) -> Self {
+        let (mut get, no_ack) = (Vec::new(), plan.workload.ack == AckMode::Auto);
+        if plan.workload.get {
+            Method::BasicGet { queue: name, no_ack }.encode(channel, &mut get);
+            output.extend_from_slice(&get);
+        } else if plan.workload.consume_only {
+            consume(name, no_ack).encode(channel, output);
+        }
+        Self { checker: Checker::new(plan, queue), get, unacked: 0 }
+    }
+}
+
+/// Records every delivery's latency. Messages that were sent together and read together have the
+/// same one, so they cost one update of the histogram between them.
+pub struct Stopwatch {
+    pub histogram: Histogram<u64>,
+    warmup_ns: u64,
+    read_ns: u64,
+    sent_ns: u64,
+    count: u64,
+}
+
+impl Stopwatch {
+    pub fn new(warmup_ns: u64) -> Self {
+        Self { histogram: new_histogram(), warmup_ns, read_ns: 0, sent_ns: 0, count: 0 }
+    }
+
+    #[inline]
+    fn record(&mut self, sent_ns: u64) {
+        if sent_ns != self.sent_ns {
+            self.flush();
+            self.sent_ns = sent_ns;
+        }
+        self.count += 1;
+    }
+
+    fn flush(&mut self) {
+        let age_ns = age_ns(self.sent_ns, self.read_ns);
+        if self.count > 0 && self.read_ns.saturating_sub(age_ns) >= self.warmup_ns {
+            self.histogram.saturating_record_n(age_ns, self.count);
+        }
+        self.count = 0;
+    }
+}
+
+/// Takes one read of a consuming connection.
+pub struct ConsumerInbox<'a> {
+    plan: &'a Plan,
+    consumers: &'a mut [Consumer],
+    output: &'a mut Vec<u8>,
+    turn: &'a mut Turn,
+    /// Whether deliveries are timed. Those of stalled consumers and of a backlog are not.
+    timed: bool,
+    delivered: u64,
+}
+
+impl<'a> ConsumerInbox<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        consumers: &'a mut [Consumer],
+        output: &'a mut Vec<u8>,
+        turn: &'a mut Turn,
+        read_ns: Option<u64>,
+    ) -> Self {
+        turn.stopwatch.read_ns = read_ns.unwrap_or(0);
+        Self { plan, consumers, output, turn, timed: read_ns.is_some(), delivered: 0 }
+    }
+
+    /// Sends the batch acks, and returns the number of deliveries.
+    pub fn finish(self) -> u64 {
+        self.turn.stopwatch.flush();
+        if self.plan.workload.ack == AckMode::Batch {
+            for (consumer, channel) in self.consumers.iter_mut().zip(1..=u16::MAX) {
+                if let delivery_tag @ 1.. = std::mem::take(&mut consumer.unacked) {
+                    self.output.extend(Ack { delivery_tag, multiple: true }.encode(channel));
+                }
+            }
+        }
+        self.delivered
+    }
+}
+
+impl Handler for ConsumerInbox<'_> {
+    fn output(&mut self) -> &mut Vec<u8> {
+        self.output
+    }
+
+    fn method(&mut self, channel: u16, method: Method<'_>) {
+        match (method, self.consumers.get(usize::from(channel).wrapping_sub(1))) {
+            (Method::BasicGetEmpty {}, Some(consumer)) => self.output.extend(&consumer.get),
+            (other, _) => self.turn.fail(failure(other)),
+        }
+    }
+
+    #[inline(always)]
+    fn content(&mut self, content: &Content<'_>, offset: u64, piece: &[u8]) {
+        let Content { channel, delivery_tag, body_size, .. } = *content;
+        let Some(consumer) = self.consumers.get_mut(usize::from(channel).wrapping_sub(1)) else {
+            return self
+                .turn
+                .fail(Some(anyhow::anyhow!("a delivery on a channel that is not open")));
+        };
+        let findings = &mut self.turn.findings;
+        let stamp = consumer.checker.check(self.plan, content, (offset, piece), findings);
+        if offset + (piece.len() as u64) < body_size {
+            return;
+        }
+        self.delivered += 1;
+        if let (Some(stamp), true) = (stamp, self.timed) {
+            self.turn.stopwatch.record(stamp.sent_ns);
+        }
+        match self.plan.workload.ack {
+            AckMode::Auto => {}
+            AckMode::Each => {
+                let ack = Ack { delivery_tag, multiple: false };
+                self.output.extend_from_slice(&ack.encode(channel));
+            }
+            AckMode::Batch => consumer.unacked = delivery_tag,
+        }
+        if !consumer.get.is_empty() {
+            self.output.extend_from_slice(&consumer.get);
+        }
+    }
+}
