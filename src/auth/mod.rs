@@ -3,6 +3,8 @@
 mod credentials;
 mod identity;
 mod password;
+#[cfg(test)]
+mod tests;
 
 pub use credentials::{Credentials, MECHANISMS};
 pub use identity::{Identity, login};

@@ -12,6 +12,8 @@ mod names;
 mod reader;
 mod route;
 mod snapshot;
+#[cfg(test)]
+pub(crate) mod tests;
 mod writer;
 
 pub use change::{Change, Definition, Stored};

@@ -8,6 +8,8 @@ mod direct;
 mod fanout;
 mod headers;
 mod sets;
+#[cfg(test)]
+mod tests;
 mod topic;
 
 use std::hash::Hash;

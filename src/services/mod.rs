@@ -2,6 +2,8 @@
 
 mod catalog;
 mod database;
+#[cfg(test)]
+mod tests;
 
 pub use catalog::{CatalogHandle, CatalogService, RunningCatalog};
 pub use database::DatabaseError;

@@ -87,6 +87,12 @@ impl<T> Writer<T> {
         (writer, reader)
     }
 
+    /// Lets a test slice the deletion of a few things.
+    #[cfg(test)]
+    pub(super) fn set_slice(&mut self, changes: usize) {
+        self.slice = changes;
+    }
+
     pub fn submit(&mut self, request: Request<T>) {
         let by_id =
             |command: &Command| matches!(command, Command::DropQueue(_) | Command::DropQueues(_));

@@ -1,12 +1,16 @@
 //! The durable definitions, in SQLite.
 
 mod load;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, OpenFlags, Params, params};
 
@@ -56,9 +60,12 @@ impl Database {
             create(path, seed)?;
         }
         let connection = open_file(path)?;
-        // Closing would else move the log into the file, even one that we have refused.
+        connection.busy_timeout(Duration::ZERO)?;
+        // Closing would else move a log into the file, even into one that is about to be refused.
+        let mut log = path.as_os_str().to_owned();
+        log.push("-wal");
         connection
-            .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+            .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, Path::new(&log).try_exists()?)?;
         // A sole user keeps the log's index in memory, not in a mapped file that needs disk space.
         connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
         match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
@@ -66,8 +73,7 @@ impl Database {
             newer if newer > SCHEMA_VERSION => return Err(Cause::Newer(newer)),
             _ => return Err(Cause::Damaged("it has no format version".into())),
         }
-        connection
-            .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608",
         )?;
@@ -76,6 +82,21 @@ impl Database {
 
     /// Stores all of the changes or none, with one sync.
     pub fn commit(&mut self, changes: &[Change]) -> rusqlite::Result<()> {
+        let Err(error) = self.transact(changes) else { return Ok(()) };
+        // After a checkpoint the log starts again in space that it already has. So even on a full
+        // disk, an operator can delete the queue that filled it.
+        if self.0.execute_batch("PRAGMA wal_checkpoint(RESTART)").is_ok()
+            && self.transact(changes).is_ok()
+        {
+            return Ok(());
+        }
+        // If only the sync failed, the transaction lies whole in the log and a restart would apply
+        // it. Any other write goes on top of it.
+        _ = self.0.execute_batch("UPDATE counters SET next_queue_id = next_queue_id + 1");
+        Err(error)
+    }
+
+    fn transact(&mut self, changes: &[Change]) -> rusqlite::Result<()> {
         let transaction = self.0.transaction()?;
         changes.iter().try_for_each(|change| write(&transaction, change))?;
         let added_ids = changes.iter().filter_map(|change| match change {
@@ -111,7 +132,7 @@ fn create(path: &Path, seed: &Seed) -> Result<(), Cause> {
     database.0.pragma_update(None, "user_version", SCHEMA_VERSION)?;
     let seeded = seed.stored().definitions.into_iter();
     let written = seeded.filter(|definition| !matches!(definition, Definition::Exchange(_)));
-    database.commit(&written.map(Change::Add).collect::<Vec<_>>())?;
+    database.transact(&written.map(Change::Add).collect::<Vec<_>>())?;
     database.0.execute_batch("PRAGMA journal_mode = WAL")?;
     database.0.close().map_err(|(_, error)| error)?;
     file.sync_all()?;

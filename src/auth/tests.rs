@@ -1,0 +1,94 @@
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::*;
+use crate::amqp::{Fault, ReplyCode, TableBuf, Value};
+use crate::catalog::{Reader, Stored, User, Writer};
+
+fn catalog(stored: Stored) -> Reader {
+    Writer::<()>::new(1, stored).1
+}
+
+fn plain(reader: &Reader, user: &str, password: &str, peer: &str) -> Result<Identity, Fault> {
+    let credentials = Credentials::parse(b"PLAIN", format!("\0{user}\0{password}").as_bytes())?;
+    login(&reader.enter(), &credentials, peer.parse().unwrap())
+}
+
+#[test]
+fn a_hash_made_by_rabbitmq_accepts_its_password_from_anywhere() {
+    let hash = STANDARD.decode("kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR").unwrap();
+    let reader = catalog(Stored::new("/", User { name: "ann".into(), password_hash: hash.into() }));
+    assert_eq!(&*plain(&reader, "ann", "test12", "192.0.2.1").unwrap().user, "ann");
+    assert!(plain(&reader, "ann", "test13", "192.0.2.1").is_err());
+}
+
+#[test]
+fn a_user_without_a_hash_cannot_log_in() {
+    let reader = catalog(Stored::new("/", User { name: "ann".into(), password_hash: [].into() }));
+    assert!(plain(&reader, "ann", "", "127.0.0.1").is_err());
+}
+
+#[test]
+fn guest_is_accepted_from_loopback_only() {
+    let reader = catalog(Seed::default().stored());
+    for peer in ["127.0.0.1", "127.1.2.3", "::1", "::ffff:127.0.0.1"] {
+        assert!(plain(&reader, "guest", "guest", peer).is_ok(), "{peer}");
+    }
+    for peer in ["192.0.2.1", "::ffff:192.0.2.1", "2001:db8::1"] {
+        assert!(plain(&reader, "guest", "guest", peer).is_err(), "{peer}");
+    }
+}
+
+#[test]
+fn every_refusal_reads_the_same() {
+    let reader = catalog(Seed::default().stored());
+    for (user, password, peer) in
+        [("guest", "no", "::1"), ("no", "guest", "::1"), ("guest", "guest", "192.0.2.1")]
+    {
+        assert_eq!(
+            plain(&reader, user, password, peer).unwrap_err().to_string(),
+            "ACCESS_REFUSED - Login was refused using authentication mechanism PLAIN. \
+             For details see the broker logfile."
+        );
+    }
+}
+
+#[test]
+fn both_mechanisms_yield_the_name_and_the_password() {
+    let table = TableBuf::new().with("PASSWORD", Value::Binary(b"p")).with("LOGIN", "u".into());
+    for (mechanism, response) in
+        [("AMQPLAIN", table.as_table().as_bytes()), ("PLAIN", b"\0u\0p"), ("PLAIN", b"u\0u\0p")]
+    {
+        let credentials = Credentials::parse(mechanism.as_bytes(), response).unwrap();
+        assert_eq!((credentials.user, credentials.password), (b"u".into(), b"p".into()));
+    }
+}
+
+#[test]
+fn a_malformed_response_or_an_unknown_mechanism_is_an_error() {
+    let code =
+        |mechanism, response| Credentials::parse(mechanism, response).err().map(|fault| fault.code);
+    for response in [&b""[..], b"\0u", b"\0u\0p\0", b"other\0u\0p", b"\x05LOGINS\0\0\0\x01u"] {
+        assert_eq!(code(b"AMQPLAIN", response), Some(ReplyCode::SyntaxError));
+    }
+    for response in [&b""[..], b"\0u", b"\0u\0p\0", b"other\0u\0p"] {
+        assert_eq!(code(b"PLAIN", response), Some(ReplyCode::SyntaxError));
+    }
+    assert_eq!(code(b"EXTERNAL", b""), Some(ReplyCode::CommandInvalid));
+}
+
+#[test]
+fn an_identity_opens_only_a_vhost_that_exists_and_claims_only_its_own_name() {
+    let seed = Seed { user: "ann".into(), password: "secret".into(), vhost: "shop".into() };
+    let reader = catalog(seed.stored());
+    assert!(plain(&reader, "guest", "guest", "::1").is_err());
+    let identity = plain(&reader, "ann", "secret", "::1").unwrap();
+    assert_eq!(&*identity.open_vhost(&reader.enter(), b"shop").unwrap(), "shop");
+    let refusal = identity.open_vhost(&reader.enter(), b"/").unwrap_err();
+    assert_eq!(refusal.to_string(), "NOT_ALLOWED - vhost / not found");
+    assert_eq!(identity.check_user_id(b"ann"), Ok(()));
+    assert_eq!(
+        identity.check_user_id(b"bob").unwrap_err().to_string(),
+        "PRECONDITION_FAILED - user_id property set to 'bob' but authenticated user was 'ann'"
+    );
+}

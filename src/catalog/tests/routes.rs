@@ -1,0 +1,84 @@
+//! From an exchange to its queues.
+
+use super::*;
+use crate::amqp::Value;
+use Command::{Bind, Unbind};
+
+#[test]
+fn the_default_exchange_reaches_the_queue_that_the_key_names() {
+    let mut rig = Rig::new();
+    rig.call(1, vec![queue("q", "")]).unwrap();
+    assert_eq!(rig.reached("", "q"), ["q"]);
+    assert!(rig.reached("", "other").is_empty());
+}
+
+#[test]
+fn each_queue_is_reached_once_through_a_long_cycle_of_exchanges() {
+    let mut rig = Rig::new();
+    let (names, queues) = (Vec::from_iter((0..3000).map(|n| format!("x{n}"))), 40);
+    rig.call(1, names.iter().map(|name| exchange(name, "topic", "a")).collect()).unwrap();
+    rig.call(1, (0..queues).map(|n| queue(&format!("q{n}"), "e")).collect()).unwrap();
+    let onward = |n: usize| Bind(to_exchange(&names[n], &names[(n + 1) % names.len()], "#"));
+    let aside = |n: usize| Bind(to_queue(&names[n], &format!("q{}", n % queues), "*"));
+    rig.call(1, (0..names.len()).flat_map(|n| [onward(n), aside(n)]).collect()).unwrap();
+    assert_eq!(rig.reached("x7", "k").len(), queues);
+
+    rig.call(1, vec![Command::ReleaseConnection, Unbind(to_exchange("x7", "x8", "#"))]).unwrap();
+    assert!(!names.iter().any(|name| rig.has_exchange(name)), "auto-deletion cascades");
+}
+
+#[test]
+fn a_route_says_what_it_depended_on() {
+    let mut rig = Rig::new();
+    let uses = |rig: &Rig| {
+        let (snapshot, mut router) = (rig.reader.enter(), Router::default());
+        let vhost = snapshot.vhost("/").unwrap();
+        let route =
+            vhost.route(vhost.exchange(b"amq.fanout").unwrap(), b"k", Table::EMPTY, &mut router);
+        (route.uses_key, route.uses_headers)
+    };
+    rig.call(1, vec![queue("q", ""), Bind(to_queue("amq.fanout", "q", "ignored"))]).unwrap();
+    assert_eq!(uses(&rig), (false, false));
+
+    let arguments = TableBuf::new().with("a", Value::Void);
+    let by_headers = Bind(BindingSpec { arguments, ..to_queue("amq.match", "q", "") });
+    rig.call(1, vec![Bind(to_exchange("amq.fanout", "amq.match", "")), by_headers]).unwrap();
+    assert_eq!(uses(&rig), (false, true));
+
+    let by_key = Bind(to_exchange("amq.direct", "amq.topic", "other"));
+    rig.call(1, vec![Bind(to_exchange("amq.fanout", "amq.direct", "")), by_key]).unwrap();
+    assert_eq!(uses(&rig), (true, true));
+}
+
+#[test]
+fn arguments_tell_bindings_apart_but_their_order_does_not() {
+    let mut rig = Rig::new();
+    let with = |names: &[&str]| BindingSpec {
+        arguments: names.iter().map(|name| (name, Value::Void)).collect(),
+        ..to_queue("amq.direct", "q", "k")
+    };
+    rig.call(1, vec![queue("q", ""), Bind(with(&["a", "b"])), Bind(with(&[])), Unbind(with(&[]))])
+        .unwrap();
+    assert_eq!(rig.reached("amq.direct", "k"), ["q"]);
+    rig.call(1, vec![Unbind(with(&["b", "a"]))]).unwrap();
+    assert!(rig.reached("amq.direct", "k").is_empty());
+}
+
+#[test]
+fn private_queues_live_with_their_declarer_and_shared_ones_are_spread() {
+    let mut rig = Rig::new();
+    let mut place =
+        |name: &str, flags| rig.call(1, vec![queue(name, flags)]).unwrap().unwrap().queue.shard.0;
+    assert_eq!([place("a", "e"), place("b", "a"), place("c", "ed")], [1, 1, 1]);
+    assert_eq!([place("d", ""), place("e", "d"), place("f", ""), place("g", "")], [1, 0, 2, 1]);
+    rig.call(1, vec![Command::DropQueue(rig.queue("f").unwrap().id), queue("h", "")]).unwrap();
+    assert_eq!(rig.queue("h").unwrap().shard, ShardId(2));
+}
+
+#[test]
+fn a_reader_outlives_the_writer() {
+    let mut rig = Rig::new();
+    rig.call(1, vec![queue("q", "")]).unwrap();
+    drop(rig.writer);
+    assert_eq!(rig.reader.enter().queues().len(), 1);
+}
