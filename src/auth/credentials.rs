@@ -33,11 +33,11 @@ impl Credentials {
     }
 }
 
-/// RFC 4616. Nobody may act as another, so an authorization identity can only repeat the name.
+/// RFC 4616. As in RabbitMQ, the identity to act as must be empty.
 fn plain(response: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut parts = response.split(|&byte| byte == 0);
     let (acting_as, user, password) = (parts.next()?, parts.next()?, parts.next()?);
-    let valid = parts.next().is_none() && (acting_as.is_empty() || acting_as == user);
+    let valid = parts.next().is_none() && acting_as.is_empty();
     valid.then_some((user, password))
 }
 

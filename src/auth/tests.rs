@@ -56,9 +56,7 @@ fn every_refusal_reads_the_same() {
 #[test]
 fn both_mechanisms_yield_the_name_and_the_password() {
     let table = TableBuf::new().with("PASSWORD", Value::Binary(b"p")).with("LOGIN", "u".into());
-    for (mechanism, response) in
-        [("AMQPLAIN", table.as_table().as_bytes()), ("PLAIN", b"\0u\0p"), ("PLAIN", b"u\0u\0p")]
-    {
+    for (mechanism, response) in [("AMQPLAIN", table.as_table().as_bytes()), ("PLAIN", b"\0u\0p")] {
         let credentials = Credentials::parse(mechanism.as_bytes(), response).unwrap();
         assert_eq!((credentials.user, credentials.password), (b"u".into(), b"p".into()));
     }

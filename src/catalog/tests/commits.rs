@@ -72,6 +72,18 @@ fn transient_queues_are_dropped_even_when_the_disk_fails() {
 }
 
 #[test]
+fn a_release_is_answered_only_when_a_held_drop_has_freed_the_name() {
+    let mut rig = Rig::new();
+    rig.call(1, vec![queue("mine", "e"), exchange("x", "fanout", "da")]).unwrap();
+    rig.call(1, vec![Bind(to_queue("x", "mine", ""))]).unwrap();
+    rig.send(2, vec![DropQueue(rig.queue("mine").unwrap().id)]);
+    let release = rig.send(1, vec![ReleaseConnection]);
+    assert!(rig.replies.is_empty() && rig.queue("mine").is_some());
+    rig.finish_commit(Ok(()));
+    assert!(rig.replies[&release].is_ok() && rig.queue("mine").is_none());
+}
+
+#[test]
 fn others_are_served_while_a_connection_with_many_queues_is_released() {
     let mut rig = Rig::new();
     let subscribe = |name: String| [queue(&name, "e"), Bind(to_queue("amq.topic", &name, &name))];

@@ -13,6 +13,8 @@ use std::time::Duration;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, OpenFlags, Params, params};
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
 
 use crate::auth::Seed;
 use crate::catalog::{Change, Definition, Endpoint, Stored};
@@ -27,7 +29,7 @@ pub struct DatabaseError {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Cause {
+pub(super) enum Cause {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -40,7 +42,13 @@ enum Cause {
     Damaged(String),
 }
 
-pub struct Database(Connection);
+pub struct Database {
+    connection: Connection,
+    /// The same file. Closing it would release SQLite's lock, so it is declared, and dropped, last.
+    file: File,
+    /// How much of the file has disk space behind it.
+    reserved_bytes: u64,
+}
 
 impl Database {
     pub fn open(
@@ -49,7 +57,7 @@ impl Database {
         seed: &Seed,
     ) -> Result<(Self, Stored), DatabaseError> {
         let opened = Self::connect(path, seed).and_then(|database| {
-            let stored = load::load(&database.0, shard_count)?;
+            let stored = load::load(&database.connection, shard_count)?;
             Ok((database, stored))
         });
         opened.map_err(|cause| DatabaseError { path: path.into(), cause })
@@ -77,27 +85,27 @@ impl Database {
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608",
         )?;
-        Ok(Self(connection))
+        Ok(Self { connection, file: File::options().write(true).open(path)?, reserved_bytes: 0 })
     }
 
     /// Stores all of the changes or none, with one sync.
-    pub fn commit(&mut self, changes: &[Change]) -> rusqlite::Result<()> {
+    pub(super) fn commit(&mut self, changes: &[Change]) -> Result<(), Cause> {
         let Err(error) = self.transact(changes) else { return Ok(()) };
         // After a checkpoint the log starts again in space that it already has. So even on a full
         // disk, an operator can delete the queue that filled it.
-        if self.0.execute_batch("PRAGMA wal_checkpoint(RESTART)").is_ok()
+        if self.connection.execute_batch("PRAGMA wal_checkpoint(RESTART)").is_ok()
             && self.transact(changes).is_ok()
         {
             return Ok(());
         }
         // If only the sync failed, the transaction lies whole in the log and a restart would apply
         // it. Any other write goes on top of it.
-        _ = self.0.execute_batch("UPDATE counters SET next_queue_id = next_queue_id + 1");
+        _ = self.connection.execute_batch("UPDATE counters SET next_queue_id = next_queue_id + 1");
         Err(error)
     }
 
-    fn transact(&mut self, changes: &[Change]) -> rusqlite::Result<()> {
-        let transaction = self.0.transaction()?;
+    fn transact(&mut self, changes: &[Change]) -> Result<(), Cause> {
+        let transaction = self.connection.transaction()?;
         changes.iter().try_for_each(|change| write(&transaction, change))?;
         let added_ids = changes.iter().filter_map(|change| match change {
             Change::Add(Definition::Queue(queue)) => Some(queue.id.0 as i64),
@@ -107,7 +115,17 @@ impl Database {
             let sql = "UPDATE counters SET next_queue_id = max(next_queue_id, ?)";
             execute(&transaction, sql, [id + 1])?;
         }
-        transaction.commit()
+        // New pages reach the file only at a checkpoint, which must not be what finds the disk full.
+        let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        let bytes =
+            transaction.prepare_cached(sql)?.query_row([], |row| row.get::<_, i64>(0))? as u64;
+        if let Some(growth @ 1..) = bytes.checked_sub(self.reserved_bytes) {
+            match fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.reserved_bytes, growth) {
+                Ok(()) | Err(Errno::OPNOTSUPP) => self.reserved_bytes = bytes,
+                Err(error) => return Err(Cause::Io(error.into())),
+            }
+        }
+        Ok(transaction.commit()?)
     }
 }
 
@@ -124,18 +142,18 @@ fn create(path: &Path, seed: &Seed) -> Result<(), Cause> {
     // SQLite gives its log the mode of the database.
     let file =
         OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    let mut database = Database(open_file(&draft)?);
-    database.0.execute_batch(
+    let mut database = Database { connection: open_file(&draft)?, file, reserved_bytes: 0 };
+    database.connection.execute_batch(
         "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY",
     )?;
-    database.0.execute_batch(include_str!("schema.sql"))?;
-    database.0.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+    database.connection.execute_batch(include_str!("schema.sql"))?;
+    database.connection.pragma_update(None, "user_version", SCHEMA_VERSION)?;
     let seeded = seed.stored().definitions.into_iter();
     let written = seeded.filter(|definition| !matches!(definition, Definition::Exchange(_)));
     database.transact(&written.map(Change::Add).collect::<Vec<_>>())?;
-    database.0.execute_batch("PRAGMA journal_mode = WAL")?;
-    database.0.close().map_err(|(_, error)| error)?;
-    file.sync_all()?;
+    database.connection.execute_batch("PRAGMA journal_mode = WAL")?;
+    database.connection.close().map_err(|(_, error)| error)?;
+    database.file.sync_all()?;
     std::fs::rename(&draft, path)?;
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     Ok(File::open(folder.unwrap_or(Path::new(".")))?.sync_all()?)

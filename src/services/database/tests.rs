@@ -54,7 +54,7 @@ impl Disk for Database {
     }
 
     fn load(&mut self) -> Stored {
-        load::load(&self.0, 3).unwrap()
+        load::load(&self.connection, 3).unwrap()
     }
 }
 
@@ -63,7 +63,7 @@ fn what_is_loaded_is_the_durable_part_of_the_model() {
     for seed in 1000..1020 {
         let folder = TempDir::new().unwrap();
         let mut database = open(&folder, 3).unwrap().0;
-        database.0.execute_batch("PRAGMA synchronous = OFF").unwrap();
+        database.connection.execute_batch("PRAGMA synchronous = OFF").unwrap();
         simulate(seed, Plan::CONCURRENT, &mut database);
     }
 }
@@ -74,7 +74,8 @@ fn commits_go_to_a_synced_log_that_only_the_owner_can_read() {
     let mut database = open(&folder, 1).unwrap().0;
     database.commit(&add_queues(1..2)).unwrap();
     let sql = "SELECT journal_mode, synchronous FROM pragma_journal_mode, pragma_synchronous";
-    let modes = database.0.query_row(sql, [], |row| <(String, u8)>::try_from(row)).unwrap();
+    let modes =
+        database.connection.query_row(sql, [], |row| <(String, u8)>::try_from(row)).unwrap();
     assert_eq!(modes, ("wal".into(), 2));
     let mode =
         |entry: io::Result<fs::DirEntry>| entry.unwrap().metadata().unwrap().permissions().mode();
@@ -98,7 +99,7 @@ fn queues_are_spread_over_any_number_of_shards_and_their_ids_are_not_reused() {
 fn a_commit_that_does_not_fit_stores_nothing_and_later_ones_work() {
     let folder = TempDir::new().unwrap();
     let mut database = open(&folder, 1).unwrap().0;
-    database.0.execute_batch("PRAGMA max_page_count = 1").unwrap();
+    database.connection.execute_batch("PRAGMA max_page_count = 1").unwrap();
     let error = database.commit(&add_queues(1..2000)).unwrap_err();
     assert_eq!(error.to_string(), "database or disk is full");
     database.commit(&add_queues(1..3)).unwrap();
@@ -111,8 +112,8 @@ fn a_newer_format_is_refused_untouched() {
     for leave_log in [false, true] {
         let folder = TempDir::new().unwrap();
         let database = open(&folder, 1).unwrap().0;
-        database.0.pragma_update(None, "user_version", SCHEMA_VERSION + 1).unwrap();
-        database.0.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, leave_log).unwrap();
+        database.connection.pragma_update(None, "user_version", SCHEMA_VERSION + 1).unwrap();
+        database.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, leave_log).unwrap();
         drop(database);
         let before = files(&folder);
         assert!(matches!(open(&folder, 1).err().unwrap().cause, Cause::Newer(_)));
@@ -125,7 +126,7 @@ fn damage_is_reported_and_not_replaced_by_a_new_catalog() {
     let folder = TempDir::new().unwrap();
     let database = open(&folder, 1).unwrap().0;
     database
-        .0
+        .connection
         .execute_batch("INSERT INTO bindings VALUES ('/', 'amq.topic', 9, x'', x'')")
         .unwrap();
     drop(database);
