@@ -49,7 +49,7 @@ impl FrameHeader {
             other => return Err(unknown_kind(other)),
         };
         let size = u32::from_be_bytes([s0, s1, s2, s3]);
-        if size > frame_max && frame_max != 0 {
+        if size > size_limit(frame_max) {
             return Err(too_large(size, frame_max));
         }
         Ok(Some(Self { kind, channel: u16::from_be_bytes([c0, c1]), size }))
@@ -73,6 +73,11 @@ impl FrameHeader {
     pub fn check_end(&self, end: u8) -> Result<(), Fault> {
         if end == FRAME_END { Ok(()) } else { Err(bad_end(self.kind, end)) }
     }
+}
+
+#[inline(always)]
+fn size_limit(frame_max: u32) -> u32 {
+    if frame_max == 0 { u32::MAX } else { frame_max }
 }
 
 #[cold]
@@ -113,6 +118,24 @@ impl<'a> Frame<'a> {
         Ok(Some(Self { kind: header.kind, channel: header.channel, payload }))
     }
 
+    /// Splits off the frame at the start of `bytes` if it is of this kind, whole and sound.
+    ///
+    /// This is for loops that run once per message: with no error to build, it compiles to a few
+    /// comparisons. On `None`, [`parse`](Self::parse) says why. A `frame_max` of zero is no limit.
+    #[inline(always)]
+    pub fn split(bytes: &'a [u8], kind: FrameKind, frame_max: u32) -> Option<(Self, &'a [u8])> {
+        let (header, rest) = bytes.split_first_chunk::<FRAME_HEADER_BYTES>()?;
+        let size = u32::from_be_bytes(*header.last_chunk()?);
+        if header[0] != kind as u8 || size > size_limit(frame_max) {
+            return None;
+        }
+        let (payload, [FRAME_END, rest @ ..]) = rest.split_at_checked(size as usize)? else {
+            return None;
+        };
+        let channel = u16::from_be_bytes(*header[1..].first_chunk()?);
+        Some((Self { kind, channel, payload }, rest))
+    }
+
     #[inline]
     pub fn wire_len(&self) -> usize {
         self.payload.len() + FRAME_OVERHEAD
@@ -149,6 +172,12 @@ impl<'a> ContentHeader<'a> {
         Self::read(Reader::new(payload)).map_err(|why| why.fault("a content header"))
     }
 
+    /// Like [`decode`](Self::decode) without the error, to go with [`Frame::split`].
+    #[inline(always)]
+    pub fn try_decode(payload: &'a [u8]) -> Option<Self> {
+        Self::read(Reader::new(payload)).ok()
+    }
+
     #[inline(always)]
     fn read(mut reader: Reader<'a>) -> Decoded<Self> {
         let class = reader.short()?;
@@ -172,8 +201,7 @@ impl<'a> ContentHeader<'a> {
 /// How much of a body one frame may carry.
 #[inline]
 pub fn body_frame_capacity(frame_max: u32) -> usize {
-    let frame_max = if frame_max == 0 { u32::MAX } else { frame_max };
-    (frame_max as usize).saturating_sub(FRAME_OVERHEAD).max(1)
+    (size_limit(frame_max) as usize).saturating_sub(FRAME_OVERHEAD).max(1)
 }
 
 /// Appends the header and body frames of a message. `properties` includes the flags.

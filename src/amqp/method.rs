@@ -48,8 +48,10 @@ macro_rules! methods {
             $(
                 #[inline(always)]
                 pub fn $variant(payload: &[u8]) -> Option<Method<'_>> {
-                    let id = MethodId { class: $class, method: $method };
-                    (MethodId::of(payload) == id).then(|| read::$variant(payload).ok())?
+                    if *payload.first_chunk()? != u32::to_be_bytes($class << 16 | $method) {
+                        return None;
+                    }
+                    read::$variant(payload).ok()
                 }
             )*
         }

@@ -61,6 +61,12 @@ impl<'a> Properties<'a> {
         Self::read(Reader::new(bytes)).map_err(|why| why.fault("message properties"))
     }
 
+    /// Like [`parse`](Self::parse) without the error, to go with [`Frame::split`](super::Frame::split).
+    #[inline(always)]
+    pub fn try_parse(bytes: &'a [u8]) -> Option<Self> {
+        Self::read(Reader::new(bytes)).ok()
+    }
+
     #[inline]
     pub fn is_persistent(&self) -> bool {
         self.delivery_mode == Some(2)

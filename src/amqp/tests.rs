@@ -300,6 +300,20 @@ proptest! {
     }
 
     #[test]
+    fn split_takes_exactly_the_frames_that_parse_takes(
+        size in 0..12usize, at in 0..24usize, byte in 0..12u8, len in 0..30usize,
+    ) {
+        let mut wire = Vec::new();
+        write_frame(&mut wire, FrameKind::Body, 258, |out| out.resize(out.len() + size, FRAME_END));
+        wire.resize(30, 1);
+        wire[at] = byte;
+        let wire = &wire[..len];
+        let parsed = Frame::parse(wire, 8).ok().flatten().filter(|it| it.kind == FrameKind::Body);
+        let expected = parsed.map(|frame| (frame, &wire[frame.wire_len()..]));
+        prop_assert_eq!(Frame::split(wire, FrameKind::Body, 8), expected);
+    }
+
+    #[test]
     fn random_bytes_give_a_value_or_a_connection_error(
         bytes in vec(prop_oneof![any::<u8>(), 0..4u8], 0..64),
     ) {

@@ -163,12 +163,13 @@ fn read_stamp(plan: &Plan, content: &Content<'_>, body: &[u8]) -> Option<Stamp> 
 
 #[inline(never)]
 fn stamp_in_properties(properties: &[u8]) -> Option<Stamp> {
-    Stamp::from_text(Properties::parse(properties).ok()?.message_id?)
+    Stamp::from_text(Properties::try_parse(properties)?.message_id?)
 }
 
 /// Equality that compares the two ends of a short slice, which spares it a call to `memcmp`.
 #[inline(always)]
 fn same(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
     fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
         a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
     }

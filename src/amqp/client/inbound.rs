@@ -114,33 +114,23 @@ fn unexpected(kind: FrameKind, channel: u16) -> Fault {
     Fault::new(ReplyCode::UnexpectedFrame, format!("{kind:?} frame on channel {channel}"))
 }
 
-/// Splits off a frame of the given kind, if it is whole and sound.
-#[inline(always)]
-fn split_frame(bytes: &[u8], kind: FrameKind, frame_max: u32) -> Option<(Frame<'_>, &[u8])> {
-    if *bytes.first()? != kind as u8 {
-        return None;
-    }
-    let frame = Frame::parse(bytes, frame_max).ok()??;
-    Some((frame, bytes.get(frame.wire_len()..)?))
-}
-
 /// Splits off a delivery and its body, if it is whole, sound, and has at most one body frame.
 #[inline(always)]
 fn split_delivery(bytes: &[u8], frame_max: u32) -> Option<(Content<'_>, &[u8], &[u8])> {
-    let (method, rest) = split_frame(bytes, FrameKind::Method, frame_max)?;
+    let (method, rest) = Frame::split(bytes, FrameKind::Method, frame_max)?;
     let deliver = Deliver::decode(method.payload)?;
     let channel = method.channel;
-    let (header, rest) = split_frame(rest, FrameKind::Header, frame_max)?;
+    let (header, rest) = Frame::split(rest, FrameKind::Header, frame_max)?;
     if header.channel != channel {
         return None;
     }
-    let header = ContentHeader::decode(header.payload).ok()?;
+    let header = ContentHeader::try_decode(header.payload)?;
     let content =
         Content::new(channel, Origin::Consumer { tag: deliver.consumer_tag }, deliver, header);
     if header.body_size == 0 {
         return Some((content, &[], rest));
     }
-    let (body, rest) = split_frame(rest, FrameKind::Body, frame_max)?;
+    let (body, rest) = Frame::split(rest, FrameKind::Body, frame_max)?;
     let whole = body.channel == channel && body.payload.len() as u64 == header.body_size;
     whole.then_some((content, body.payload, rest))
 }
