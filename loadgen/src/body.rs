@@ -70,15 +70,21 @@ impl Stamp {
         spell(self.identity())
     }
 
+    /// At least [`LONGEST_SLICE`] bytes.
+    #[inline(always)]
+    fn filler_from(self, offset: usize) -> &'static [u8] {
+        let start = self.sequence as usize * 61 + usize::from(self.publisher) * 997;
+        &FILLER[(start + offset) % PERIOD..]
+    }
+
     /// The filler of this message from `offset` on, in slices of at most `step` bytes.
     #[inline]
     fn slices(self, offset: usize, len: usize, step: usize) -> impl Iterator<Item = &'static [u8]> {
-        let start = self.sequence as usize * 61 + usize::from(self.publisher) * 997 + offset;
         let mut done = 0;
         std::iter::from_fn(move || {
-            let (at, take) = (start + done, step.min(len - done));
+            let (at, take) = (offset + done, step.min(len - done));
             done += take;
-            (take > 0).then(|| &FILLER[at % PERIOD..][..take])
+            (take > 0).then(|| &self.filler_from(at)[..take])
         })
     }
 
@@ -89,8 +95,11 @@ impl Stamp {
     }
 
     /// Compares a period at a time, so that the reference stays in the first-level cache.
-    #[inline]
+    #[inline(always)]
     pub fn is_filler(self, offset: usize, mut bytes: &[u8]) -> bool {
+        if bytes.len() <= PERIOD {
+            return bytes.is_empty() || *bytes == self.filler_from(offset)[..bytes.len()];
+        }
         self.slices(offset, bytes.len(), PERIOD)
             .all(|expected| bytes.split_off(..expected.len()) == Some(expected))
     }

@@ -91,6 +91,12 @@ impl Plan {
         if self.workload.size >= STAMP_BYTES { STAMP_BYTES } else { 0 }
     }
 
+    /// Whether messages differ only in their bodies.
+    #[inline]
+    pub fn has_one_envelope(&self) -> bool {
+        self.routes.len() == 1 && !self.workload.unique_keys && self.stamp_bytes() > 0
+    }
+
     pub fn bindings(&self, queue: u32) -> impl Iterator<Item = Binding> {
         let routes = if self.exchange.is_empty() { 0 } else { self.routes.len() as u32 };
         let indices = (self.first_sequence(queue) as u32..routes).step_by(self.stride as usize);

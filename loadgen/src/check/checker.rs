@@ -4,9 +4,10 @@ use shardmq::amqp::Properties;
 use shardmq::amqp::client::Content;
 
 use super::Findings;
+use super::envelope::envelope_damage;
 use super::ledger::{Named, Run};
-use crate::body::{KEY_WORD_BYTES, STAMP_BYTES, Stamp};
-use crate::plan::{Plan, Route};
+use crate::body::{STAMP_BYTES, Stamp};
+use crate::plan::Plan;
 
 /// A stamp further ahead is damage that its checksum missed. The ledger spends a bit on each
 /// number of a gap, so this also bounds its memory.
@@ -53,30 +54,49 @@ impl Checker {
         } else {
             self.gather(plan, *content, offset as usize, piece)?
         };
-        let tag_follows = content.delivery_tag == self.last_tag.wrapping_add(1);
-        self.last_tag = content.delivery_tag;
+        self.judge(plan, content.delivery_tag, (stamp, intact), findings, |stamp| {
+            envelope_damage(plan, content, stamp)
+        })
+    }
+
+    /// Checks a delivery whose envelope is that of the previous one, which was sound. It is for
+    /// plans that give [every message the same envelope](Plan::has_one_envelope).
+    #[inline(always)]
+    pub fn check_alike(
+        &mut self,
+        plan: &Plan,
+        (tag, body): (u64, &[u8]),
+        findings: &mut Findings,
+    ) -> Option<Stamp> {
+        let (head, filler) = body.split_first_chunk()?;
+        let stamp = Stamp::from_bytes(head);
+        let intact = stamp.is_some_and(|stamp| stamp.is_filler(STAMP_BYTES, filler));
+        self.judge(plan, tag, (stamp, intact), findings, |_| None)
+    }
+
+    #[inline(always)]
+    fn judge(
+        &mut self,
+        plan: &Plan,
+        tag: u64,
+        (stamp, intact): (Option<Stamp>, bool),
+        findings: &mut Findings,
+        envelope_damage: impl FnOnce(Stamp) -> Option<&'static str>,
+    ) -> Option<Stamp> {
+        let tag_follows = std::mem::replace(&mut self.last_tag, tag).wrapping_add(1) == tag;
         let Some(stamp) = stamp else {
             let example = format_args!("a message in queue {} has no readable stamp", self.queue);
             findings.faults.add(|faults| &mut faults.corrupted, 1, example);
             return None;
         };
-        let route = &plan.routes[plan.route_index(stamp.sequence)];
         let damage = if !self.advance(plan, stamp, findings) {
             "does not belong there"
-        } else if content.body_size != plan.workload.size as u64 {
-            "has another size than --size"
+        } else if let Some(damage) = envelope_damage(stamp) {
+            damage
         } else if !intact {
             "has a damaged body"
-        } else if !same(content.exchange, plan.exchange.as_bytes())
-            || !is_key(plan, route, stamp, content.routing_key)
-        {
-            "has the wrong exchange or routing key"
-        } else if !are_properties(route, content.properties) {
-            "has changed properties"
         } else if !tag_follows {
             "has a delivery tag out of sequence"
-        } else if content.redelivered && !plan.workload.consume_only {
-            "is marked as redelivered"
         } else {
             return Some(stamp);
         };
@@ -164,54 +184,4 @@ fn read_stamp(plan: &Plan, content: &Content<'_>, body: &[u8]) -> Option<Stamp> 
 #[inline(never)]
 fn stamp_in_properties(properties: &[u8]) -> Option<Stamp> {
     Stamp::from_text(Properties::try_parse(properties)?.message_id?)
-}
-
-/// Equality that compares the two ends of a short slice, which spares it a call to `memcmp`.
-#[inline(always)]
-fn same(a: &[u8], b: &[u8]) -> bool {
-    #[inline(always)]
-    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
-    }
-    a.len() == b.len()
-        && match a.len() {
-            0 => true,
-            2..=4 => ends::<2>(a, b),
-            8..=16 => ends::<8>(a, b),
-            _ => a == b,
-        }
-}
-
-#[inline(always)]
-fn is_key(plan: &Plan, route: &Route, stamp: Stamp, key: &[u8]) -> bool {
-    if !plan.workload.unique_keys {
-        return same(key, &route.key);
-    }
-    key.strip_suffix(&stamp.key_word()) == Some(&route.key[..route.key.len() - KEY_WORD_BYTES])
-}
-
-#[inline(always)]
-fn are_properties(route: &Route, received: &[u8]) -> bool {
-    same(received, &route.properties) || are_equivalent_properties(route, received)
-}
-
-/// A broker may encode properties anew, and add headers of its own.
-#[inline(never)]
-fn are_equivalent_properties(route: &Route, received: &[u8]) -> bool {
-    let (sent, stamp) = (&route.properties, &route.stamp);
-    let (before, after) = (&sent[..stamp.start], &sent[stamp.end..]);
-    if received.len() == sent.len() && received.starts_with(before) && received.ends_with(after) {
-        return true;
-    }
-    let (Ok(sent), Ok(mut received)) = (Properties::parse(sent), Properties::parse(received))
-    else {
-        return false;
-    };
-    let headers = std::mem::replace(&mut received.headers, sent.headers).unwrap_or_default();
-    if !stamp.is_empty() {
-        received.message_id = sent.message_id;
-    }
-    received == sent
-        && (sent.headers.unwrap_or_default().iter())
-            .all(|(name, value)| headers.get(name).is_some_and(|other| other.equivalent(&value)))
 }

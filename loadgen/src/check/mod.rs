@@ -6,6 +6,7 @@
 //! touch the ledger until the end.
 
 mod checker;
+mod envelope;
 mod faults;
 mod ledger;
 mod seen;

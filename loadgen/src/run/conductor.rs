@@ -133,7 +133,8 @@ impl<'a> Conductor<'a> {
         let mut end;
         if workload.is_timed() {
             self.wait_until(Stage::WarmingUp, workload.warmup);
-            if !workload.warmup.is_zero() {
+            // A run that ends in its warm-up has nothing else to report.
+            if !workload.warmup.is_zero() && self.goes_on(Stage::WarmingUp) {
                 start = self.read();
             }
             self.wait_until(Stage::Measuring, start.elapsed + workload.duration);

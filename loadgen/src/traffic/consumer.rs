@@ -1,7 +1,7 @@
 //! One consuming channel: checks, acknowledges and times each delivery.
 
 use hdrhistogram::Histogram;
-use shardmq::amqp::client::{Content, Handler};
+use shardmq::amqp::client::{Alike, Content, Handler};
 use shardmq::amqp::{Ack, Method};
 
 use super::worker::Turn;
@@ -32,6 +32,17 @@ impl Consumer {
             consume(name, no_ack).encode(channel, output);
         }
         Self { checker: Checker::new(plan, queue), get, unacked: 0 }
+    }
+
+    #[inline(always)]
+    fn acknowledge(&mut self, mode: AckMode, channel: u16, delivery_tag: u64, out: &mut Vec<u8>) {
+        match mode {
+            AckMode::Auto => {}
+            AckMode::Each => {
+                out.extend_from_slice(&Ack { delivery_tag, multiple: false }.encode(channel));
+            }
+            AckMode::Batch => self.unacked = delivery_tag,
+        }
     }
 }
 
@@ -91,6 +102,23 @@ impl<'a> ConsumerInbox<'a> {
         Self { plan, consumers, output, turn, timed: read_ns.is_some(), delivered: 0 }
     }
 
+    #[inline(never)]
+    fn take_alike(&mut self, channel: u16, more: &mut Alike<'_>) {
+        let Some(consumer) = self.consumers.get_mut(usize::from(channel).wrapping_sub(1)) else {
+            return;
+        };
+        let (plan, timed, mode) = (self.plan, self.timed, self.plan.workload.ack);
+        let Turn { findings, stopwatch, .. } = self.turn;
+        for (tag, body) in more {
+            let stamp = consumer.checker.check_alike(plan, (tag, body), findings);
+            self.delivered += 1;
+            if let (Some(stamp), true) = (stamp, timed) {
+                stopwatch.record(stamp.sent_ns);
+            }
+            consumer.acknowledge(mode, channel, tag, self.output);
+        }
+    }
+
     /// Sends the batch acks, and returns the number of deliveries.
     pub fn finish(self) -> u64 {
         self.turn.stopwatch.flush();
@@ -134,16 +162,16 @@ impl Handler for ConsumerInbox<'_> {
         if let (Some(stamp), true) = (stamp, self.timed) {
             self.turn.stopwatch.record(stamp.sent_ns);
         }
-        match self.plan.workload.ack {
-            AckMode::Auto => {}
-            AckMode::Each => {
-                let ack = Ack { delivery_tag, multiple: false };
-                self.output.extend_from_slice(&ack.encode(channel));
-            }
-            AckMode::Batch => consumer.unacked = delivery_tag,
-        }
+        consumer.acknowledge(self.plan.workload.ack, channel, delivery_tag, self.output);
         if !consumer.get.is_empty() {
             self.output.extend_from_slice(&consumer.get);
+        }
+    }
+
+    #[inline(always)]
+    fn alike(&mut self, first: &Content<'_>, more: &mut Alike<'_>) {
+        if self.plan.has_one_envelope() && self.turn.findings.faults.is_empty() {
+            self.take_alike(first.channel, more);
         }
     }
 }

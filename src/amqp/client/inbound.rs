@@ -1,6 +1,6 @@
 //! Turns the broker's bytes, cut anywhere, into methods and messages. A body is never copied.
 
-use super::{Client, ClientError, Handler, State};
+use super::{Alike, Client, ClientError, Handler, State};
 use crate::amqp::{
     ContentHeader, Deliver, FRAME_HEADER_BYTES, Fault, Frame, FrameHeader, FrameKind, Method,
     ReplyCode,
@@ -166,7 +166,15 @@ impl Client {
                 break;
             }
             to.content(&content, 0, body);
+            let first = &bytes[..bytes.len() - rest.len()];
             bytes = rest;
+            if let (Origin::Consumer { tag }, false) = (content.origin, body.is_empty()) {
+                // The method's id and the consumer tag, with its length, precede the delivery tag.
+                let tag_at = FRAME_HEADER_BYTES + 4 + 1 + tag.len();
+                let mut alike = Alike::new(first, tag_at, body.len(), rest);
+                to.alike(&content, &mut alike);
+                bytes = alike.rest;
+            }
         }
         bytes
     }

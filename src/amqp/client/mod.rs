@@ -4,6 +4,7 @@
 //! replies to a close. Its owner moves the bytes, and sends methods by encoding them into the same
 //! output.
 
+mod alike;
 mod endpoint;
 mod inbound;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use alike::Alike;
 pub use endpoint::{Endpoint, InvalidUrl};
 pub use inbound::{Content, Origin};
 
@@ -29,6 +31,11 @@ pub trait Handler {
     /// The piece of a message's body that starts at `offset`. Pieces come in order, and only that
     /// of an empty body is empty. Those of different channels may alternate.
     fn content(&mut self, content: &Content<'_>, offset: u64, piece: &[u8]);
+
+    /// Offers a faster way to take the deliveries that follow `first`, which was just reported.
+    /// Those that are not taken from the iterator are reported as usual.
+    #[inline]
+    fn alike(&mut self, _first: &Content<'_>, _more: &mut Alike<'_>) {}
 }
 
 /// Why a connection is over.

@@ -11,6 +11,7 @@ use crate::amqp::{Frame, Properties, Table, write_content};
 struct Recorder {
     output: Vec<u8>,
     methods: Vec<&'static str>,
+    alike: usize,
     bodies: BTreeMap<u16, Vec<u8>>,
     /// The channel, delivery tag and body of each complete message.
     messages: Vec<(u16, u64, Vec<u8>)>,
@@ -31,6 +32,13 @@ impl Handler for Recorder {
         body.extend_from_slice(piece);
         if body.len() as u64 == content.body_size {
             self.messages.push((content.channel, content.delivery_tag, std::mem::take(body)));
+        }
+    }
+
+    fn alike(&mut self, first: &Content<'_>, more: &mut Alike<'_>) {
+        for (tag, body) in more {
+            self.messages.push((first.channel, tag, body.to_vec()));
+            self.alike += 1;
         }
     }
 }
@@ -170,6 +178,23 @@ fn frames_out_of_place_are_protocol_errors() {
         assert!(matches!(result, Err(ClientError::Protocol(fault)) if fault.code == code));
         assert!(recorder.messages.is_empty());
     }
+}
+
+#[test]
+fn deliveries_are_alike_only_if_nothing_but_tag_and_body_differs() {
+    let (first, second) = (delivery(1, 1, b"one"), delivery(1, 2, b"two"));
+    let taken_as_alike = |second: &[u8]| {
+        let (mut client, mut recorder) = opened("amqp://");
+        let _ = client.receive(&[&first, second].concat(), &mut recorder);
+        (recorder.alike == 1).then(|| recorder.messages.remove(1))
+    };
+    assert_eq!(taken_as_alike(&second), Some((1, 2, b"two".to_vec())));
+    let free = (0..second.len()).filter(|&at| {
+        let mut changed = second.clone();
+        changed[at] ^= 1;
+        taken_as_alike(&changed).is_some()
+    });
+    assert!(free.eq((13..21).chain(second.len() - 4..second.len() - 1)));
 }
 
 proptest! {
