@@ -30,6 +30,8 @@ pub struct Report {
     pub generator: GeneratorUsage,
     pub broker: Option<BrokerUsage>,
     pub faults: Faults,
+    /// Why the queues and the exchange could not be deleted afterwards. It is not a fault.
+    pub cleanup_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

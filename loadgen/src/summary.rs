@@ -54,6 +54,9 @@ impl Display for Report {
             }
         }
         row("generator CPU", &self.generator)?;
+        if let Some(error) = &self.cleanup_error {
+            row("not cleaned up", error)?;
+        }
         row("faults", &self.faults)
     }
 }

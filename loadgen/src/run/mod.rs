@@ -100,14 +100,10 @@ fn run_plan(options: &Options, plan: &Plan, cores: &[CoreId], observe: Observer)
     // A queue that the user named may hold something of value, unless this run emptied it.
     let emptied = result.as_ref().is_ok_and(|it| workload.consumes() && it.faults.is_empty());
     let removed = match workload.queue.is_none() || emptied {
-        true => setup::remove(plan, &quiet_dialer).context("cannot clean up"),
+        true => setup::remove(plan, &quiet_dialer),
         false => Ok(()),
     };
-    let mut report = result?;
-    if let (Err(error), 0) = (removed, report.faults.errors) {
-        report.faults.add_error(error);
-    }
-    Ok(report)
+    Ok(Report { cleanup_error: removed.err().map(|error| format!("{error:#}")), ..result? })
 }
 
 struct Run<'a> {
@@ -219,6 +215,7 @@ impl Run<'_> {
                 }),
             }),
             faults: std::mem::take(&mut ledger.faults),
+            cleanup_error: None,
         })
     }
 }
