@@ -1,7 +1,33 @@
-//! Messages on disk: a log-structured page store per shard.
-#![allow(dead_code)]
+//! Messages on disk: a log-structured page store per shard. `docs/storage.md` is the guide.
+//!
+//! A [`Store`] holds no file and reads no clock. It emits [`DiskOp`]s and is handed their
+//! completions. Only [`Folder`] and [`recover`], which run before the shards do, block.
 
+mod backoff;
+#[cfg(test)]
+pub(crate) mod fake;
+mod folder;
+mod format;
+mod io;
+mod journal;
+mod log;
+mod options;
 mod page;
+mod ranges;
+mod reader;
+mod recovery;
+mod relocation;
+mod scratch;
 mod segment;
+mod shard_store;
 
+pub use folder::{FileSystem, Folder, FolderError};
+pub use format::BLOCK_BYTES;
+pub use io::{Action, DiskDone, DiskOp, FileName, Payload, Ticket};
+pub use journal::Barrier;
+pub use options::Options;
 pub use page::{Page, PageId, Resident, Run};
+pub use reader::ReadError;
+pub use recovery::{Damage, Recovered, RecoveryError, recover};
+pub use segment::SegmentId;
+pub use shard_store::{Event, RecoveredQueue, Store};

@@ -42,8 +42,8 @@ impl Segment {
     }
 
     /// The first live page at or after an offset.
-    pub fn page_from(&self, offset: u32) -> Option<(u32, Rc<Page>)> {
-        self.pages.borrow().range(offset..).find_map(|(at, page)| Some((*at, page.upgrade()?)))
+    pub fn page_from(&self, offset: u32) -> Option<Rc<Page>> {
+        self.pages.borrow().range(offset..).find_map(|(_, page)| page.upgrade())
     }
 
     pub fn add_page(&self, offset: u32, len: u32, page: Weak<Page>) {

@@ -1,0 +1,214 @@
+//! Runs one store's disk operations on its shard's executor.
+//!
+//! Synced files are opened with `O_DIRECT | O_DSYNC`, so a commit is a single request to the ring
+//! and the kernel copies nothing. On ext4, 512 KiB took about 60 µs of CPU that way, against 140 µs
+//! to overwrite through the page cache and up to 800 µs to append through it.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use glommio::GlommioError;
+use glommio::io::{BufferedFile, Directory, DmaFile, OpenOptions};
+use rustix::fs::OFlags;
+
+use crate::store::{Action, BLOCK_BYTES, DiskDone, DiskOp, FileName, Payload};
+
+const OPEN_FILES: usize = 16;
+const BLOCK: usize = BLOCK_BYTES as usize;
+
+pub struct Disk(Rc<Shared>);
+
+struct Shared {
+    folder: PathBuf,
+    wake: Box<dyn Fn()>,
+    done: RefCell<VecDeque<DiskDone>>,
+    /// The most recently used is last.
+    open: RefCell<Vec<(FileName, Rc<File>)>>,
+    probed: std::cell::Cell<bool>,
+}
+
+enum File {
+    Synced(DmaFile),
+    Unsynced(BufferedFile),
+}
+
+impl Disk {
+    /// `wake` is called on this thread whenever [`poll_done`](Self::poll_done) has something.
+    pub fn new(folder: impl Into<PathBuf>, wake: impl Fn() + 'static) -> Self {
+        Self(Rc::new(Shared {
+            folder: folder.into(),
+            wake: Box::new(wake),
+            done: RefCell::default(),
+            open: RefCell::default(),
+            probed: false.into(),
+        }))
+    }
+
+    pub fn submit(&self, DiskOp { ticket, file, action }: DiskOp) {
+        let shared = self.0.clone();
+        let task = async move {
+            let result = shared.run(file, action).await;
+            shared.done.borrow_mut().push_back(DiskDone { ticket, result });
+            (shared.wake)();
+        };
+        glommio::spawn_local(task).detach();
+    }
+
+    pub fn poll_done(&self) -> Option<DiskDone> {
+        self.0.done.borrow_mut().pop_front()
+    }
+}
+
+impl Shared {
+    async fn run(&self, name: FileName, action: Action) -> io::Result<Bytes> {
+        match action {
+            Action::Create { len, from } => self.create(name, len.into(), from).await?,
+            Action::Write { offset, data } => {
+                self.file(name, false).await?.write(offset.into(), data).await?;
+            }
+            Action::Read { offset, len } => {
+                return self.file(name, false).await?.read(offset as usize, len as usize).await;
+            }
+            Action::Remove => {
+                self.close(name).await;
+                match glommio::io::remove(self.path(name)).await.map_err(cause) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    result => result?,
+                }
+            }
+        }
+        Ok(Bytes::new())
+    }
+
+    async fn create(&self, name: FileName, len: u64, from: Option<FileName>) -> io::Result<()> {
+        if let Some(from) = from {
+            self.close(from).await;
+            glommio::io::rename(self.path(from), self.path(name)).await.map_err(cause)?;
+        }
+        let File::Synced(file) = &*self.file(name, from.is_none()).await? else { return Ok(()) };
+        if from.is_none() {
+            file.pre_allocate(len, false).await.map_err(cause)?;
+            file.fdatasync().await.map_err(cause)?;
+        } else if file.file_size().await.map_err(cause)? > len {
+            file.truncate(len).await.map_err(cause)?;
+        }
+        let folder = Directory::open(&self.folder).await.map_err(cause)?;
+        folder.sync().await.map_err(cause)?;
+        folder.close().await.map_err(cause)
+    }
+
+    async fn file(&self, name: FileName, create: bool) -> io::Result<Rc<File>> {
+        let file = match self.forget(name) {
+            Some(file) => file,
+            None => Rc::new(self.open(name, create).await?),
+        };
+        // Another operation may have opened it meanwhile.
+        self.forget(name);
+        let mut open = self.open.borrow_mut();
+        if open.len() == OPEN_FILES {
+            open.remove(0);
+        }
+        open.push((name, file.clone()));
+        Ok(file)
+    }
+
+    async fn open(&self, name: FileName, create: bool) -> io::Result<File> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create_new(create).mode(0o600);
+        if !name.is_synced() {
+            return options.buffered_open(self.path(name)).await.map(File::Unsynced).map_err(cause);
+        }
+        // Glommio decides whether a device can be polled by reading the first file that it opens
+        // there. An empty or unwritten file answers without the device, and so always says yes.
+        if !self.probed.get() {
+            let manifest = DmaFile::open(self.path(FileName::Manifest)).await.map_err(cause)?;
+            manifest.close().await.map_err(cause)?;
+            self.probed.set(true);
+        }
+        options.custom_flags(OFlags::DSYNC.bits() as i32);
+        options.dma_open(self.path(name)).await.map(File::Synced).map_err(cause)
+    }
+
+    /// Closing before a removal leaves freeing the blocks to the removal, which is off the reactor.
+    async fn close(&self, name: FileName) {
+        // The file is going, so nothing depends on how this ends.
+        let _ = match self.forget(name).and_then(Rc::into_inner) {
+            Some(File::Synced(file)) => file.close().await,
+            Some(File::Unsynced(file)) => file.close().await,
+            None => Ok(()),
+        };
+    }
+
+    fn forget(&self, name: FileName) -> Option<Rc<File>> {
+        let mut open = self.open.borrow_mut();
+        let index = open.iter().rposition(|(other, _)| *other == name)?;
+        Some(open.remove(index).1)
+    }
+
+    fn path(&self, name: FileName) -> PathBuf {
+        self.folder.join(name.to_string())
+    }
+}
+
+impl File {
+    /// Glommio takes each buffer and can only shorten one, so reuse is left to the allocator.
+    async fn write(&self, offset: u64, data: Payload) -> io::Result<()> {
+        let mut written = 0;
+        while written < data.size() {
+            let at = offset + written as u64;
+            let result = match self {
+                File::Synced(file) => {
+                    let mut buffer = file.alloc_dma_buffer(data.size() - written);
+                    match written {
+                        0 => data.fill(buffer.as_bytes_mut()),
+                        _ => buffer.as_bytes_mut().copy_from_slice(&data.to_vec()[written..]),
+                    }
+                    file.write_at(buffer, at).await
+                }
+                File::Unsynced(file) => {
+                    let mut buffer = data.to_vec();
+                    buffer.drain(..written);
+                    file.write_at(buffer, at).await
+                }
+            };
+            // A short write goes on from its last whole block. The retry then reports the cause.
+            match result.map_err(cause)? / BLOCK {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                blocks => written += blocks * BLOCK,
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(&self, offset: usize, len: usize) -> io::Result<Bytes> {
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            let (at, wanted) = (offset + bytes.len(), len - bytes.len());
+            let (skip, result) = match self {
+                File::Synced(file) => {
+                    let skip = at % BLOCK;
+                    let whole_blocks = (skip + wanted).next_multiple_of(BLOCK);
+                    (skip, file.read_at_aligned((at - skip) as u64, whole_blocks).await)
+                }
+                File::Unsynced(file) => (0, file.read_at(at as u64, wanted).await),
+            };
+            match result.map_err(cause)?.get(skip..) {
+                None | Some([]) => break,
+                Some(read) => bytes.extend_from_slice(&read[..wanted.min(read.len())]),
+            }
+        }
+        Ok(bytes.into())
+    }
+}
+
+/// The error of the system call, whose kind tells a full disk from a broken one.
+fn cause(error: GlommioError<()>) -> io::Error {
+    match error {
+        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
+        other => other.into(),
+    }
+}

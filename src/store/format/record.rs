@@ -1,0 +1,135 @@
+//! What the journal says about queues.
+
+use std::ops::Range;
+
+use super::varint;
+use crate::ids::QueueId;
+use crate::store::page::Shape;
+use crate::store::segment::{Place, SegmentId};
+
+const PAGE: u64 = 1;
+const OWN_PAGE: u64 = 2;
+const RUN: u64 = 3;
+const REMOVED: u64 = 4;
+const DELIVERED: u64 = 5;
+
+/// The most that one call to a [`Writer`] adds.
+pub const MAX_BYTES: usize = 15 * varint::MAX_BYTES;
+
+/// Where a run's page lies.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Location {
+    Earlier(Place),
+    /// In the same commit, counting from its first block.
+    Own {
+        offset: u32,
+        len: u32,
+    },
+}
+
+/// Encodes the records of one commit.
+#[derive(Default)]
+pub struct Writer {
+    bytes: Vec<u8>,
+    page: Option<Location>,
+    seq: u64,
+}
+
+impl Writer {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The queue holds the page's `messages`, from `seq` on.
+    pub fn run(&mut self, queue: QueueId, seq: u64, messages: Range<u32>, page: (Location, Shape)) {
+        let (location, shape) = page;
+        if self.page.replace(location) != Some(location) {
+            match location {
+                Location::Earlier(Place { segment, offset, len }) => {
+                    self.put([PAGE, segment.generation, segment.shard.into(), segment.number]);
+                    self.put([offset.into(), len.into()]);
+                }
+                Location::Own { offset, len } => self.put([OWN_PAGE, offset.into(), len.into()]),
+            }
+            let len = u64::from(shape.len) << 1 | u64::from(shape.has_transient);
+            self.put([len, shape.weight.into(), shape.body_bytes.into()]);
+        }
+        let step = self.step_to(seq);
+        self.put([RUN, queue.0, step, messages.start.into(), messages.len() as u64]);
+    }
+
+    #[inline]
+    pub fn removed(&mut self, queue: QueueId, seqs: &Range<u64>) {
+        let step = self.step_to(seqs.start);
+        self.put([REMOVED, queue.0, step, seqs.end - seqs.start]);
+    }
+
+    pub fn delivered(&mut self, queue: QueueId, below: u64) {
+        let step = self.step_to(below);
+        self.put([DELIVERED, queue.0, step]);
+    }
+
+    fn step_to(&mut self, seq: u64) -> u64 {
+        varint::step(std::mem::replace(&mut self.seq, seq), seq)
+    }
+
+    #[inline]
+    fn put<const N: usize>(&mut self, values: [u64; N]) {
+        let start = self.bytes.len();
+        self.bytes.resize(start + N * varint::MAX_BYTES, 0);
+        let mut out = &mut self.bytes[start..];
+        values.into_iter().for_each(|value| varint::put(&mut out, value));
+        let unused = out.len();
+        self.bytes.truncate(self.bytes.len() - unused);
+    }
+}
+
+pub enum Record {
+    Run { seqs: Range<u64>, start: u32, place: Place, shape: Shape },
+    Removed(Range<u64>),
+    Delivered { below: u64 },
+}
+
+/// Visits the records of a commit whose blocks start at `blocks_at`. `None` if they are malformed.
+pub fn read(
+    mut bytes: &[u8],
+    segment: SegmentId,
+    blocks_at: u32,
+    mut visit: impl FnMut(QueueId, Record),
+) -> Option<()> {
+    use varint::get;
+    let input = &mut bytes;
+    let (mut page, mut seq) = (None, 0);
+    while !input.is_empty() {
+        let tag = get(input)?;
+        if tag == PAGE || tag == OWN_PAGE {
+            let (segment, base) = match tag {
+                PAGE => {
+                    let (generation, shard, number) = (get(input)?, get(input)?, get(input)?);
+                    (SegmentId { generation, shard, number }, 0)
+                }
+                _ => (segment, blocks_at),
+            };
+            let place = Place { segment, offset: base.checked_add(get(input)?)?, len: get(input)? };
+            let (len, weight, body_bytes): (u32, _, _) = (get(input)?, get(input)?, get(input)?);
+            let shape = Shape { len: len >> 1, weight, body_bytes, has_transient: len & 1 == 1 };
+            page = Some((place, shape));
+            continue;
+        }
+        let queue = QueueId(get(input)?);
+        seq = varint::after_step(seq, get(input)?);
+        let record = match tag {
+            RUN => {
+                let ((place, shape), start, count): (_, u32, u32) =
+                    (page?, get(input)?, get(input)?);
+                start.checked_add(count).filter(|end| *end <= shape.len)?;
+                Record::Run { seqs: seq..seq.checked_add(count.into())?, start, place, shape }
+            }
+            REMOVED => Record::Removed(seq..seq.checked_add(get(input)?)?),
+            DELIVERED => Record::Delivered { below: seq },
+            _ => return None,
+        };
+        visit(queue, record);
+    }
+    Some(())
+}
