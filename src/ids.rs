@@ -38,3 +38,14 @@ impl QueueRef {
 /// A client connection. Never reused while the process runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConnectionId(pub u64);
+
+/// Where a queue's owner sends what it has for a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChannelRef {
+    pub shard: ShardId,
+    /// The session's slot on that shard, and the channel's number in the session. Both are reused.
+    pub session: u32,
+    pub number: u16,
+    /// Unique on the shard, so that a late envelope cannot reach a successor.
+    pub serial: u64,
+}

@@ -1,0 +1,165 @@
+//! A queue's consumers, and whose turn it is.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slotmap::SlotMap;
+use smallvec::SmallVec;
+
+use super::{Queue, SharedPrefetch, Subscriber};
+use crate::amqp::{Fault, ReplyCode};
+
+/// The weight that may be on its way to one consumer and not yet written to its socket.
+pub const WINDOW_BYTES: usize = 1 << 20;
+
+slotmap::new_key_type! {
+    /// A consumer, as its queue's shard knows it. Carries a generation.
+    pub struct ConsumerKey;
+}
+
+#[derive(Debug)]
+pub struct ConsumerSpec {
+    pub subscriber: Subscriber,
+    /// `None` is unlimited.
+    pub prefetch: Option<u16>,
+    pub shared: Option<Arc<SharedPrefetch>>,
+    pub exclusive: bool,
+}
+
+pub(super) struct Consumer {
+    pub subscriber: Subscriber,
+    /// Messages that it may still take. Practically endless without a prefetch limit.
+    pub credit: i64,
+    /// Weight that it may still take. The last message may overdraw it.
+    pub window: i64,
+    pub shared: Option<Arc<SharedPrefetch>>,
+    /// Refused by `shared`, and waiting for its channel to wake it.
+    pub starved: bool,
+    pub in_turns: bool,
+    /// Its index in [`Consumers::all`].
+    position: u32,
+}
+
+impl Consumer {
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.credit > 0 && self.window > 0 && !self.starved
+    }
+}
+
+/// The consumers of all of a shard's queues.
+#[derive(Default)]
+pub struct ConsumerTable(pub(super) SlotMap<ConsumerKey, Consumer>);
+
+impl ConsumerTable {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Consumers {
+    all: SmallVec<[ConsumerKey; 2]>,
+    /// Those that can take a message, next first. Cancelled ones are dropped when they come up.
+    pub turns: VecDeque<ConsumerKey>,
+    exclusive: bool,
+}
+
+impl Queue {
+    pub fn consumer_count(&self) -> u32 {
+        self.consumers.all.len() as u32
+    }
+
+    pub fn add_consumer(
+        &mut self,
+        spec: ConsumerSpec,
+        table: &mut ConsumerTable,
+    ) -> Result<ConsumerKey, Fault> {
+        let consumers = &mut self.consumers;
+        if !consumers.all.is_empty() && (consumers.exclusive || spec.exclusive) {
+            let text = format!("{} in exclusive use", self.def.describe());
+            return Err(Fault::new(ReplyCode::AccessRefused, text));
+        }
+        let key = table.0.insert(Consumer {
+            subscriber: spec.subscriber,
+            credit: spec.prefetch.map_or(i64::MAX, i64::from),
+            window: WINDOW_BYTES as i64,
+            shared: spec.shared,
+            starved: false,
+            in_turns: true,
+            position: consumers.all.len() as u32,
+        });
+        consumers.exclusive = spec.exclusive;
+        consumers.all.push(key);
+        consumers.turns.push_back(key);
+        Ok(key)
+    }
+
+    /// Returns whether the consumer was still there.
+    pub fn remove_consumer(&mut self, key: ConsumerKey, table: &mut ConsumerTable) -> bool {
+        let Some(consumer) = table.0.remove(key) else { return false };
+        let consumers = &mut self.consumers;
+        consumers.all.swap_remove(consumer.position as usize);
+        if let Some(&moved) = consumers.all.get(consumer.position as usize) {
+            table.0[moved].position = consumer.position;
+        }
+        if consumers.turns.len() > 2 * consumers.all.len() {
+            consumers.turns.retain(|&key| table.0.contains_key(key));
+        }
+        true
+    }
+
+    /// Removes every consumer, and says who they were.
+    pub fn into_subscribers(self, table: &mut ConsumerTable) -> impl Iterator<Item = Subscriber> {
+        let keys = self.consumers.all.into_iter();
+        keys.filter_map(|key| Some(table.0.remove(key)?.subscriber))
+    }
+
+    /// Gives a consumer back credit for `messages` settled and `weight` written.
+    #[inline]
+    pub fn credit(
+        &mut self,
+        key: ConsumerKey,
+        messages: u32,
+        weight: u32,
+        table: &mut ConsumerTable,
+    ) {
+        self.update(key, table, |consumer| {
+            consumer.credit += i64::from(messages);
+            consumer.window += i64::from(weight);
+        });
+    }
+
+    /// Lets a starved consumer try its channel's shared prefetch again.
+    pub fn wake(&mut self, key: ConsumerKey, table: &mut ConsumerTable) {
+        self.update(key, table, |consumer| consumer.starved = false);
+    }
+
+    pub fn share_prefetch(
+        &mut self,
+        key: ConsumerKey,
+        shared: Arc<SharedPrefetch>,
+        table: &mut ConsumerTable,
+    ) {
+        self.update(key, table, |consumer| consumer.shared = Some(shared));
+    }
+
+    #[inline]
+    fn update(
+        &mut self,
+        key: ConsumerKey,
+        table: &mut ConsumerTable,
+        change: impl FnOnce(&mut Consumer),
+    ) {
+        let Some(consumer) = table.0.get_mut(key) else { return };
+        change(consumer);
+        if !consumer.in_turns && consumer.is_ready() {
+            consumer.in_turns = true;
+            self.consumers.turns.push_back(key);
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! A queue's messages in order: those never handed out, those that are out, and those given back.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::{Outstanding, PagedOut, bit_ranges};
+use crate::store::{Page, Resident, Run, Store};
+
+/// A reader of a backlog keeps this much of it loading ahead, in at most this many pages.
+const READ_AHEAD_BYTES: usize = 2 << 20;
+const READ_AHEAD_PAGES: usize = 32;
+
+/// The memory that a run costs when it has a page to itself, as one published alone does.
+pub(super) const RUN_OVERHEAD_BYTES: usize = 512;
+
+/// Where a stretch of handed-out messages lies.
+pub(super) struct Held {
+    pub page: Rc<Page>,
+    /// The index in `page` of the stretch's first number. It wraps below zero when the stretch's
+    /// leading messages were gone before it moved to this page.
+    pub start: u32,
+}
+
+impl Held {
+    pub fn run(&self, first_seq: u64, offsets: Range<u32>) -> Run {
+        Run {
+            page: self.page.clone(),
+            start: self.start.wrapping_add(offsets.start),
+            count: offsets.end - offsets.start,
+            seq: first_seq + u64::from(offsets.start),
+        }
+    }
+}
+
+struct Returned {
+    count: u32,
+    redelivered: bool,
+}
+
+/// The messages that are next in line, all on one resident page.
+pub(super) struct Head {
+    run: Run,
+    batch: Resident,
+    redelivered: bool,
+    returned: bool,
+}
+
+impl Head {
+    #[inline]
+    pub fn count_reaching(&self, weight: usize) -> u32 {
+        self.batch.count_reaching(self.run.range(), weight)
+    }
+}
+
+/// Messages on their way out of a queue.
+pub struct Taken {
+    pub run: Run,
+    pub batch: Resident,
+    pub weight: usize,
+    pub redelivered: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Messages {
+    /// Never handed out by this process. All come after everything in `held`.
+    pub fresh: VecDeque<Run>,
+    fresh_count: u64,
+    /// Handed out, and not yet removed. A message that is given back stays here.
+    pub held: Outstanding<Held>,
+    /// The parts of `held` that are ready again, by first sequence number.
+    returned: BTreeMap<u64, Returned>,
+    returned_count: u64,
+    next_seq: u64,
+    /// Fresh messages below this may have been delivered before a restart.
+    recovered_below: u64,
+    /// Fresh messages below this have been sent to disk. The rest weigh `unshelved_weight`.
+    pub shelved_below: u64,
+    pub unshelved_weight: usize,
+    /// Messages below this have been looked at for copying out.
+    pub tidy_below: u64,
+}
+
+impl Messages {
+    pub fn recovered(runs: Vec<Run>, delivered_below: u64) -> Self {
+        let next_seq = runs.last().map_or(0, Run::end_seq).max(delivered_below);
+        Self {
+            fresh_count: runs.iter().map(|run| u64::from(run.count)).sum(),
+            fresh: runs.into(),
+            next_seq,
+            recovered_below: delivered_below,
+            shelved_below: next_seq,
+            tidy_below: next_seq,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn ready_count(&self) -> u64 {
+        self.fresh_count + self.returned_count
+    }
+
+    #[inline]
+    pub fn unacked_count(&self) -> u64 {
+        self.held.len() - self.returned_count
+    }
+
+    pub fn next_seq(&self) -> u64 {
+        self.next_seq
+    }
+
+    #[inline]
+    pub fn fresh_from(&self) -> u64 {
+        self.fresh.front().map_or(self.next_seq, |run| run.seq)
+    }
+
+    pub fn delivered_below(&self) -> u64 {
+        self.fresh_from().max(self.recovered_below)
+    }
+
+    #[inline]
+    pub fn push(&mut self, page: &Rc<Page>, range: Range<u32>, weight: usize) -> &Run {
+        let count = range.end - range.start;
+        let seq = self.next_seq;
+        self.fresh.push_back(Run { page: page.clone(), start: range.start, count, seq });
+        self.next_seq += u64::from(count);
+        self.fresh_count += u64::from(count);
+        self.unshelved_weight += weight + RUN_OVERHEAD_BYTES;
+        &self.fresh[self.fresh.len() - 1]
+    }
+
+    #[inline]
+    pub fn head(&self, store: &mut Store) -> Result<Option<Head>, PagedOut> {
+        let (run, redelivered, returned) = if self.returned_count > 0 {
+            let (run, redelivered) = self.first_returned();
+            (run, redelivered, true)
+        } else if let Some(run) = self.fresh.front() {
+            let mut run = run.clone();
+            let redelivered = run.seq < self.recovered_below;
+            if redelivered {
+                run.count = (self.recovered_below - run.seq).min(run.count.into()) as u32;
+            }
+            (run, redelivered, false)
+        } else {
+            return Ok(None);
+        };
+        let Some(batch) = run.page.resident() else {
+            store.load(&run.page);
+            self.read_ahead(store);
+            return Err(PagedOut(run.page));
+        };
+        Ok(Some(Head { run, batch, redelivered, returned }))
+    }
+
+    fn first_returned(&self) -> (Run, bool) {
+        let (&seq, returned) = self.returned.first_key_value().expect("some are counted");
+        let mut run = self.held_from(seq).next().expect("a returned message is still held");
+        run.count = run.count.min(returned.count);
+        (run, returned.redelivered)
+    }
+
+    /// Hands out the first `count` messages of `head`.
+    #[inline]
+    pub fn take(&mut self, head: Head, count: u32, store: &mut Store) -> Taken {
+        let Head { mut run, batch, redelivered, returned } = head;
+        run.count = count;
+        let weight = batch.weight(run.range());
+        if returned {
+            self.take_returned(count);
+        } else {
+            self.take_fresh(&run, weight, store);
+        }
+        Taken { run, batch, weight, redelivered }
+    }
+
+    fn take_returned(&mut self, count: u32) {
+        let (seq, mut rest) = self.returned.pop_first().expect("the head was returned");
+        self.returned_count -= u64::from(count);
+        rest.count -= count;
+        if rest.count > 0 {
+            self.returned.insert(seq + u64::from(count), rest);
+        }
+    }
+
+    #[inline]
+    fn take_fresh(&mut self, run: &Run, mut weight: usize, store: &mut Store) {
+        self.fresh_count -= u64::from(run.count);
+        self.held.push(
+            run.seq..run.end_seq(),
+            |held, distance| {
+                Rc::ptr_eq(&held.page, &run.page) && held.start.wrapping_add(distance) == run.start
+            },
+            |offset| Held { page: run.page.clone(), start: run.start + offset },
+        );
+        let shelved = run.seq < self.shelved_below;
+        let front = &mut self.fresh[0];
+        if front.count == run.count {
+            self.fresh.pop_front();
+            weight += RUN_OVERHEAD_BYTES;
+            if shelved {
+                self.read_ahead(store);
+            }
+        } else {
+            front.start += run.count;
+            front.count -= run.count;
+            front.seq += u64::from(run.count);
+        }
+        if self.fresh.is_empty() {
+            self.forget_fresh();
+        } else if !shelved {
+            self.unshelved_weight = self.unshelved_weight.saturating_sub(weight);
+        }
+    }
+
+    #[inline]
+    fn forget_fresh(&mut self) {
+        self.unshelved_weight = 0;
+        if self.fresh.capacity() > 1024 {
+            self.fresh = VecDeque::new();
+        }
+    }
+
+    #[cold]
+    fn read_ahead(&self, store: &mut Store) {
+        let mut weight = 0;
+        for run in self.fresh.iter().take(READ_AHEAD_PAGES) {
+            if weight >= READ_AHEAD_BYTES {
+                break;
+            }
+            weight += run.page.weight();
+            if run.page.resident().is_none() {
+                store.load(&run.page);
+            }
+        }
+    }
+
+    /// Removes handed-out messages. Returns how many, and whether any lay on a durable page.
+    #[inline]
+    pub fn remove_held(&mut self, seqs: Range<u64>) -> (u64, bool) {
+        let mut durable = false;
+        let count = self.held.visit(seqs, |held, _, mask| {
+            durable |= held.page.is_durable();
+            mask
+        });
+        (count, durable)
+    }
+
+    /// Makes handed-out messages ready again, and returns how many.
+    pub fn give_back(&mut self, seqs: Range<u64>, redelivered: bool) -> u64 {
+        let count = seqs.end - seqs.start;
+        self.returned.insert(seqs.start, Returned { count: count as u32, redelivered });
+        self.returned_count += count;
+        count
+    }
+
+    pub fn purge(&mut self, mut removed: impl FnMut(Range<u64>)) {
+        for (seq, returned) in std::mem::take(&mut self.returned) {
+            let seqs = seq..seq + u64::from(returned.count);
+            self.remove_held(seqs.clone());
+            removed(seqs);
+        }
+        if !self.fresh.is_empty() {
+            removed(self.fresh_from()..self.next_seq);
+        }
+        self.fresh.clear();
+        self.forget_fresh();
+        (self.fresh_count, self.returned_count) = (0, 0);
+    }
+
+    fn held_from(&self, seq: u64) -> impl Iterator<Item = Run> {
+        self.held.iter_from(seq).flat_map(|(held, first, mask)| {
+            bit_ranges(mask).map(move |offsets| held.run(first, offsets))
+        })
+    }
+
+    /// Every message from `seq` on, handed out or not, in order.
+    pub fn runs_from(&self, seq: u64) -> impl Iterator<Item = Run> {
+        let first_fresh = self.fresh.partition_point(|run| run.end_seq() <= seq);
+        let mut runs =
+            self.held_from(seq).chain(self.fresh.range(first_fresh..).cloned()).peekable();
+        std::iter::from_fn(move || {
+            let mut run = runs.next()?;
+            while let Some(next) = runs.next_if(|next| follows(&run, next)) {
+                run.count += next.count;
+            }
+            Some(run)
+        })
+    }
+}
+
+/// Whether `next` carries on where `run` ends, on the same page.
+#[inline]
+pub fn follows(run: &Run, next: &Run) -> bool {
+    run.end_seq() == next.seq && Rc::ptr_eq(&run.page, &next.page) && run.range().end == next.start
+}
