@@ -1,1 +1,229 @@
+//! One core's queues, and the envelopes that reach them from every core.
+//!
+//! [`Shard`] is the owner's side: it serves requests, and answers with events. [`Channel`] is the
+//! client's side, which a session of any protocol embeds: publish, consume, settle, and an outbox.
+//! The two talk only through envelopes, even when they are on the same core.
 
+pub mod channel;
+mod envelope;
+mod intake;
+mod mail;
+mod owner;
+mod pressure;
+mod upkeep;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use ahash::AHashMap;
+
+pub use channel::Channel;
+pub use envelope::{Answer, Asker, Event, Notice, Parcel, Question};
+pub use pressure::{Alarm, Charge, Conditions, Limits, Overdraft, UnfinishedPool};
+
+use crate::catalog::{Reader, Request as CatalogRequest, Router};
+use crate::ids::{ChannelRef, QueueId, ShardId};
+use crate::metrics::{Metrics, ShardMetrics};
+use crate::queue::{ConsumerTable, Packer, Queue};
+use crate::store::{RecoveredQueue, Store};
+use envelope::Request;
+use mail::Mail;
+use owner::Owned;
+use upkeep::Upkeep;
+
+/// The time, as a turn is handed it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clock {
+    /// Since the broker started. Never goes back.
+    pub now: Duration,
+    pub unix_ms: u64,
+}
+
+/// What the shards of one broker have in common.
+#[derive(Clone)]
+pub struct Common {
+    pub shard_count: usize,
+    pub limits: Limits,
+    pub unfinished: Arc<UnfinishedPool>,
+    pub metrics: Arc<Metrics>,
+    /// Set before any shard begins to shut down.
+    pub stopping: Arc<AtomicBool>,
+}
+
+pub struct Shard {
+    catalog: Reader,
+    queues: AHashMap<QueueId, Box<Owned>>,
+    works: Works,
+    router: Router,
+    next_serial: u64,
+}
+
+/// All that an operation on one queue may need besides the queue.
+struct Works {
+    common: Common,
+    clock: Clock,
+    mail: Mail,
+    store: Store,
+    consumers: ConsumerTable,
+    packer: Packer,
+    upkeep: Upkeep,
+    pressure: pressure::Pressure,
+    /// Queues that can dispatch, and will once the requests in hand are served.
+    due: VecDeque<QueueId>,
+    /// Queues that the catalog is to be asked to drop.
+    doomed: Vec<QueueId>,
+    budget: usize,
+}
+
+impl Works {
+    #[inline]
+    fn metrics(&self) -> &ShardMetrics {
+        &self.common.metrics.shards[self.mail.here().index()]
+    }
+
+    #[inline]
+    fn spend(&mut self, work: usize) {
+        self.budget = self.budget.saturating_sub(work);
+    }
+}
+
+impl Shard {
+    pub fn new(
+        id: ShardId,
+        common: Common,
+        catalog: Reader,
+        store: Store,
+        recovered: Vec<RecoveredQueue>,
+    ) -> Self {
+        let works = Works {
+            mail: Mail::new(id, common.shard_count),
+            common,
+            clock: Clock::default(),
+            store,
+            consumers: ConsumerTable::default(),
+            packer: Packer::default(),
+            upkeep: Upkeep::default(),
+            pressure: pressure::Pressure::default(),
+            due: VecDeque::new(),
+            doomed: Vec::new(),
+            budget: 0,
+        };
+        let mut queues = AHashMap::new();
+        let mut recovered: AHashMap<_, _> = recovered.into_iter().map(|q| (q.id, q)).collect();
+        for def in catalog.enter().queues().filter(|def| def.shard == id) {
+            let queue = match recovered.remove(&def.id) {
+                Some(content) => Queue::recovered(def.clone(), content),
+                None => Queue::new(def.clone()),
+            };
+            queues.insert(def.id, Owned::new(queue, &works));
+        }
+        Self { catalog, queues, works, router: Router::default(), next_serial: 0 }
+    }
+
+    pub fn id(&self) -> ShardId {
+        self.works.mail.here()
+    }
+
+    #[inline]
+    pub fn clock(&self) -> Clock {
+        self.works.clock
+    }
+
+    #[inline]
+    pub fn metrics(&self) -> &ShardMetrics {
+        self.works.metrics()
+    }
+
+    pub fn store(&mut self) -> &mut Store {
+        &mut self.works.store
+    }
+
+    /// An address that nothing on this shard has had before.
+    pub fn new_address(&mut self, session: u32, number: u16) -> ChannelRef {
+        self.next_serial += 1;
+        ChannelRef { shard: self.id(), session, number, serial: self.next_serial }
+    }
+
+    pub fn begin_turn(&mut self, clock: Clock, conditions: Conditions) {
+        self.works.clock = clock;
+        self.works.assess(conditions);
+        self.works.store.tick(clock.now);
+    }
+
+    /// Allows so many units of work, each roughly one visit to a queue.
+    pub fn set_budget(&mut self, budget: usize) {
+        self.works.budget = budget;
+    }
+
+    #[inline]
+    pub fn has_budget(&self) -> bool {
+        self.works.budget > 0
+    }
+
+    #[inline]
+    pub fn spend(&mut self, work: usize) {
+        self.works.spend(work);
+    }
+
+    /// Serves requests and dispatches, while the turn's budget lasts.
+    pub fn serve(&mut self) {
+        self.hear_store();
+        while self.has_budget()
+            && let Some(request) = self.works.mail.next_request()
+        {
+            self.works.spend(1);
+            match request {
+                Request::Publish(publish) => self.take_in(*publish),
+                Request::Queue(queue, op) => self.operate(queue, op),
+                Request::Fence { from, sync } => {
+                    self.works.answer_when(sync, from, Notice::Answer(Answer::Fenced));
+                }
+                Request::Dropped(queue) => self.bury(queue),
+            }
+        }
+        // Dispatch gets a budget of its own, or a steady stream of requests could starve it.
+        let left = std::mem::replace(&mut self.works.budget, owner::DISPATCH_BUDGET);
+        for _ in 0..self.works.due.len() {
+            let Some(id) = self.works.due.pop_front_if(|_| self.works.budget > 0) else { break };
+            if let Some(owned) = self.queues.get_mut(&id) {
+                self.works.dispatch_due(owned);
+            }
+        }
+        self.works.budget = left.saturating_sub(owner::DISPATCH_BUDGET - self.works.budget);
+    }
+
+    /// Whether [`serve`](Self::serve) or [`poll_event`](Self::poll_event) has something to do.
+    pub fn has_work(&self) -> bool {
+        self.works.mail.has_local() || !self.works.due.is_empty()
+    }
+
+    /// The next event for one of this shard's channels.
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.works.mail.next_event()
+    }
+
+    /// Takes in what another shard sent.
+    pub fn receive(&mut self, parcel: Parcel) {
+        self.works.mail.unpack(parcel, &mut self.works.store);
+    }
+
+    /// Offers each parcel that is ready to `send`, which gives it back if the ring is full.
+    /// Returns whether all went.
+    pub fn send_parcels(
+        &mut self,
+        send: impl FnMut(ShardId, Parcel) -> Result<(), Parcel>,
+    ) -> bool {
+        self.works.mail.send_parcels(send)
+    }
+
+    pub fn ask_catalog(&mut self, request: CatalogRequest<Asker>) {
+        self.works.mail.for_catalog.push_back(request);
+    }
+
+    pub fn poll_catalog_request(&mut self) -> Option<CatalogRequest<Asker>> {
+        self.works.mail.for_catalog.pop_front().or_else(|| self.works.drop_request())
+    }
+}

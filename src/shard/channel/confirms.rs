@@ -1,0 +1,105 @@
+//! Tracking a channel's batches until every shard has them, for confirms and for flow control.
+
+use std::collections::VecDeque;
+
+use super::Channel;
+use crate::amqp::{Fault, ReplyCode};
+use crate::shard::Shard;
+
+/// A channel's credit: what it may have on its way to queues and to the disk.
+const UNSTORED_BYTES: usize = 4 << 20;
+
+/// One batch.
+struct Ticket {
+    /// The number of its last publish, counting from `confirm.select`.
+    through: u64,
+    shards_awaited: usize,
+    weight: usize,
+    ok: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tickets {
+    open: VecDeque<Ticket>,
+    first: u64,
+    unstored_bytes: usize,
+    confirming: bool,
+    published: u64,
+    confirmed: u64,
+    /// Whether any batch has failed. A transaction reads it.
+    failed: bool,
+    /// The length of the last batch, which the next is likely to match.
+    pub batch_size_hint: usize,
+}
+
+impl Tickets {
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    #[inline]
+    pub fn count_publish(&mut self) {
+        self.published += u64::from(self.confirming);
+    }
+
+    pub fn issue(&mut self, shards: usize, weight: usize, ok: bool) -> u64 {
+        self.unstored_bytes += weight;
+        self.open.push_back(Ticket { through: self.published, shards_awaited: shards, weight, ok });
+        self.first + self.open.len() as u64 - 1
+    }
+}
+
+impl Channel {
+    pub fn is_confirming(&self) -> bool {
+        self.tickets.confirming
+    }
+
+    pub fn select_confirms(&mut self) -> Result<(), Fault> {
+        if self.transaction.is_some() {
+            let text = "cannot switch from tx to confirm mode";
+            return Err(Fault::new(ReplyCode::PreconditionFailed, text));
+        }
+        self.tickets.confirming = true;
+        Ok(())
+    }
+
+    /// Whether it may publish more before hearing back.
+    #[inline]
+    pub fn has_credit(&self) -> bool {
+        self.tickets.unstored_bytes < UNSTORED_BYTES
+    }
+
+    /// Whether a batch has failed since this was last asked.
+    pub fn take_failure(&mut self) -> bool {
+        std::mem::take(&mut self.tickets.failed)
+    }
+
+    /// Answers a publish with a nack, in its turn.
+    pub fn refuse_publish(&mut self, shard: &mut Shard) {
+        self.flush(shard);
+        self.tickets.count_publish();
+        self.tickets.issue(0, 0, false);
+        self.confirm_finished(shard);
+    }
+
+    pub(super) fn stored(&mut self, ticket: u64, ok: bool, shard: &mut Shard) {
+        let ticket = &mut self.tickets.open[(ticket - self.tickets.first) as usize];
+        ticket.shards_awaited -= 1;
+        ticket.ok &= ok;
+        self.confirm_finished(shard);
+    }
+
+    pub(super) fn confirm_finished(&mut self, shard: &mut Shard) {
+        let tickets = &mut self.tickets;
+        while let Some(ticket) = tickets.open.pop_front_if(|ticket| ticket.shards_awaited == 0) {
+            tickets.first += 1;
+            tickets.unstored_bytes -= ticket.weight;
+            tickets.failed |= !ticket.ok;
+            let count = ticket.through - std::mem::replace(&mut tickets.confirmed, ticket.through);
+            if count > 0 {
+                self.outbox.push_confirms(ticket.through, count, ticket.ok);
+                shard.metrics().confirmed.add(if ticket.ok { count } else { 0 });
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Delivery tags, and settling the messages that they stand for.
+
+use std::ops::Range;
+
+use super::Channel;
+use crate::amqp::{Fault, ReplyCode};
+use crate::ids::QueueRef;
+use crate::queue::{ConsumerKey, Outcome, Outstanding, bit_ranges};
+use crate::shard::Shard;
+
+const HOARD_STRETCHES: usize = 4096;
+
+/// What a stretch of tags stands for.
+pub(super) struct Delivered {
+    queue: QueueRef,
+    /// `None` for a get.
+    consumer: Option<ConsumerKey>,
+    /// The sequence number of the stretch's first tag.
+    seq: u64,
+    /// The tags that the open transaction has settled.
+    pub marked: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub unacked: Outstanding<Delivered>,
+    last_tag: u64,
+}
+
+impl Ledger {
+    /// Gives the next tags to messages that have been written.
+    #[inline]
+    pub fn enter(
+        &mut self,
+        queue: QueueRef,
+        consumer: Option<ConsumerKey>,
+        seqs: Range<u64>,
+        no_ack: bool,
+        redelivered: bool,
+        shard: &mut Shard,
+    ) {
+        let count = seqs.end - seqs.start;
+        let tags = self.last_tag + 1..self.last_tag + 1 + count;
+        self.last_tag += count;
+        shard.metrics().delivered.add(count);
+        if redelivered {
+            shard.metrics().redelivered.add(count);
+        }
+        if no_ack {
+            // Such a consumer has no prefetch limit, and so no credit to get back.
+            return shard.works.mail.settle(queue, None, seqs, Outcome::Acknowledged);
+        }
+        self.unacked.push(
+            tags,
+            |last, distance| {
+                (last.queue, last.consumer) == (queue, consumer)
+                    && last.seq + u64::from(distance) == seqs.start
+            },
+            |offset| Delivered { queue, consumer, seq: seqs.start + u64::from(offset), marked: 0 },
+        );
+    }
+}
+
+impl Channel {
+    /// The tag of the next message to be written.
+    #[inline]
+    pub fn next_tag(&self) -> u64 {
+        self.ledger.last_tag + 1
+    }
+
+    pub fn has_unacked(&self) -> bool {
+        !self.ledger.unacked.is_empty()
+    }
+
+    /// Whether memory is so short, and its ledger so long, that its consumers must ack to get more.
+    #[inline]
+    pub(super) fn is_hoarding(&self, shard: &Shard) -> bool {
+        self.ledger.unacked.stretch_count() > HOARD_STRETCHES && shard.is_out_of_memory()
+    }
+
+    /// Settles one tag or, with `multiple`, all up to it, where zero means all.
+    #[inline]
+    pub fn settle(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        outcome: Outcome,
+        shard: &mut Shard,
+    ) -> Result<(), Fault> {
+        let own = tag..tag.saturating_add(1);
+        let tags = match multiple {
+            false => own,
+            true if tag == 0 => 0..self.next_tag(),
+            true if self.is_unsettled(tag) => 0..own.end,
+            true => return Err(unknown_tag(tag)),
+        };
+        let settled = match self.transaction {
+            Some(_) => self.settle_in_transaction(tags, outcome),
+            None => self.settle_tags(tags, outcome, shard),
+        };
+        if settled == 0 && !multiple { Err(unknown_tag(tag)) } else { Ok(()) }
+    }
+
+    fn is_unsettled(&self, tag: u64) -> bool {
+        let found = self.ledger.unacked.iter_from(tag).next();
+        found.is_some_and(|(delivered, first, mask)| {
+            tag >= first && (mask & !delivered.marked) >> (tag - first) & 1 == 1
+        })
+    }
+
+    /// Puts every unacknowledged message back in its queue, but for those that an open transaction
+    /// has settled.
+    pub fn requeue_all(&mut self, shard: &mut Shard) {
+        self.settle_tags(0..u64::MAX, Outcome::Returned { redelivered: true }, shard);
+    }
+
+    #[inline]
+    pub(super) fn settle_tags(
+        &mut self,
+        tags: Range<u64>,
+        outcome: Outcome,
+        shard: &mut Shard,
+    ) -> u64 {
+        let mut from_consumers = 0;
+        let settled = self.ledger.unacked.visit(tags, |delivered, _, mask| {
+            let mask = mask & !delivered.marked;
+            for offsets in bit_ranges(mask) {
+                let seq = |offset| delivered.seq + u64::from(offset);
+                let seqs = seq(offsets.start)..seq(offsets.end);
+                shard.works.mail.settle(delivered.queue, delivered.consumer, seqs, outcome);
+            }
+            if delivered.consumer.is_some() {
+                from_consumers += u64::from(mask.count_ones());
+            }
+            mask
+        });
+        if outcome == Outcome::Acknowledged {
+            shard.metrics().acknowledged.add(settled);
+        }
+        self.release_prefetch(from_consumers, shard);
+        settled
+    }
+}
+
+#[cold]
+fn unknown_tag(tag: u64) -> Fault {
+    Fault::new(ReplyCode::PreconditionFailed, format!("unknown delivery tag {tag}"))
+}

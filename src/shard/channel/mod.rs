@@ -1,0 +1,217 @@
+//! The client's side of the shard: an ordered conversation with queues on any core.
+//!
+//! It knows no wire format. A session calls it to publish, consume and settle, hands it the events
+//! that are addressed to it, and encodes what it finds in its outbox.
+
+mod confirms;
+mod ledger;
+mod outbox;
+mod publishing;
+mod subscriptions;
+mod transaction;
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+pub use outbox::{Item, Kind};
+pub use publishing::Origin;
+pub use subscriptions::{Subscribe, Subscription};
+
+use super::Shard;
+use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Question, Request};
+use crate::amqp::Fault;
+use crate::catalog::{Command, QueueDef, Request as CatalogRequest};
+use crate::ids::{ChannelRef, ConnectionId, QueueRef, ShardId};
+use crate::queue::Outcome;
+use confirms::Tickets;
+use ledger::Ledger;
+use outbox::Outbox;
+use publishing::Staging;
+use subscriptions::Subscriptions;
+use transaction::Transaction;
+
+/// What an event means for the session.
+pub enum Update {
+    Nothing,
+    Answer(Answer),
+    /// The queue of the consumer with this label was deleted.
+    Ended(Rc<[u8]>),
+    /// The connection cannot go on.
+    Failed(Box<Fault>),
+}
+
+pub struct Channel {
+    address: ChannelRef,
+    outbox: Outbox,
+    staging: Option<Box<Staging>>,
+    tickets: Tickets,
+    ledger: Ledger,
+    subscriptions: Subscriptions,
+    transaction: Option<Box<Transaction>>,
+    /// The shards whose queues it has taken messages from.
+    sources: SmallVec<[Source; 2]>,
+    /// Questions and fences that have not been answered.
+    questions: u32,
+    /// Whether the get in progress wants no acknowledgement.
+    get_no_ack: bool,
+    closed: bool,
+}
+
+struct Source {
+    shard: ShardId,
+    /// Whether any of those queues is stored, so that a fence must wait for the disk.
+    stored: bool,
+}
+
+impl Channel {
+    pub fn new(address: ChannelRef) -> Self {
+        Self {
+            address,
+            outbox: Outbox::default(),
+            staging: None,
+            tickets: Tickets::default(),
+            ledger: Ledger::default(),
+            subscriptions: Subscriptions::default(),
+            transaction: None,
+            sources: SmallVec::new(),
+            questions: 0,
+            get_no_ack: false,
+            closed: false,
+        }
+    }
+
+    /// Starts afresh under a new address, behind what the closed channel has still to write.
+    pub fn reopen(&mut self, address: ChannelRef) {
+        let outbox = std::mem::take(&mut self.outbox).for_successor();
+        *self = Self { outbox, ..Self::new(address) };
+    }
+
+    #[inline]
+    pub fn address(&self) -> ChannelRef {
+        self.address
+    }
+
+    /// Whether every question is answered and every publish stored.
+    pub fn is_quiet(&self) -> bool {
+        self.questions == 0 && self.tickets.is_empty()
+    }
+
+    /// Asks the owner of a queue something, after all that the channel has flushed.
+    pub fn ask(&mut self, shard: &mut Shard, queue: QueueRef, question: Question) {
+        self.questions += 1;
+        shard.works.mail.operate(queue, Op::Ask { from: self.address, question });
+    }
+
+    pub fn ask_catalog(
+        &mut self,
+        shard: &mut Shard,
+        vhost: std::sync::Arc<str>,
+        connection: ConnectionId,
+        commands: Vec<Command>,
+    ) {
+        self.questions += 1;
+        let token = Asker::Channel(self.address);
+        shard.ask_catalog(CatalogRequest { vhost, shard: shard.id(), connection, commands, token });
+    }
+
+    pub fn get(&mut self, shard: &mut Shard, queue: &QueueDef, no_ack: bool) {
+        self.get_no_ack = no_ack;
+        self.draw_on(queue);
+        self.ask(shard, queue.reference(), Question::Get);
+    }
+
+    fn draw_on(&mut self, queue: &QueueDef) {
+        match self.sources.iter_mut().find(|source| source.shard == queue.shard) {
+            Some(source) => source.stored |= queue.is_stored(),
+            None => self.sources.push(Source { shard: queue.shard, stored: queue.is_stored() }),
+        }
+    }
+
+    /// After this, the channel is quiet only once all that it has settled so far has taken effect.
+    pub fn fence(&mut self, shard: &mut Shard) {
+        for source in &self.sources {
+            self.questions += 1;
+            let fence = Request::Fence { from: self.address, sync: source.stored };
+            shard.works.mail.request(source.shard, fence);
+        }
+    }
+
+    /// Ends its consumers and gives back all that it holds. It is quiet once that has taken effect.
+    pub fn close(&mut self, shard: &mut Shard) {
+        if std::mem::replace(&mut self.closed, true) {
+            return;
+        }
+        self.abandon_transaction();
+        self.flush(shard);
+        self.cancel_all(shard);
+        self.requeue_all(shard);
+        self.return_unwritten(shard);
+        self.fence(shard);
+    }
+
+    #[inline]
+    pub fn handle(&mut self, notice: Notice, shard: &mut Shard) -> Update {
+        match notice {
+            Notice::Messages { cause, .. } if self.closed => {
+                // These crossed with the close, so its fence does not cover their return.
+                shard.bounce(Event { to: self.address, notice });
+                self.questions -= u32::from(matches!(cause, Cause::Get { .. }));
+                self.fence(shard);
+            }
+            Notice::Messages { queue, run, redelivered, cause } => match cause {
+                Cause::Consumer { subscription, claimed } => {
+                    let subscription = self.subscriptions.receive(subscription, run.count, claimed);
+                    self.outbox.push_delivery(run, Kind::Delivery { subscription, redelivered });
+                }
+                Cause::Get { remaining } => {
+                    let no_ack = self.get_no_ack;
+                    self.push(Item::Messages(
+                        run,
+                        Kind::Got { queue, redelivered, remaining, no_ack },
+                    ));
+                    self.questions -= 1;
+                    return Update::Answer(Answer::Got);
+                }
+            },
+            Notice::Stored { ticket, ok } => self.stored(ticket, ok, shard),
+            Notice::Answer(answer) => {
+                self.questions -= 1;
+                self.note_answer(&answer, shard);
+                return Update::Answer(answer);
+            }
+            Notice::Ended { subscription } => {
+                return self
+                    .subscriptions
+                    .remove(subscription)
+                    .map_or(Update::Nothing, Update::Ended);
+            }
+            Notice::Starved { subscription } => self.starved(subscription, shard),
+            Notice::Woken => self.woken(shard),
+            Notice::Loaded(Ok(())) => self.outbox.loaded(),
+            Notice::Loaded(Err(fault)) => return Update::Failed(fault),
+        }
+        Update::Nothing
+    }
+}
+
+impl Shard {
+    /// Undoes an event whose channel is gone.
+    pub fn bounce(&mut self, Event { to, notice }: Event) {
+        let mail = &mut self.works.mail;
+        match notice {
+            Notice::Messages { queue, run, redelivered, .. } => {
+                mail.settle(queue, None, run.seq..run.end_seq(), Outcome::Returned { redelivered });
+            }
+            Notice::Answer(Answer::Consuming { queue, consumer, .. }) => {
+                mail.operate(queue, Op::Ask { from: to, question: Question::Cancel(consumer) });
+            }
+            _ => {}
+        }
+    }
+
+    /// Tells a new queue's owner of it.
+    pub fn open_queue(&mut self, queue: QueueRef) {
+        self.works.mail.operate(queue, Op::Open);
+    }
+}

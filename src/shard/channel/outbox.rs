@@ -1,0 +1,238 @@
+//! What a channel has to write, in order, and what follows from having written it.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::{Channel, Subscription};
+use crate::ids::QueueRef;
+use crate::queue::Outcome;
+use crate::shard::Shard;
+use crate::shard::upkeep::Waiter;
+use crate::store::{Resident, Run};
+
+/// A client that leaves this much of replies and returns unread is not read from either.
+const CONGESTED_BYTES: usize = 1 << 20;
+const ITEM_BYTES: usize = 128;
+
+pub enum Item {
+    /// Already in the session's wire format.
+    Bytes(Vec<u8>),
+    /// The publishes up to `through`, of which there are `count`, are all stored or all not.
+    Confirms {
+        through: u64,
+        count: u64,
+        ok: bool,
+    },
+    Messages(Run, Kind),
+}
+
+pub enum Kind {
+    Delivery {
+        subscription: Rc<Subscription>,
+        redelivered: bool,
+    },
+    Got {
+        queue: QueueRef,
+        redelivered: bool,
+        remaining: u32,
+        no_ack: bool,
+    },
+    /// The channel's own mandatory publish, which no queue took.
+    Returned,
+    /// The channel closed while this was half written. It is back in its queue.
+    Abandoned,
+}
+
+impl Item {
+    /// Deliveries count for nothing, since each consumer's window bounds them.
+    fn congestion(&self) -> usize {
+        match self {
+            Item::Messages(_, Kind::Delivery { .. }) => 0,
+            Item::Bytes(bytes) => ITEM_BYTES + bytes.len(),
+            _ => ITEM_BYTES,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    items: VecDeque<Item>,
+    congestion: usize,
+    /// How much of the first message's body has been written, once its head has.
+    progress: Option<usize>,
+    /// Keeps the first item's page in memory from its loading until it is written.
+    pin: Option<Resident>,
+    loading: bool,
+}
+
+impl Outbox {
+    #[inline]
+    pub fn push_delivery(&mut self, run: Run, kind: Kind) {
+        self.items.push_back(Item::Messages(run, kind));
+    }
+
+    pub fn push_confirms(&mut self, through: u64, count: u64, ok: bool) {
+        match self.items.back_mut() {
+            Some(Item::Confirms { through: last, count: earlier, ok: same }) if *same == ok => {
+                (*last, *earlier) = (through, *earlier + count);
+            }
+            _ => self.push(Item::Confirms { through, count, ok }),
+        }
+    }
+
+    fn push(&mut self, item: Item) {
+        self.congestion += item.congestion();
+        self.items.push_back(item);
+    }
+
+    #[inline]
+    fn pop(&mut self) {
+        if let Some(item) = self.items.pop_front() {
+            self.congestion -= item.congestion();
+        }
+        self.pin = None;
+        if self.items.is_empty() && self.items.capacity() > 1024 {
+            self.items = VecDeque::new();
+        }
+    }
+
+    pub fn loaded(&mut self) {
+        self.loading = false;
+        if let Some(Item::Messages(run, _)) = self.items.front() {
+            self.pin = run.page.resident();
+        }
+    }
+
+    /// The end of a load is announced to the old address, so the successor has to ask again.
+    pub fn for_successor(self) -> Self {
+        Self { loading: false, ..self }
+    }
+}
+
+impl Channel {
+    pub fn push(&mut self, item: Item) {
+        self.outbox.push(item);
+    }
+
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.outbox.congestion > CONGESTED_BYTES
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.outbox.items.is_empty()
+    }
+
+    /// Whether there is something to write that is not waiting for the disk.
+    #[inline]
+    pub fn can_write(&self) -> bool {
+        !self.outbox.items.is_empty() && !self.outbox.loading
+    }
+
+    #[inline]
+    pub fn front(&self) -> Option<&Item> {
+        self.outbox.items.front()
+    }
+
+    /// The batch of the messages at the front. If it was paged out, an event will say when it is back.
+    #[inline]
+    pub fn front_batch(&mut self, shard: &mut Shard) -> Option<Resident> {
+        let Some(Item::Messages(run, _)) = self.outbox.items.front() else { return None };
+        let batch = run.page.resident();
+        if batch.is_none() && !std::mem::replace(&mut self.outbox.loading, true) {
+            shard.works.store.load(&run.page);
+            shard.works.upkeep.await_page(run.page.clone(), Waiter::Channel(self.address));
+        }
+        batch
+    }
+
+    /// How much of the first message's body has been written, if it has been begun.
+    #[inline]
+    pub fn progress(&self) -> Option<usize> {
+        self.outbox.progress
+    }
+
+    pub fn wrote_part(&mut self, body_bytes: usize, batch: Resident) {
+        self.outbox.progress = Some(body_bytes);
+        self.outbox.pin = Some(batch);
+    }
+
+    /// Call now and then while memory is short, and once after. It lets the store page out all that
+    /// a stalled client holds, and reopens windows that were kept shut to save memory.
+    pub fn review_memory(&mut self, stalled: bool, shard: &mut Shard) {
+        if stalled {
+            self.outbox.pin = None;
+        }
+        if !self.is_hoarding(shard) {
+            self.subscriptions.report_windows(shard);
+        }
+    }
+
+    /// The item at the front, which holds no messages, has been written.
+    pub fn wrote_item(&mut self) {
+        self.outbox.pop();
+    }
+
+    /// The first `count` messages at the front have been written whole, under consecutive tags.
+    #[inline]
+    pub fn wrote_messages(&mut self, count: u32, weight: usize, shard: &mut Shard) {
+        let hoarding = self.is_hoarding(shard);
+        let Some(Item::Messages(run, kind)) = self.outbox.items.front_mut() else { return };
+        let seqs = run.seq..run.seq + u64::from(count);
+        match kind {
+            Kind::Delivery { subscription, redelivered } => {
+                let Subscription { queue, no_ack, .. } = **subscription;
+                let consumer = Some(subscription.consumer());
+                self.ledger.enter(queue, consumer, seqs, no_ack, *redelivered, shard);
+                subscription.wrote(weight, hoarding, shard);
+            }
+            Kind::Got { queue, redelivered, no_ack, .. } => {
+                self.ledger.enter(*queue, None, seqs, *no_ack, *redelivered, shard);
+            }
+            Kind::Returned | Kind::Abandoned => {}
+        }
+        self.outbox.progress = None;
+        if count == run.count {
+            self.outbox.pop();
+        } else {
+            run.start += count;
+            run.count -= count;
+            run.seq += u64::from(count);
+        }
+    }
+
+    /// Gives back the deliveries that have not reached the socket whole.
+    pub(super) fn return_unwritten(&mut self, shard: &mut Shard) {
+        let mut begun = self.outbox.progress.is_some();
+        self.outbox.congestion = 0;
+        for item in std::mem::take(&mut self.outbox.items) {
+            let first_is_begun = std::mem::take(&mut begun);
+            let (mut run, queue, redelivered) = match item {
+                Item::Messages(run, Kind::Delivery { subscription, redelivered }) => {
+                    (run, subscription.queue, redelivered)
+                }
+                Item::Messages(run, Kind::Got { queue, redelivered, .. }) => {
+                    (run, queue, redelivered)
+                }
+                other => {
+                    self.outbox.push(other);
+                    continue;
+                }
+            };
+            let mut give_back = |run: &Run, redelivered| {
+                let outcome = Outcome::Returned { redelivered };
+                shard.works.mail.settle(queue, None, run.seq..run.end_seq(), outcome);
+            };
+            // Nothing else may be sent on a channel in the middle of a message, so that one is
+            // finished. The client may see it, and so it counts as delivered.
+            if first_is_begun {
+                let first = run.split_front(1);
+                give_back(&first, true);
+                self.outbox.push(Item::Messages(first, Kind::Abandoned));
+            }
+            if run.count > 0 {
+                give_back(&run, redelivered);
+            }
+        }
+    }
+}

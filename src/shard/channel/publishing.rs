@@ -1,0 +1,240 @@
+//! Routing a channel's publishes into a batch, and sending it once to each shard that wants it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::{Channel, Item, Kind};
+use crate::amqp::{Fault, ReplyCode, Table, split_address};
+use crate::catalog::Vhost;
+use crate::ids::{QueueRef, ShardId};
+use crate::message::{BatchBuilder, Message};
+use crate::shard::Shard;
+use crate::shard::envelope::{Placement, Publish, Request, Routes};
+use crate::store::Run;
+
+/// A batch is sent once it names this many queues, which bounds the work of taking it in.
+const FULL_TARGETS: usize = 8192;
+const TARGET_BYTES: usize = 64;
+
+/// Where a message's bytes are, and what routing needs to know beyond them.
+pub struct Origin<'a> {
+    /// The read buffer that it lies in. Without one, all but a body in pieces is copied.
+    pub buffer: Option<&'a Bytes>,
+    pub headers: Table<'a>,
+    pub mandatory: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Staging {
+    builder: BatchBuilder,
+    routes: Routes,
+    /// The latest message's route, which the next can reuse if its address begins with `prefix`.
+    latest: Option<LatestRoute>,
+    prefix: SmallVec<[u8; 96]>,
+}
+
+#[derive(Clone, Copy)]
+struct LatestRoute {
+    routed: bool,
+    persistent: bool,
+}
+
+impl Staging {
+    /// Finds the message's queues and opens a placement for it. Returns whether there are any.
+    #[inline]
+    fn route(
+        &mut self,
+        message: &Message<'_>,
+        headers: Table<'_>,
+        vhost: &Vhost,
+        shard: &mut Shard,
+    ) -> Result<bool, Fault> {
+        let persistent = message.persistent;
+        if let Some(latest) = self.latest
+            && latest.persistent == persistent
+            && message.address.starts_with(&self.prefix)
+        {
+            return Ok(latest.routed);
+        }
+        self.latest = None;
+        let (name, key) = split_address(message.address);
+        let exchange = vhost.find_exchange(name)?;
+        if exchange.def().internal {
+            let text = format!("cannot publish to internal {}", exchange.def().describe());
+            return Err(Fault::new(ReplyCode::AccessRefused, text));
+        }
+        let route = vhost.route(exchange, key, headers, &mut shard.router);
+        shard.works.spend(route.queues.len() / 16);
+        let routed = !route.queues.is_empty();
+        if !route.uses_headers {
+            // Both parts begin with their length, so a prefix match is an exact one.
+            let decisive = if route.uses_key { message.address.len() } else { 1 + name.len() };
+            self.prefix.clear();
+            self.prefix.extend_from_slice(&message.address[..decisive]);
+            self.latest = Some(LatestRoute { routed, persistent });
+        }
+        if routed {
+            self.open_placement(route.queues, persistent);
+        }
+        Ok(routed)
+    }
+
+    #[inline]
+    fn open_placement(&mut self, queues: &[QueueRef], persistent: bool) {
+        let Routes { placements, targets } = &mut self.routes;
+        if placements.last().is_some_and(|last| {
+            last.persistent == persistent && targets[last.targets.start as usize..] == *queues
+        }) {
+            return;
+        }
+        let (index, first) = (self.builder.len(), targets.len() as u32);
+        targets.extend_from_slice(queues);
+        let targets = first..targets.len() as u32;
+        placements.push(Placement { messages: index..index, targets, persistent });
+    }
+
+    #[inline]
+    fn push(&mut self, message: Message<'_>, buffer: Option<&Bytes>) {
+        match buffer {
+            Some(buffer) => self.builder.push_shared(buffer, message),
+            None => self.builder.push_assembled(message),
+        };
+        self.routes.placements.last_mut().expect("it was routed").messages.end += 1;
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.builder.is_full() || self.routes.targets.len() >= FULL_TARGETS
+    }
+
+    #[inline]
+    fn weight(&self) -> usize {
+        self.builder.weight() + self.routes.targets.len() * TARGET_BYTES
+    }
+}
+
+/// Splits routes by the shard that owns each queue.
+fn split(routes: Routes, shard_count: usize) -> SmallVec<[(ShardId, Routes); 2]> {
+    let Some(first) = routes.targets.first().map(|target| target.shard()) else {
+        return SmallVec::new();
+    };
+    if shard_count == 1 || routes.targets.iter().all(|target| target.shard() == first) {
+        return smallvec::smallvec![(first, routes)];
+    }
+    let mut parts: Vec<_> = std::iter::repeat_with(Routes::default).take(shard_count).collect();
+    for placement in &routes.placements {
+        for &target in routes.targets_of(placement) {
+            let Routes { placements, targets } = &mut parts[target.shard().index()];
+            let at = targets.len() as u32;
+            targets.push(target);
+            match placements.last_mut() {
+                Some(last) if last.messages == placement.messages => last.targets.end += 1,
+                _ => placements.push(Placement {
+                    messages: placement.messages.clone(),
+                    targets: at..at + 1,
+                    persistent: placement.persistent,
+                }),
+            }
+        }
+    }
+    let parts = (0..).map(ShardId).zip(parts);
+    parts.filter(|(_, routes)| !routes.targets.is_empty()).collect()
+}
+
+impl Channel {
+    /// Whether there are publishes that [`flush`](Self::flush) has yet to send.
+    #[inline]
+    pub fn has_staged(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    /// Routes a message and adds it to the channel's batch.
+    #[inline]
+    pub fn publish(
+        &mut self,
+        message: Message<'_>,
+        origin: Origin<'_>,
+        vhost: &Vhost,
+        shard: &mut Shard,
+    ) -> Result<(), Fault> {
+        let staging = match &mut self.staging {
+            Some(staging) => staging,
+            None => {
+                let staging = self.staging.insert(Box::default());
+                staging.builder.reserve(self.tickets.batch_size_hint);
+                staging
+            }
+        };
+        let weight_before = staging.weight();
+        let routed = staging.route(&message, origin.headers, vhost, shard)?;
+        if routed {
+            // A transaction may stay open, so it must not keep whole read buffers alive.
+            staging.push(message, origin.buffer.filter(|_| self.transaction.is_none()));
+        }
+        let (growth, full) = (staging.weight() - weight_before, staging.is_full());
+        self.tickets.count_publish();
+        shard.metrics().published.add(1);
+        if !routed {
+            self.unroutable(message, origin.mandatory, shard)?;
+        }
+        if self.transaction.is_some() {
+            return self.hold_for_commit(growth, full, shard);
+        }
+        if full {
+            self.flush(shard);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn unroutable(
+        &mut self,
+        message: Message<'_>,
+        mandatory: bool,
+        shard: &mut Shard,
+    ) -> Result<(), Fault> {
+        if !mandatory {
+            shard.metrics().unroutable_dropped.add(1);
+            return Ok(());
+        }
+        shard.metrics().unroutable_returned.add(1);
+        let mut builder = BatchBuilder::default();
+        builder.push_assembled(message);
+        let page = shard.works.store.admit(Arc::new(builder.finish()), false);
+        let item = Item::Messages(Run { page, start: 0, count: 1, seq: 0 }, Kind::Returned);
+        match &mut self.transaction {
+            Some(transaction) => transaction.hold_return(item, message.weight(), shard),
+            None => {
+                self.push(item);
+                Ok(())
+            }
+        }
+    }
+
+    /// Sends what has been published. Call it before asking anything, and when the input runs out.
+    pub fn flush(&mut self, shard: &mut Shard) {
+        if self.transaction.is_some() {
+            // The catalog may change before the next publish.
+            if let Some(staging) = &mut self.staging {
+                staging.latest = None;
+            }
+        } else if let Some(staging) = self.staging.take() {
+            self.send(*staging, shard);
+        }
+    }
+
+    pub(super) fn send(&mut self, mut staging: Staging, shard: &mut Shard) {
+        let weight = staging.weight();
+        self.tickets.batch_size_hint = staging.builder.len() as usize;
+        let batch = Arc::new(staging.builder.finish());
+        let parts = split(staging.routes, shard.works.common.shard_count);
+        let ticket = self.tickets.issue(parts.len(), weight, true);
+        for (to, routes) in parts {
+            let publish = Publish { from: self.address, ticket, batch: batch.clone(), routes };
+            shard.works.mail.request(to, Request::Publish(publish.into()));
+        }
+        self.confirm_finished(shard);
+    }
+}

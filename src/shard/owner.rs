@@ -1,0 +1,344 @@
+//! Serving what channels ask of the queues that this shard owns.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use ahash::AHashMap;
+
+use super::envelope::{Answer, Asker, Cause, Notice, Op, Question, Request};
+use super::upkeep::Waiter;
+use super::{Shard, Works};
+use crate::amqp::{Fault, ReplyCode};
+use crate::catalog::{Command, Reader, Reply, Request as CatalogRequest};
+use crate::ids::{ChannelRef, ConnectionId, QueueId};
+use crate::queue::{ConsumerKey, Outcome, PagedOut, Queue};
+
+/// The most runs that are dealt in one go.
+pub(super) const DISPATCH_BUDGET: usize = 4096;
+
+/// A queue, and what its shard has pending for it.
+pub(super) struct Owned {
+    pub queue: Queue,
+    /// Whether it is listed in [`Works::due`], and among the lingering.
+    due: bool,
+    pub lingering: bool,
+    /// Its next message is being loaded.
+    pub awaits_page: bool,
+    /// The ready and unacknowledged counts as the gauges last saw them.
+    counted: (u64, u64),
+    waiting: Option<Box<Waiting>>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    /// Gets behind a head that is paged out.
+    gets: VecDeque<ChannelRef>,
+    /// Set from the moment that the catalog is asked to drop the queue.
+    dying: bool,
+    deleter: Option<ChannelRef>,
+    /// Questions that arrived since, to be asked again when its fate is known.
+    parked: Vec<(ChannelRef, Question)>,
+}
+
+impl Owned {
+    pub fn new(queue: Queue, works: &Works) -> Box<Self> {
+        let mut owned = Box::new(Self {
+            queue,
+            due: false,
+            lingering: false,
+            awaits_page: false,
+            counted: (0, 0),
+            waiting: None,
+        });
+        works.metrics().queues.add(1);
+        works.recount(&mut owned);
+        owned
+    }
+
+    fn is_dying(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| waiting.dying)
+    }
+
+    pub fn take_gets(&mut self) -> VecDeque<ChannelRef> {
+        self.waiting.as_mut().map(|waiting| std::mem::take(&mut waiting.gets)).unwrap_or_default()
+    }
+}
+
+/// Finds a queue. Another shard can learn of a new one first, so a miss consults the catalog.
+#[inline]
+pub(super) fn find<'q>(
+    queues: &'q mut AHashMap<QueueId, Box<Owned>>,
+    id: QueueId,
+    catalog: &Reader,
+    works: &Works,
+) -> Option<&'q mut Owned> {
+    match queues.entry(id) {
+        Entry::Occupied(entry) => Some(entry.into_mut()),
+        Entry::Vacant(entry) => {
+            let def = catalog.enter().queue(id)?.clone();
+            Some(entry.insert(Owned::new(Queue::new(def), works)))
+        }
+    }
+}
+
+impl Shard {
+    #[inline]
+    pub(super) fn operate(&mut self, id: QueueId, op: Op) {
+        let works = &mut self.works;
+        let Some(owned) = find(&mut self.queues, id, &self.catalog, works) else {
+            return match op {
+                Op::Ask { from, .. } => works.mail.answer(from, Answer::Gone),
+                Op::Wake { from, .. } => works.mail.notify(from, Notice::Woken),
+                _ => {}
+            };
+        };
+        let queue = &mut owned.queue;
+        match op {
+            Op::Open => {}
+            Op::Settle { consumer, seqs, outcome } => {
+                if let Some(consumer) = consumer {
+                    let count = (seqs.end - seqs.start) as u32;
+                    queue.credit(consumer, count, 0, &mut works.consumers);
+                }
+                let count = queue.settle(seqs, outcome, &mut works.store);
+                match outcome {
+                    Outcome::Acknowledged => {}
+                    Outcome::Rejected => works.metrics().rejected_dropped.add(count),
+                    Outcome::Returned { .. } => owned.awaits_page = false,
+                }
+            }
+            Op::Written { consumer, weight } => {
+                queue.credit(consumer, 0, weight, &mut works.consumers);
+            }
+            Op::Wake { from, consumer } => {
+                queue.wake(consumer, &mut works.consumers);
+                works.dispatch(owned);
+                works.mail.notify(from, Notice::Woken);
+            }
+            Op::Share { consumer, prefetch } => {
+                queue.share_prefetch(consumer, prefetch, &mut works.consumers);
+            }
+            Op::Ask { from, question } => works.ask(owned, from, question),
+        }
+        works.changed(owned);
+    }
+
+    /// The catalog has dropped these queues of ours.
+    pub fn queues_dropped(&mut self, queues: Vec<QueueId>) {
+        let here = self.id();
+        queues.into_iter().for_each(|queue| self.works.mail.request(here, Request::Dropped(queue)));
+    }
+
+    pub fn catalog_replied(&mut self, asker: Asker, reply: Reply) {
+        match (asker, reply) {
+            (Asker::Channel(to), reply) => {
+                self.works.mail.answer(to, Answer::Catalog(reply.into()))
+            }
+            (Asker::Owner(_), Ok(_)) => {}
+            (Asker::Owner(queue), Err(refusal)) => self.reprieve(queue, &refusal.fault),
+        }
+    }
+
+    pub(super) fn bury(&mut self, id: QueueId) {
+        let Some(owned) = self.queues.remove(&id) else { return };
+        let Owned { queue, counted, waiting, .. } = *owned;
+        let works = &mut self.works;
+        works.spend(4);
+        let message_count = queue.ready_count();
+        for to in queue.into_subscribers(&mut works.consumers) {
+            works.mail.notify(to.channel, Notice::Ended { subscription: to.subscription });
+        }
+        let Waiting { gets, deleter, parked, .. } = *waiting.unwrap_or_default();
+        if let Some(deleter) = deleter {
+            works.mail.answer(deleter, Answer::Deleted(message_count));
+        }
+        for asker in gets.into_iter().chain(parked.into_iter().map(|(from, _)| from)) {
+            works.mail.answer(asker, Answer::Gone);
+        }
+        let metrics = works.metrics();
+        metrics.queues.sub(1);
+        metrics.messages_ready.sub(counted.0);
+        metrics.messages_unacked.sub(counted.1);
+        metrics.consumers.set(works.consumers.len() as u64);
+    }
+
+    /// The catalog could not drop a dying queue, so it lives on.
+    fn reprieve(&mut self, id: QueueId, fault: &Fault) {
+        let Some(owned) = self.queues.get_mut(&id) else { return };
+        let Some(waiting) = &mut owned.waiting else { return };
+        tracing::warn!(queue = ?owned.queue.def().name, %fault, "could not delete a queue");
+        waiting.dying = false;
+        if let Some(deleter) = waiting.deleter.take() {
+            self.works.mail.answer(deleter, Answer::Refused(fault.clone().into()));
+        }
+        for (from, question) in std::mem::take(&mut waiting.parked) {
+            self.works.ask(owned, from, question);
+        }
+        self.works.changed(owned);
+    }
+}
+
+impl Works {
+    fn ask(&mut self, owned: &mut Owned, from: ChannelRef, question: Question) {
+        if let Some(waiting) = owned.waiting.as_mut().filter(|waiting| waiting.dying) {
+            return waiting.parked.push((from, question));
+        }
+        // What was given back or credited just before must be seen to have gone out.
+        self.dispatch(owned);
+        let queue = &mut owned.queue;
+        let answer = match question {
+            Question::Count => {
+                Answer::Count { messages: queue.ready_count(), consumers: queue.consumer_count() }
+            }
+            Question::Purge => {
+                let count = queue.purge(&mut self.store);
+                self.metrics().purged.add(count);
+                owned.awaits_page = false;
+                let sync = queue.is_stored() && count > 0;
+                return self.answer_when(sync, from, Notice::Answer(Answer::Purged(count)));
+            }
+            Question::Get => {
+                let behind_others = owned.waiting.as_ref().is_some_and(|w| !w.gets.is_empty());
+                if behind_others || !self.get(owned, from) {
+                    owned.waiting.get_or_insert_default().gets.push_back(from);
+                }
+                return;
+            }
+            Question::Consume(spec) => {
+                let subscription = spec.subscriber.subscription;
+                match queue.add_consumer(*spec, &mut self.consumers) {
+                    Ok(consumer) => {
+                        Answer::Consuming { queue: queue.def().reference(), subscription, consumer }
+                    }
+                    Err(fault) => Answer::Refused(fault.into()),
+                }
+            }
+            Question::Cancel(consumer) => return self.cancel(owned, from, consumer),
+            Question::Delete { if_unused, if_empty } => {
+                let obstacle = if if_unused && queue.consumer_count() > 0 {
+                    "in use"
+                } else if if_empty && queue.ready_count() > 0 {
+                    "not empty"
+                } else {
+                    return self.doom(owned).deleter = Some(from);
+                };
+                let text = format!("{} {obstacle}", queue.def().describe());
+                Answer::Refused(Fault::new(ReplyCode::PreconditionFailed, text).into())
+            }
+        };
+        self.metrics().consumers.set(self.consumers.len() as u64);
+        self.mail.answer(from, answer);
+    }
+
+    fn cancel(&mut self, owned: &mut Owned, from: ChannelRef, consumer: ConsumerKey) {
+        let queue = &mut owned.queue;
+        let removed = queue.remove_consumer(consumer, &mut self.consumers);
+        self.metrics().consumers.set(self.consumers.len() as u64);
+        // A restart must keep a durable queue whose consumers the broker itself sent away. The flag
+        // was set before the cancel was sent, and the ring orders the two.
+        let abandoned =
+            removed && queue.consumer_count() == 0 && !self.common.stopping.load(Relaxed);
+        if abandoned && queue.def().auto_delete {
+            // The answer waits with the rest, so that the queue is gone when it arrives.
+            self.doom(owned).parked.push((from, Question::Cancel(consumer)));
+        } else {
+            self.mail.answer(from, Answer::Cancelled);
+        }
+    }
+
+    fn doom<'q>(&mut self, owned: &'q mut Owned) -> &'q mut Waiting {
+        self.doomed.push(owned.queue.def().id);
+        let waiting = owned.waiting.get_or_insert_default();
+        waiting.dying = true;
+        waiting
+    }
+
+    pub(super) fn drop_request(&mut self) -> Option<CatalogRequest<Asker>> {
+        // A request each, so that a transient queue never waits for a durable one's commit.
+        let queue = self.doomed.pop()?;
+        Some(CatalogRequest {
+            vhost: Default::default(),
+            shard: self.mail.here(),
+            connection: ConnectionId(0),
+            commands: vec![Command::DropQueue(queue)],
+            token: Asker::Owner(queue),
+        })
+    }
+
+    /// Returns false if the get has to wait for the disk.
+    fn get(&mut self, owned: &mut Owned, from: ChannelRef) -> bool {
+        if owned.awaits_page {
+            return false;
+        }
+        match owned.queue.get(&mut self.store) {
+            Ok(Some(taken)) => {
+                let remaining = owned.queue.ready_count().try_into().unwrap_or(u32::MAX);
+                let queue = owned.queue.def().reference();
+                self.mail.hand_over(queue, from, taken, Cause::Get { remaining });
+            }
+            Ok(None) => self.mail.answer(from, Answer::Empty),
+            Err(paged_out) => self.await_head(owned, paged_out),
+        }
+        !owned.awaits_page
+    }
+
+    fn await_head(&mut self, owned: &mut Owned, PagedOut(page): PagedOut) {
+        owned.awaits_page = true;
+        self.upkeep.await_page(page, Waiter::Queue(owned.queue.def().id));
+    }
+
+    /// Serves waiting gets, then consumers.
+    #[inline]
+    pub(super) fn dispatch(&mut self, owned: &mut Owned) {
+        if owned.waiting.is_some() {
+            if owned.is_dying() {
+                return;
+            }
+            let mut gets = owned.take_gets();
+            while gets.pop_front_if(|from| self.get(owned, *from)).is_some() {}
+            owned.waiting =
+                (!gets.is_empty()).then(|| Waiting { gets, ..Waiting::default() }.into());
+        }
+        if owned.awaits_page || !owned.queue.can_dispatch() {
+            return;
+        }
+        let mut budget = DISPATCH_BUDGET;
+        let Works { consumers, store, mail, .. } = self;
+        if let Err(paged_out) = owned.queue.dispatch(consumers, store, mail, &mut budget) {
+            self.await_head(owned, paged_out);
+        }
+        self.spend(DISPATCH_BUDGET - budget);
+    }
+
+    pub(super) fn dispatch_due(&mut self, owned: &mut Owned) {
+        owned.due = false;
+        self.dispatch(owned);
+        self.changed(owned);
+    }
+
+    /// Notes what a change to the queue leaves to be done.
+    #[inline]
+    pub(super) fn changed(&mut self, owned: &mut Owned) {
+        let wanted = owned.queue.can_dispatch() || owned.waiting.is_some();
+        if wanted && !owned.due && !owned.awaits_page && !owned.is_dying() {
+            owned.due = true;
+            self.due.push_back(owned.queue.def().id);
+        }
+        if !owned.lingering && owned.queue.is_untidy() {
+            owned.lingering = true;
+            self.upkeep.watch(&owned.queue, self.clock.now);
+        }
+        self.recount(owned);
+    }
+
+    #[inline]
+    fn recount(&self, owned: &mut Owned) {
+        let counts = (owned.queue.ready_count(), owned.queue.unacked_count());
+        let before = std::mem::replace(&mut owned.counted, counts);
+        let metrics = self.metrics();
+        metrics.messages_ready.set(metrics.messages_ready.get() + counts.0 - before.0);
+        metrics.messages_unacked.set(metrics.messages_unacked.get() + counts.1 - before.1);
+    }
+}
