@@ -1,1 +1,40 @@
+//! A session per connection: bytes in, calls on the shard; outboxes, bytes out.
+//!
+//! The [`Hub`] holds one shard and its sessions. It owns no socket and reads no clock.
 
+pub mod amqp;
+mod hub;
+mod output;
+
+pub use hub::{Hub, Signal};
+pub use output::Output;
+
+use crate::amqp::{Fault, ReplyCode};
+use crate::catalog::{Snapshot, Vhost};
+use crate::config::Config;
+use crate::shard::Shard;
+
+/// What a session works with while it parses.
+pub struct Context<'a> {
+    pub shard: &'a mut Shard,
+    pub catalog: &'a Snapshot,
+    pub config: &'a Config,
+    /// The session's own, once it has opened one.
+    pub vhost: Option<&'a Vhost>,
+}
+
+impl<'a> Context<'a> {
+    #[inline]
+    fn vhost(&self) -> Result<&'a Vhost, Fault> {
+        self.vhost.ok_or_else(|| Fault::new(ReplyCode::ConnectionForced, "the vhost was deleted"))
+    }
+}
+
+/// What is left after a session has filled an [`Output`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filled {
+    More,
+    Done,
+    /// These were its last bytes. Close the sending half after them.
+    Over,
+}

@@ -1,0 +1,190 @@
+//! Ending a connection. Its last frame goes out only when its channels have given everything back,
+//! its exclusive queues are gone, and all earlier replies are written.
+
+use std::time::Duration;
+
+use super::channels::State;
+use super::{Phase, Session};
+use crate::amqp::{Fault, Frame, FrameKind, Method, MethodId, ReplyCode};
+use crate::catalog::{Command, Request};
+use crate::shard::{Asker, Shard};
+
+/// How long a peer gets to read the last frames and answer them, and then to hang up.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+const HANG_UP_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) struct Closing {
+    farewell: Vec<u8>,
+    /// Whether a `connection.close-ok` is to be expected after it.
+    expects_answer: bool,
+    /// Channels below this number are known to be quiet.
+    quiet_below: u32,
+    release: Release,
+}
+
+#[derive(PartialEq, Eq)]
+enum Release {
+    NotAsked,
+    Asked,
+    Done,
+}
+
+impl Session {
+    /// Closes the connection for a fault. If the input can no longer be parsed, no answer is awaited.
+    pub(super) fn fail(
+        &mut self,
+        fault: &Fault,
+        method: MethodId,
+        parsable: bool,
+        shard: &mut Shard,
+    ) {
+        match &mut self.phase {
+            Phase::Closing(closing) => return closing.expects_answer &= parsable,
+            Phase::AwaitCloseOk | Phase::Over if parsable => return,
+            Phase::AwaitCloseOk | Phase::Over | Phase::Greeting => return self.finish(shard),
+            _ => {}
+        }
+        let (code, text) = (fault.code.code(), fault.reply_text());
+        if fault.code != ReplyCode::ConnectionForced {
+            tracing::warn!(peer = %self.peer.address, code, reason = ?fault.text, "closed a connection");
+        }
+        let MethodId { class: class_id, method: method_id } = method;
+        let close = Method::ConnectionClose {
+            reply_code: code,
+            reply_text: text.as_bytes(),
+            class_id,
+            method_id,
+        };
+        self.begin_closing(close, parsable, shard);
+    }
+
+    /// Closes the connection for a fault that keeps its outboxes from being written.
+    pub(super) fn abort(&mut self, fault: &Fault, shard: &mut Shard) {
+        self.fail(fault, MethodId::NONE, true, shard);
+        self.channels.clear(shard);
+        self.writable.clear();
+        self.continue_closing(shard);
+    }
+
+    pub(super) fn close_for_client(&mut self, shard: &mut Shard) {
+        self.begin_closing(Method::ConnectionCloseOk {}, false, shard);
+    }
+
+    pub fn shut_down(&mut self, shard: &mut Shard) {
+        let text = "broker forced connection closure with reason 'shutdown'";
+        self.fail(&Fault::new(ReplyCode::ConnectionForced, text), MethodId::NONE, true, shard);
+    }
+
+    /// The socket is gone.
+    pub fn vanish(mut self, shard: &mut Shard) {
+        tracing::debug!(peer = %self.peer.address, "a connection ended");
+        self.close_channels(shard);
+        self.channels.clear(shard);
+        self.release_queues(shard);
+    }
+
+    fn close_channels(&mut self, shard: &mut Shard) {
+        for channel in self.channels.iter_mut() {
+            channel.submit_commands(&self.peer, shard);
+            channel.core.close(shard);
+            channel.state = State::AwaitCloseOk;
+            channel.list_if_writable(&mut self.writable);
+        }
+        self.admission = Default::default();
+    }
+
+    /// Returns whether the catalog had to be asked.
+    fn release_queues(&mut self, shard: &mut Shard) -> bool {
+        let owned = std::mem::take(&mut self.peer.owns_queues);
+        if owned {
+            shard.ask_catalog(Request {
+                vhost: self.peer.vhost.clone(),
+                shard: shard.id(),
+                connection: self.peer.connection,
+                commands: vec![Command::ReleaseConnection],
+                token: Asker::Channel(self.address),
+            });
+        }
+        owned
+    }
+
+    fn begin_closing(&mut self, last: Method<'_>, expects_answer: bool, shard: &mut Shard) {
+        let mut farewell = Vec::new();
+        last.encode(0, &mut farewell);
+        self.close_channels(shard);
+        let closing =
+            Closing { farewell, expects_answer, quiet_below: 0, release: Release::NotAsked };
+        self.phase = Phase::Closing(closing.into());
+        self.continue_closing(shard);
+    }
+
+    pub(super) fn released(&mut self, shard: &mut Shard) {
+        if let Phase::Closing(closing) = &mut self.phase {
+            closing.release = Release::Done;
+            self.continue_closing(shard);
+        }
+    }
+
+    pub(super) fn continue_closing(&mut self, shard: &mut Shard) {
+        let Phase::Closing(closing) = &mut self.phase else { return };
+        if closing.release == Release::NotAsked {
+            if let Some(busy) = self.channels.first_busy_from(closing.quiet_below) {
+                return closing.quiet_below = busy;
+            }
+            let release = if self.release_queues(shard) { Release::Asked } else { Release::Done };
+            if let Phase::Closing(closing) = &mut self.phase {
+                closing.release = release;
+            }
+        }
+        let Phase::Closing(closing) = &mut self.phase else { return };
+        if closing.release != Release::Done {
+            return;
+        }
+        self.deadline.get_or_insert(shard.clock().now + CLOSE_TIMEOUT);
+        if self.writable.is_empty()
+            && self.channels.iter_mut().all(|channel| channel.core.is_drained())
+        {
+            self.control.append(&mut closing.farewell);
+            let expects_answer = closing.expects_answer;
+            self.channels.clear(shard);
+            self.phase = Phase::AwaitCloseOk;
+            if !expects_answer {
+                self.finish(shard);
+            }
+        }
+    }
+
+    pub(super) fn frame_while_closing(&mut self, frame: Frame<'_>, shard: &mut Shard) {
+        if (frame.kind, frame.channel) != (FrameKind::Method, 0) {
+            return;
+        }
+        match (&mut self.phase, Method::decode(frame.payload)) {
+            (Phase::AwaitCloseOk, Ok(Method::ConnectionCloseOk {})) => self.finish(shard),
+            // The two closes crossed.
+            (Phase::AwaitCloseOk, Ok(Method::ConnectionClose { .. })) => {
+                self.say(Method::ConnectionCloseOk {});
+                self.finish(shard);
+            }
+            (Phase::Closing(closing), Ok(Method::ConnectionClose { .. }))
+                if closing.expects_answer =>
+            {
+                Method::ConnectionCloseOk {}.encode(0, &mut closing.farewell);
+                closing.expects_answer = false;
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn discards_input(&self) -> bool {
+        match &self.phase {
+            Phase::Closing(closing) => !closing.expects_answer,
+            phase => matches!(phase, Phase::Over),
+        }
+    }
+
+    /// Says no more than what is already in `control`.
+    pub(super) fn finish(&mut self, shard: &Shard) {
+        self.phase = Phase::Over;
+        self.deadline = Some(shard.clock().now + HANG_UP_TIMEOUT);
+    }
+}

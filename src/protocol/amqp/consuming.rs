@@ -1,0 +1,111 @@
+//! The basic class, but for publishing: consumers, gets, prefetch and settling.
+
+use super::Peer;
+use super::channels::AmqpChannel;
+use super::methods::not_implemented;
+use super::replies::Awaited;
+use crate::amqp::{Fault, Method, ReplyCode, Table};
+use crate::catalog::{QueueDef, generate_name};
+use crate::protocol::Context;
+use crate::queue::Outcome;
+use crate::shard::channel::Subscribe;
+
+fn refusal(requeue: bool) -> Outcome {
+    if requeue { Outcome::Returned { redelivered: true } } else { Outcome::Rejected }
+}
+
+/// Refuses the consumer arguments that ask for behaviour which this broker lacks.
+fn check_consumer_arguments(arguments: Table<'_>, queue: &QueueDef) -> Result<(), Fault> {
+    let priority = arguments.get(b"x-priority").filter(|value| value.as_i64() != Some(0));
+    let name = match (priority, arguments.get(b"x-stream-offset")) {
+        (Some(_), _) => "x-priority",
+        (_, Some(_)) => "x-stream-offset",
+        _ => return Ok(()),
+    };
+    let text = format!("invalid arg '{name}' for {}: not supported", queue.describe());
+    Err(Fault::new(ReplyCode::PreconditionFailed, text))
+}
+
+impl AmqpChannel {
+    /// Returns false if the method is not one of these.
+    pub(super) fn consuming_method(
+        &mut self,
+        method: Method<'_>,
+        peer: &Peer,
+        cx: &mut Context<'_>,
+    ) -> Result<bool, Fault> {
+        let id = method.id();
+        match method {
+            Method::BasicQos { prefetch_size: 0, prefetch_count, global } => {
+                // As in RabbitMQ, setting the limit for each consumer lifts the shared one.
+                self.core.set_shared_prefetch(if global { prefetch_count } else { 0 }, cx.shard);
+                if !global {
+                    self.prefetch = prefetch_count;
+                }
+                self.say(Method::BasicQosOk {});
+            }
+            Method::BasicQos { prefetch_size, .. } => {
+                return Err(not_implemented(format!("prefetch_size!=0 ({prefetch_size})")));
+            }
+            Method::BasicConsume {
+                queue,
+                consumer_tag,
+                no_ack,
+                exclusive,
+                nowait,
+                arguments,
+                ..
+            } => {
+                let label = match consumer_tag {
+                    [] => generate_name("amq.ctag-").into_bytes(),
+                    given if self.core.has_consumer(given) => {
+                        let text = format!(
+                            "attempt to reuse consumer tag '{}'",
+                            String::from_utf8_lossy(given)
+                        );
+                        return Err(Fault::new(ReplyCode::NotAllowed, text));
+                    }
+                    given => given.to_vec(),
+                };
+                let queue = self.find_queue(queue, peer, cx)?;
+                check_consumer_arguments(arguments, queue)?;
+                let request =
+                    Subscribe { queue, label: &label, no_ack, exclusive, prefetch: self.prefetch };
+                self.core.consume(request, cx.shard);
+                self.wait_for(Awaited::Consuming { def: queue.clone(), label }, id, nowait);
+            }
+            Method::BasicCancel { consumer_tag, nowait } => {
+                if self.core.cancel(consumer_tag, cx.shard) {
+                    self.wait_for(Awaited::Cancelled(consumer_tag.to_vec()), id, nowait);
+                } else {
+                    self.reply(nowait, Method::BasicCancelOk { consumer_tag });
+                }
+            }
+            // Some clients answer the broker's own `basic.cancel`, though it asks for no answer.
+            Method::BasicCancelOk { .. } => {}
+            Method::BasicGet { queue, no_ack } => {
+                let queue = self.find_queue(queue, peer, cx)?;
+                self.core.get(cx.shard, queue, no_ack);
+                self.wait_for(Awaited::Got(queue.clone()), id, false);
+            }
+            Method::BasicNack { delivery_tag, multiple, requeue } => {
+                self.core.settle(delivery_tag, multiple, refusal(requeue), cx.shard)?;
+            }
+            Method::BasicReject { delivery_tag, requeue } => {
+                self.core.settle(delivery_tag, false, refusal(requeue), cx.shard)?;
+            }
+            Method::BasicRecover { requeue } | Method::BasicRecoverAsync { requeue } => {
+                if !requeue {
+                    return Err(not_implemented("requeue=false"));
+                }
+                self.core.requeue_all(cx.shard);
+                self.reply(
+                    matches!(method, Method::BasicRecoverAsync { .. }),
+                    Method::BasicRecoverOk {},
+                );
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,182 @@
+//! An AMQP 0-9-1 connection, as RabbitMQ speaks it.
+//!
+//! A channel that awaits a reply from a queue or the catalog does not stop the others. Only when a
+//! frame arrives for that same channel does parsing pause, with the frame left in the input.
+
+mod channels;
+mod closing;
+mod consuming;
+mod framing;
+mod handshake;
+mod methods;
+mod publishing;
+mod replies;
+mod topology;
+mod writer;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::amqp::{FRAME_MIN, HEARTBEAT, Method};
+use crate::auth::Identity;
+use crate::config::Config;
+use crate::ids::{ChannelRef, ConnectionId};
+use crate::shard::Shard;
+use channels::Channels;
+use closing::Closing;
+use framing::Input;
+use publishing::Admission;
+
+/// Why a session has stopped parsing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    /// A channel awaits an event, or the writing of its outbox.
+    Channel,
+    /// It needs memory or disk space.
+    Room,
+    /// It has had its share of the turn.
+    Yield,
+}
+
+enum Phase {
+    Greeting,
+    AwaitStartOk,
+    AwaitTuneOk,
+    AwaitOpen,
+    Open,
+    Closing(Box<Closing>),
+    /// The broker's `connection.close` is out.
+    AwaitCloseOk,
+    /// Nothing more will be said. Input is discarded until the peer hangs up, because closing a
+    /// socket with unread input would reset it and could destroy the last words.
+    Over,
+}
+
+/// What the client announced that it understands.
+#[derive(Clone, Copy, Default)]
+struct Capabilities {
+    cancel_notify: bool,
+    blocked_notify: bool,
+    authentication_failure_close: bool,
+}
+
+/// What is known of the client, and what was agreed with it.
+struct Peer {
+    address: SocketAddr,
+    connection: ConnectionId,
+    identity: Option<Identity>,
+    vhost: Arc<str>,
+    capabilities: Capabilities,
+    frame_max: u32,
+    channel_max: u16,
+    /// Whether it has ever declared an exclusive queue.
+    owns_queues: bool,
+}
+
+pub struct Session {
+    /// Where replies to the connection itself go.
+    address: ChannelRef,
+    peer: Peer,
+    phase: Phase,
+    input: Input,
+    pause: Option<Pause>,
+    channels: Channels,
+    /// Channels that have publishes or commands to send when the input runs out.
+    staged: SmallVec<[u16; 8]>,
+    /// Channels that have something to write, in rotation.
+    writable: VecDeque<u16>,
+    /// Frames for channel zero.
+    control: Vec<u8>,
+    admission: Admission,
+    heartbeat: Duration,
+    last_heard: Duration,
+    last_spoke: Duration,
+    /// When the handshake, or the peer's part in closing, must be over.
+    deadline: Option<Duration>,
+    hung_up: bool,
+}
+
+impl Session {
+    pub fn new(slot: u32, peer: SocketAddr, shard: &mut Shard, config: &Config) -> Self {
+        let address = shard.new_address(slot, 0);
+        let now = shard.clock().now;
+        Self {
+            address,
+            peer: Peer {
+                address: peer,
+                connection: ConnectionId(address.serial << 16 | u64::from(address.shard.0)),
+                identity: None,
+                vhost: Arc::default(),
+                capabilities: Capabilities::default(),
+                // A client may send as much as this before tuning, and logins can be long.
+                frame_max: config.frame_max.clamp(FRAME_MIN, 2 * FRAME_MIN),
+                channel_max: 0,
+                owns_queues: false,
+            },
+            phase: Phase::Greeting,
+            input: Input::default(),
+            pause: None,
+            channels: Channels::default(),
+            staged: SmallVec::new(),
+            writable: VecDeque::new(),
+            control: Vec::new(),
+            admission: Admission::default(),
+            heartbeat: Duration::ZERO,
+            last_heard: now,
+            last_spoke: now,
+            deadline: Some(now + config.handshake_timeout),
+            hung_up: false,
+        }
+    }
+
+    #[inline]
+    pub fn pause(&self) -> Option<Pause> {
+        self.pause
+    }
+
+    fn say(&mut self, method: Method<'_>) {
+        method.encode(0, &mut self.control);
+    }
+
+    /// Sends heartbeats and enforces time limits. Returns false if the socket is to be dropped.
+    pub fn sweep(&mut self, shard: &mut Shard) -> bool {
+        let now = shard.clock().now;
+        if self.deadline.is_some_and(|deadline| now >= deadline) {
+            if !matches!(self.phase, Phase::Closing(_) | Phase::AwaitCloseOk | Phase::Over) {
+                tracing::info!(peer = %self.peer.address, "dropped a connection: handshake timed out");
+            }
+            return false;
+        }
+        self.review_admission(shard);
+        if self.heartbeat.is_zero() || matches!(self.phase, Phase::Over) {
+            return true;
+        }
+        // A peer that is not being read from cannot be heard.
+        if self.pause.is_some() && !self.is_stalled_on_output(now) {
+            self.last_heard = now;
+        }
+        if now > self.last_heard + 2 * self.heartbeat {
+            tracing::warn!(peer = %self.peer.address, "dropped a connection: missed heartbeats");
+            return false;
+        }
+        if now >= self.last_spoke + self.heartbeat / 2 && !self.has_output() {
+            self.control.extend_from_slice(&HEARTBEAT);
+        }
+        true
+    }
+
+    /// Whether the socket has taken nothing for a while, though there is something to write.
+    fn is_stalled_on_output(&self, now: Duration) -> bool {
+        self.has_output() && now > self.last_spoke + self.heartbeat.max(Duration::from_millis(250))
+    }
+
+    pub fn review_memory(&mut self, shard: &mut Shard) {
+        let stalled =
+            self.has_output() && shard.clock().now > self.last_spoke + Duration::from_millis(250);
+        self.channels.iter_mut().for_each(|channel| channel.core.review_memory(stalled, shard));
+    }
+}

@@ -1,0 +1,262 @@
+//! One shard and its sessions: passes events between them, and says which sockets need attention.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use slab::Slab;
+
+use super::amqp::{Pause, Session};
+use super::{Context, Filled, Output};
+use crate::catalog::Reader;
+use crate::config::Config;
+use crate::shard::{Clock, Conditions, Shard};
+
+/// Units of work for parsing in one turn, and again for serving. Some hundreds of microseconds.
+const TURN_BUDGET: usize = 8192;
+const RETRY_COST: usize = 8;
+
+/// One sweep serves every heartbeat and time limit.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Other shards free memory without telling this one.
+const BLOCKED_POLL: Duration = Duration::from_millis(5);
+
+/// What the runtime should do about a session's socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// Call [`Hub::fill`] until it has no more. Not repeated before then.
+    Write,
+    /// It wants input again.
+    Read,
+    /// Close it, and call [`Hub::disconnect`].
+    Drop,
+}
+
+struct Entry {
+    session: Session,
+    write_signalled: bool,
+    retry_listed: bool,
+    blocked_listed: bool,
+}
+
+pub struct Hub {
+    shard: Shard,
+    catalog: Reader,
+    config: Arc<Config>,
+    sessions: Slab<Box<Entry>>,
+    signals: VecDeque<(u32, Signal)>,
+    /// Paused sessions that may be able to go on.
+    retries: VecDeque<u32>,
+    /// Paused sessions that wait for memory or disk space.
+    blocked: Vec<u32>,
+    next_sweep: Duration,
+    memory_was_short: bool,
+}
+
+impl Hub {
+    pub fn new(shard: Shard, catalog: Reader, config: Arc<Config>) -> Self {
+        Self {
+            shard,
+            catalog,
+            config,
+            sessions: Slab::new(),
+            signals: VecDeque::new(),
+            retries: VecDeque::new(),
+            blocked: Vec::new(),
+            next_sweep: Duration::ZERO,
+            memory_was_short: false,
+        }
+    }
+
+    pub fn shard(&mut self) -> &mut Shard {
+        &mut self.shard
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        !self.sessions.is_empty()
+    }
+
+    /// Starts a session, and returns its slot.
+    pub fn connect(&mut self, peer: SocketAddr) -> u32 {
+        let slot = self.sessions.vacant_key() as u32;
+        let session = Session::new(slot, peer, &mut self.shard, &self.config);
+        let entry =
+            Entry { session, write_signalled: false, retry_listed: false, blocked_listed: false };
+        self.sessions.insert(entry.into());
+        self.shard.metrics().connections.add(1);
+        self.shard.metrics().connections_opened.add(1);
+        slot
+    }
+
+    /// Ends a session whose socket is gone.
+    pub fn disconnect(&mut self, slot: u32) {
+        self.sessions.remove(slot as usize).session.vanish(&mut self.shard);
+        self.signals.retain(|(other, _)| *other != slot);
+        self.shard.metrics().connections.sub(1);
+    }
+
+    pub fn wants_input(&self, slot: u32) -> bool {
+        self.sessions[slot as usize].session.pause().is_none()
+    }
+
+    pub fn receive(&mut self, slot: u32, bytes: Bytes) {
+        self.sessions[slot as usize].session.receive(bytes, self.shard.clock().now);
+        self.parse(slot);
+    }
+
+    fn parse(&mut self, slot: u32) {
+        let entry = &mut self.sessions[slot as usize];
+        let catalog = self.catalog.enter();
+        let mut context = Context {
+            shard: &mut self.shard,
+            catalog: &catalog,
+            config: &self.config,
+            vhost: None,
+        };
+        entry.session.parse(&mut context);
+        match entry.session.pause() {
+            Some(Pause::Yield) => entry.list_retry(slot, &mut self.retries),
+            Some(Pause::Room) if !std::mem::replace(&mut entry.blocked_listed, true) => {
+                self.blocked.push(slot);
+            }
+            _ => {}
+        }
+        entry.signal_write(slot, &mut self.signals);
+    }
+
+    pub fn fill(&mut self, slot: u32, output: &mut Output) -> Filled {
+        let entry = &mut self.sessions[slot as usize];
+        let filled = entry.session.fill(output, &mut self.shard);
+        entry.write_signalled = filled == Filled::More;
+        if entry.session.pause() == Some(Pause::Channel) {
+            entry.list_retry(slot, &mut self.retries);
+        }
+        filled
+    }
+
+    #[inline]
+    pub fn poll_signal(&mut self) -> Option<(u32, Signal)> {
+        self.signals.pop_front()
+    }
+
+    pub fn begin_turn(&mut self, clock: Clock, conditions: Conditions) {
+        self.shard.begin_turn(clock, conditions);
+        self.shard.set_budget(TURN_BUDGET);
+        self.shard.metrics().turns.add(1);
+        if clock.now >= self.next_sweep {
+            self.next_sweep = clock.now + SWEEP_INTERVAL;
+            self.sweep();
+        }
+        if !self.blocked.is_empty() && self.shard.has_room() {
+            for slot in std::mem::take(&mut self.blocked) {
+                if let Some(entry) = self.sessions.get_mut(slot as usize) {
+                    entry.blocked_listed = false;
+                    entry.list_retry(slot, &mut self.retries);
+                }
+            }
+        }
+    }
+
+    fn sweep(&mut self) {
+        let short = self.shard.is_short_of_memory();
+        let review_memory = std::mem::replace(&mut self.memory_was_short, short) || short;
+        for (slot, entry) in &mut self.sessions {
+            if review_memory {
+                entry.session.review_memory(&mut self.shard);
+            }
+            if entry.session.sweep(&mut self.shard) {
+                entry.signal_write(slot as u32, &mut self.signals);
+                if entry.session.pause().is_some() {
+                    entry.list_retry(slot as u32, &mut self.retries);
+                }
+            } else {
+                self.signals.push_back((slot as u32, Signal::Drop));
+            }
+        }
+    }
+
+    /// Serves the shard and its sessions until they are idle or have had their share of the turn.
+    pub fn advance(&mut self) {
+        self.shard.set_budget(TURN_BUDGET);
+        loop {
+            self.shard.serve();
+            self.deliver_events();
+            // Some always go on, so that a flood of requests cannot starve paused sessions.
+            for done in 0..self.retries.len() {
+                if done >= 16 && !self.shard.has_budget() {
+                    break;
+                }
+                self.retry_next();
+            }
+            if !(self.has_work() && self.shard.has_budget()) {
+                break;
+            }
+        }
+    }
+
+    fn deliver_events(&mut self) {
+        while let Some(event) = self.shard.poll_event() {
+            let slot = event.to.session;
+            let Some(entry) = self.sessions.get_mut(slot as usize) else {
+                self.shard.bounce(event);
+                continue;
+            };
+            entry.session.handle(event, &mut self.shard);
+            if entry.session.pause().is_some_and(|pause| pause != Pause::Room) {
+                entry.list_retry(slot, &mut self.retries);
+            }
+            entry.signal_write(slot, &mut self.signals);
+        }
+    }
+
+    fn retry_next(&mut self) {
+        let Some(slot) = self.retries.pop_front() else { return };
+        let Some(entry) = self.sessions.get_mut(slot as usize) else { return };
+        entry.retry_listed = false;
+        self.shard.spend(RETRY_COST);
+        self.parse(slot);
+        if self.wants_input(slot) {
+            self.signals.push_back((slot, Signal::Read));
+        }
+    }
+
+    /// Whether [`advance`](Self::advance) has something to do.
+    pub fn has_work(&self) -> bool {
+        self.shard.has_work() || !self.retries.is_empty()
+    }
+
+    /// When another turn is due even if nothing arrives.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let sweep = self.has_sessions().then_some(self.next_sweep);
+        let blocked = (!self.blocked.is_empty()).then(|| self.shard.clock().now + BLOCKED_POLL);
+        [sweep, blocked, self.shard.next_deadline()].into_iter().flatten().min()
+    }
+
+    /// Begins to close every connection, telling each client why.
+    pub fn close_all(&mut self) {
+        for (slot, entry) in &mut self.sessions {
+            entry.session.shut_down(&mut self.shard);
+            entry.list_retry(slot as u32, &mut self.retries);
+            entry.signal_write(slot as u32, &mut self.signals);
+        }
+    }
+}
+
+impl Entry {
+    #[inline]
+    fn signal_write(&mut self, slot: u32, signals: &mut VecDeque<(u32, Signal)>) {
+        if !self.write_signalled && self.session.has_output() {
+            self.write_signalled = true;
+            signals.push_back((slot, Signal::Write));
+        }
+    }
+
+    fn list_retry(&mut self, slot: u32, retries: &mut VecDeque<u32>) {
+        if !std::mem::replace(&mut self.retry_listed, true) {
+            retries.push_back(slot);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The bytes of one write: frames in a buffer that the shard reuses, around bodies that are shared.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use crate::message::Span;
+use crate::store::Resident;
+
+/// From this size, a body costs less as a slice of a vectored write than as a copy.
+pub const SHARE_FROM_BYTES: usize = 1024;
+
+/// The copied part of a write stays within the core's cache, and its slices within `IOV_MAX`.
+const COPIED_BYTES: usize = 256 << 10;
+const SHARED_SLICES: usize = 500;
+
+/// What a socket did not take is copied, so that it keeps no read buffer alive, up to this size.
+const KEEP_SHARED_FROM_BYTES: usize = 16 << 10;
+
+struct Shared {
+    /// It goes after this much of the buffer.
+    position: u32,
+    batch: u32,
+    span: Span,
+}
+
+#[derive(Default)]
+pub struct Output {
+    /// Initialised up to its high-water mark, and in use up to `used`.
+    buffer: Vec<u8>,
+    used: usize,
+    shared: Vec<Shared>,
+    shared_bytes: usize,
+    batches: Vec<Resident>,
+    limit: usize,
+    scratch: Vec<u8>,
+}
+
+impl Output {
+    /// Starts a write of about `limit` bytes at most.
+    pub fn begin(&mut self, limit: usize) {
+        self.clear();
+        self.limit = limit;
+    }
+
+    pub fn clear(&mut self) {
+        self.shared.clear();
+        self.batches.clear();
+        (self.used, self.shared_bytes) = (0, 0);
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.used + self.shared_bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.len() < self.limit && self.used < COPIED_BYTES && self.shared.len() < SHARED_SLICES
+    }
+
+    /// The next `len` bytes, which the caller must overwrite whole.
+    #[inline]
+    pub fn claim(&mut self, len: usize) -> &mut [u8] {
+        let start = self.used;
+        self.used += len;
+        if self.buffer.len() < self.used {
+            self.grow();
+        }
+        &mut self.buffer[start..start + len]
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.buffer.resize(self.used.next_multiple_of(32 << 10), 0);
+    }
+
+    #[inline]
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.claim(bytes.len()).copy_from_slice(bytes);
+    }
+
+    /// Appends whatever `write` appends to an empty vector.
+    pub fn encode(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut scratch = std::mem::take(&mut self.scratch);
+        scratch.clear();
+        write(&mut scratch);
+        self.extend(&scratch);
+        self.scratch = scratch;
+    }
+
+    /// Appends part of a body, without copying it unless it is small.
+    #[inline]
+    pub fn body(&mut self, batch: &Resident, span: Span) {
+        if span.len() < SHARE_FROM_BYTES {
+            return self.extend(batch.bytes(span));
+        }
+        if !self.batches.last().is_some_and(|last| last.same(batch)) {
+            self.batches.push(batch.clone());
+        }
+        let batch = self.batches.len() as u32 - 1;
+        self.shared.push(Shared { position: self.used as u32, batch, span });
+        self.shared_bytes += span.len();
+    }
+
+    /// All of it, if nothing is shared.
+    pub fn contiguous(&self) -> Option<&[u8]> {
+        self.shared.is_empty().then(|| &self.buffer[..self.used])
+    }
+
+    /// Each piece in order, with its source if it is shared. Some may be empty.
+    fn pieces(&self) -> impl Iterator<Item = (&[u8], Option<&Shared>)> {
+        let mut from = 0;
+        let tail = self.shared.last().map_or(0, |last| last.position as usize)..self.used;
+        let pairs = self.shared.iter().flat_map(move |shared| {
+            let before = std::mem::replace(&mut from, shared.position as usize)..from;
+            let body = self.batches[shared.batch as usize].bytes(shared.span);
+            [(&self.buffer[before], None), (body, Some(shared))]
+        });
+        pairs.chain([(&self.buffer[tail], None)])
+    }
+
+    pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
+        self.pieces().map(|(bytes, _)| bytes).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// What is left when the socket has taken only `written` bytes.
+    pub fn remainder(&self, mut written: usize) -> VecDeque<Bytes> {
+        let (mut rest, mut copied) = (VecDeque::new(), Vec::new());
+        for (bytes, shared) in self.pieces() {
+            let skipped = written.min(bytes.len());
+            written -= skipped;
+            match shared.filter(|_| bytes.len() - skipped >= KEEP_SHARED_FROM_BYTES) {
+                Some(Shared { batch, span, .. }) => {
+                    rest.push_back(std::mem::take(&mut copied).into());
+                    let span = span.slice(skipped..bytes.len());
+                    rest.push_back(self.batches[*batch as usize].share(span));
+                }
+                None => copied.extend_from_slice(&bytes[skipped..]),
+            }
+        }
+        rest.push_back(copied.into());
+        rest.retain(|bytes: &Bytes| !bytes.is_empty());
+        rest
+    }
+}
