@@ -1,6 +1,10 @@
+use std::process::ExitCode;
+
 use shardmq::host::memory::CountingAllocator;
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-fn main() {}
+fn main() -> ExitCode {
+    shardmq::cli::main()
+}

@@ -1,0 +1,130 @@
+//! The command line, with a flag made from each setting.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, Command, value_parser};
+
+use crate::config::{CONFIG_VARIABLE, SETTINGS, Setting, Sources};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    Serve,
+    Salvage,
+    Tune,
+}
+
+/// Returns what to do, and the file and flags to do it with.
+pub(super) fn parse(
+    arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+) -> Result<(Action, Sources), clap::Error> {
+    let matches = command().try_get_matches_from(arguments).map_err(without_usage)?;
+    let (name, matches) = matches.subcommand().unwrap_or(("serve", &matches));
+    let action = match name {
+        "salvage" => Action::Salvage,
+        "tune" => Action::Tune,
+        _ => Action::Serve,
+    };
+    let flags = SETTINGS.iter().filter_map(|setting| {
+        let value = matches.try_get_one::<String>(setting.key).ok()??;
+        Some((setting, value.clone()))
+    });
+    let file = matches.get_one::<PathBuf>("config").cloned();
+    Ok((action, Sources { file, flags: flags.collect(), variables: Vec::new() }))
+}
+
+fn command() -> Command {
+    let serve = Command::new("serve").about("Run the broker (the default)");
+    let salvage = Command::new("salvage")
+        .about("Make a damaged data folder open again, keeping all that can still be read");
+    let tune = Command::new("tune")
+        .about("Inspect this host and print each finding with its fix, changing nothing");
+    with_flags(Command::new("shardmq"), |_| true)
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .args_conflicts_with_subcommands(true)
+        .args_override_self(true)
+        .subcommand(with_flags(serve, |_| true))
+        .subcommand(with_flags(salvage, |key| key == "data_dir"))
+        .subcommand(with_flags(tune, |key| ["data_dir", "shards", "cores"].contains(&key)))
+}
+
+fn with_flags(command: Command, wanted: impl Fn(&str) -> bool) -> Command {
+    let file = Arg::new("config").long("config").value_name("FILE").help("A TOML file of settings");
+    command
+        .arg(file.value_parser(value_parser!(PathBuf)))
+        .args(SETTINGS.iter().filter(|setting| wanted(setting.key)).map(flag))
+        .after_help(format!(
+            "A flag such as --data-dir overrides the variable SHARDMQ_DATA_DIR, which overrides\n\
+             the key data_dir in the file. {CONFIG_VARIABLE} can name the file."
+        ))
+}
+
+/// clap is given no default or variable, because the file ranks between the two.
+fn flag(setting: &'static Setting) -> Arg {
+    let flag = Arg::new(setting.key).long(setting.flag()).value_name(setting.placeholder);
+    if setting.is_secret() {
+        // A password that starts with a dash would otherwise be echoed as an unknown flag.
+        flag.help(setting.help()).allow_hyphen_values(true)
+    } else {
+        let help = format!("{} [default: {}]", setting.help(), setting.default);
+        flag.help(help).allow_negative_numbers(true)
+    }
+}
+
+/// Keeps the complaint about a misspelt name down to the name and the nearest valid one.
+fn without_usage(mut error: clap::Error) -> clap::Error {
+    if matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand) {
+        error.remove(ContextKind::Usage);
+    }
+    error
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    fn run(line: &str) -> Result<(Action, Config), String> {
+        let (action, sources) = parse(line.split(' ')).map_err(|error| error.to_string())?;
+        Ok((action, sources.load().map_err(|error| error.to_string())?))
+    }
+
+    #[test]
+    fn no_subcommand_means_serve() {
+        let expected = Ok((Action::Serve, Config { shards: Some(3), ..Config::default() }));
+        assert_eq!(run("shardmq --shards 3"), expected);
+        assert_eq!(run("shardmq serve --shards 1 --shards=3"), expected);
+        assert_eq!(run("shardmq"), Ok((Action::Serve, Config::default())));
+    }
+
+    #[test]
+    fn other_subcommands_take_only_the_flags_that_concern_them() {
+        let config = Config { data_dir: "d".into(), ..Config::default() };
+        assert_eq!(run("shardmq salvage --data-dir d"), Ok((Action::Salvage, config.clone())));
+        assert_eq!(run("shardmq tune --data-dir d"), Ok((Action::Tune, config)));
+        assert!(run("shardmq salvage --heartbeat 5").is_err());
+    }
+
+    #[test]
+    fn a_flag_before_a_subcommand_is_refused_rather_than_lost() {
+        assert!(run("shardmq --data-dir d salvage").unwrap_err().contains("salvage"));
+    }
+
+    #[test]
+    fn a_misspelt_flag_or_subcommand_is_refused_with_the_nearest_one() {
+        assert!(run("shardmq --memory_limit 1GiB").unwrap_err().contains("'--memory-limit'"));
+        assert!(run("shardmq serv").unwrap_err().contains("'serve'"));
+    }
+
+    #[test]
+    fn the_help_shows_every_default_but_the_password() {
+        let help = run("shardmq serve --help").unwrap_err();
+        for setting in SETTINGS {
+            let flag = format!("--{} <", setting.flag());
+            let entry = help.split_once(&flag).unwrap().1.split("  --").next().unwrap();
+            assert_eq!(entry.contains(setting.default), !setting.is_secret(), "{entry}");
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! A shard's one task: the turn that moves bytes, parcels and disk operations for its hub.
+
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant, SystemTime};
+
+use glommio::timer::Timer;
+
+use super::connections::Connections;
+use super::disk::Disk;
+use super::{Fleet, Mail, wake};
+use crate::catalog::Output as CatalogOutput;
+use crate::host::memory;
+use crate::protocol::Hub;
+use crate::shard::{Clock, Conditions};
+
+const MAIL_PER_TURN: usize = 256;
+
+/// When to try a full ring again, or to look at the other shards while stopping.
+const RETRY: Duration = Duration::from_micros(200);
+
+/// How often free disk space is measured while the store is writing, and otherwise.
+const DISK_CHECK_WHILE_WRITING: Duration = Duration::from_millis(5);
+const DISK_CHECK: Duration = Duration::from_millis(200);
+
+/// Freed memory goes back to the system when a shard has been idle this long, or when the process
+/// holds this much less than it did.
+const TRIM_AFTER: Duration = Duration::from_secs(1);
+const TRIM_FROM_BYTES: u64 = 4 << 20;
+
+/// How long clients get to take their leave at shutdown, and the disk to take the last records.
+const FAREWELL_TIME: Duration = Duration::from_secs(2);
+const LAST_SYNC_TIME: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Serving,
+    Dismissing {
+        until: Duration,
+    },
+    /// Its sessions are gone, and all that they sent is in the rings. Other shards' may not be.
+    AwaitingOthers,
+    Syncing {
+        until: Duration,
+    },
+    Stopped,
+}
+
+pub struct Driver {
+    hub: Hub,
+    fleet: Fleet,
+    connections: Connections,
+    disk: Disk,
+    timer: Timer,
+    started: Instant,
+    stage: Stage,
+    parcels_refused: bool,
+    disk_free_bytes: u64,
+    disk_checked: Option<Duration>,
+    disk_active: bool,
+    /// The most memory in use since the last trim, and when that was.
+    memory_peak: (u64, Duration),
+}
+
+impl Driver {
+    pub fn new(hub: Hub, fleet: Fleet) -> Self {
+        Self {
+            hub,
+            disk: Disk::new(fleet.folder.path(), wake::wake_task),
+            fleet,
+            connections: Connections::default(),
+            timer: Timer::new(Duration::ZERO),
+            started: Instant::now(),
+            stage: Stage::Serving,
+            parcels_refused: false,
+            disk_free_bytes: u64::MAX,
+            disk_checked: None,
+            disk_active: false,
+            memory_peak: (0, Duration::ZERO),
+        }
+    }
+
+    /// Never ends: other threads may hold the task's waker until the process exits.
+    pub async fn run(mut self) {
+        std::future::poll_fn(|context| {
+            wake::set_task(context.waker());
+            Poll::Ready(())
+        })
+        .await;
+        std::future::poll_fn(|context| {
+            let wait = self.turn();
+            self.pause(wait, context);
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Hands the thread to the reactor. A task that woke itself would be polled again without the
+    /// reactor running, so even a busy shard goes by the timer, set for the present.
+    fn pause(&mut self, mut wait: Option<Duration>, context: &mut Context<'_>) {
+        let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
+        if wait != Some(Duration::ZERO) && !inbox.may_sleep(context.waker()) {
+            wait = Some(Duration::ZERO);
+        }
+        let Some(wait) = wait else { return };
+        self.timer.reset(Duration::from_secs(3600));
+        _ = Pin::new(&mut self.timer).poll(context);
+        self.timer.reset(wait);
+    }
+
+    /// Returns how long it is until the next turn is due.
+    fn turn(&mut self) -> Option<Duration> {
+        let now = self.started.elapsed();
+        let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+        let conditions = self.conditions(now);
+        self.hub.begin_turn(Clock { now, unix_ms }, conditions);
+        while let Some(done) = self.disk.poll_done() {
+            self.hub.shard().store().complete(done);
+        }
+        if let Stage::Syncing { .. } | Stage::Stopped = self.stage {
+            return self.stop(now);
+        }
+        // Read before the inbox is, so that once it is true the inbox holds all that there will be.
+        let others_are_done = self.fleet.serving.load(Acquire) == 0;
+        let inbox_is_empty = self.read_inbox(now);
+
+        self.connections.hear_ring();
+        self.connections.hear_hub(&mut self.hub);
+        self.connections.read(&mut self.hub);
+        self.advance();
+        self.connections.write(&mut self.hub);
+        self.hub.shard().keep_up();
+        self.advance();
+
+        let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
+        if self.connections.ended > 0 {
+            inbox.connections.fetch_sub(std::mem::take(&mut self.connections.ended), Relaxed);
+        }
+        if self.stage != Stage::Serving {
+            self.wind_down(now, others_are_done && inbox_is_empty);
+        }
+        if self.hub.has_work() || self.connections.has_work() || !inbox_is_empty {
+            return Some(Duration::ZERO);
+        }
+        let retry = (self.parcels_refused || self.stage != Stage::Serving).then_some(now + RETRY);
+        let deadline =
+            [retry, self.trim(now), self.hub.next_deadline()].into_iter().flatten().min();
+        deadline.map(|deadline| deadline.saturating_sub(now))
+    }
+
+    fn conditions(&mut self, now: Duration) -> Conditions {
+        let interval = if self.disk_active { DISK_CHECK_WHILE_WRITING } else { DISK_CHECK };
+        if self.disk_checked.is_none_or(|checked| now >= checked + interval) {
+            (self.disk_checked, self.disk_active) = (Some(now), false);
+            self.disk_free_bytes = self.fleet.folder.free_bytes().unwrap_or(self.disk_free_bytes);
+            self.fleet.metrics.disk_free.set(self.disk_free_bytes);
+        }
+        Conditions {
+            memory_used_bytes: memory::allocated_bytes(),
+            disk_free_bytes: self.disk_free_bytes,
+        }
+    }
+
+    /// Returns when to look again.
+    fn trim(&mut self, now: Duration) -> Option<Duration> {
+        let used = memory::allocated_bytes();
+        let (peak, at) = self.memory_peak;
+        if used + TRIM_FROM_BYTES > peak {
+            self.memory_peak = (used.max(peak), now);
+            return None;
+        }
+        if now < at + TRIM_AFTER {
+            return Some(at + TRIM_AFTER);
+        }
+        memory::trim();
+        self.memory_peak = (used, now);
+        None
+    }
+
+    /// Returns whether it emptied the inbox.
+    fn read_inbox(&mut self, now: Duration) -> bool {
+        let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
+        for _ in 0..MAIL_PER_TURN {
+            let shard = self.hub.shard();
+            match inbox.pop() {
+                None => return true,
+                Some(Mail::Parcel(parcel)) => shard.receive(parcel),
+                Some(Mail::Catalog(output)) => match *output {
+                    CatalogOutput::Reply { token, reply, .. } => {
+                        shard.catalog_replied(token, reply)
+                    }
+                    CatalogOutput::QueuesDropped { queues, .. } => shard.queues_dropped(queues),
+                    CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
+                },
+                Some(Mail::Connection(stream, peer)) => {
+                    self.connections.add(stream, peer, &mut self.hub)
+                }
+                Some(Mail::Stop) => {
+                    self.hub.close_all();
+                    self.stage = Stage::Dismissing { until: now + FAREWELL_TIME };
+                }
+            }
+        }
+        false
+    }
+
+    /// Lets the hub work, and sends off all that it has for other threads and for the disk.
+    fn advance(&mut self) {
+        self.hub.advance();
+        self.connections.hear_hub(&mut self.hub);
+        let (shard, fleet) = (self.hub.shard(), &self.fleet);
+        self.parcels_refused = !shard.send_parcels(|to, parcel| {
+            fleet.inboxes[to.index()].push(Mail::Parcel(parcel)).map_err(|mail| match mail {
+                Mail::Parcel(parcel) => parcel,
+                _ => unreachable!("a ring gives back what it was given"),
+            })
+        });
+        while let Some(request) = shard.poll_catalog_request() {
+            fleet.catalog.submit(request);
+        }
+        self.submit_disk_operations();
+    }
+
+    fn submit_disk_operations(&mut self) {
+        while let Some(operation) = self.hub.shard().store().poll_op() {
+            self.disk_active = true;
+            self.disk.submit(operation);
+        }
+    }
+
+    fn wind_down(&mut self, now: Duration, nothing_to_come: bool) {
+        match self.stage {
+            Stage::Dismissing { until } if self.hub.has_sessions() && now >= until => {
+                self.connections.remove_all(&mut self.hub);
+                self.advance();
+            }
+            Stage::Dismissing { .. } if !self.hub.has_sessions() && !self.parcels_refused => {
+                self.fleet.serving.fetch_sub(1, AcqRel);
+                self.stage = Stage::AwaitingOthers;
+            }
+            Stage::AwaitingOthers if nothing_to_come && !self.hub.has_work() => {
+                self.hub.shard().shut_down();
+                self.stage = Stage::Syncing { until: now + LAST_SYNC_TIME };
+            }
+            _ => {}
+        }
+    }
+
+    fn stop(&mut self, now: Duration) -> Option<Duration> {
+        // The catalog may still be answering, and must not find the ring full.
+        while self.fleet.inboxes[self.hub.shard().id().index()].pop().is_some() {}
+        let Stage::Syncing { until } = self.stage else { return None };
+        self.submit_disk_operations();
+        let store = self.hub.shard().store();
+        let synced = store.is_closed() && !store.is_failing();
+        if store.is_closed() || now >= until {
+            self.stage = Stage::Stopped;
+            _ = self.fleet.reports.send(super::Report::Stopped { synced });
+        }
+        Some(RETRY)
+    }
+}

@@ -1,0 +1,139 @@
+//! Wires the parts into a running broker, and hands out a handle to it.
+
+mod opening;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc::{self, Receiver};
+
+pub use opening::salvage;
+
+use crate::catalog::Output;
+use crate::config::Config;
+use crate::host::{self, HostError, Resources};
+use crate::ids::ShardId;
+use crate::metrics::Metrics;
+use crate::protocol::Hub;
+use crate::runtime::{self, Acceptor, Fleet, Inbox, Mail, Report};
+use crate::services::{DatabaseError, RunningCatalog};
+use crate::shard::{Asker, Common, Limits, Shard, UnfinishedPool};
+use crate::store::{self, Store};
+use opening::Opened;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error(transparent)]
+    Host(#[from] HostError),
+    #[error(transparent)]
+    Folder(#[from] store::FolderError),
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+    #[error(transparent)]
+    Recovery(store::RecoveryError),
+    #[error(
+        "the data folder is damaged, and has not been changed:\n{0}\
+         To keep all that is intact, copy the folder and then run `shardmq salvage` on it."
+    )]
+    Damaged(String),
+    #[error("there is no data folder at {0:?}; name one with --data-dir")]
+    NoFolder(std::path::PathBuf),
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] io::Error),
+    #[error("cannot start a shard: {0}")]
+    Shard(String),
+    #[error(
+        "the last acknowledgements could not be written, so their messages will be delivered again"
+    )]
+    Unsynced,
+}
+
+pub struct Server {
+    amqp_address: SocketAddr,
+    acceptor: Acceptor,
+    catalog: RunningCatalog<Asker>,
+    common: Common,
+    inboxes: Arc<[Inbox<Mail>]>,
+    reports: Receiver<Report>,
+}
+
+impl Server {
+    /// Returns once the broker accepts connections.
+    pub fn start(config: Config) -> Result<Self, ServerError> {
+        let config = Arc::new(config);
+        let resources = Resources::resolve(&config)?;
+        let shard_count = resources.cores.len();
+        host::preflight(shard_count)?;
+        let amqp = host::bind(config.amqp, "amqp")?;
+        let Opened { folder, catalog, reader, recovered } =
+            Opened::new(&config, shard_count, false)?;
+
+        let common = Common {
+            shard_count,
+            limits: Limits {
+                memory_bytes: resources.memory_limit,
+                disk_free_bytes: config.disk_free_limit,
+            },
+            unfinished: Arc::new(UnfinishedPool::new(resources.memory_limit)),
+            metrics: Arc::new(Metrics::new(shard_count)),
+            stopping: Arc::new(AtomicBool::new(false)),
+        };
+        common.metrics.memory_limit.set(resources.memory_limit);
+        let inboxes: Arc<[_]> = std::iter::repeat_with(Inbox::default).take(shard_count).collect();
+        let catalog = catalog.run(post_to(inboxes.clone()))?;
+        let (report, reports) = mpsc::channel();
+        let fleet = Fleet {
+            inboxes: inboxes.clone(),
+            catalog: catalog.handle(),
+            folder: Arc::new(folder),
+            metrics: common.metrics.clone(),
+            serving: Arc::new(AtomicUsize::new(shard_count)),
+            reports: report,
+        };
+        for ((id, &core), recovered) in (0..).map(ShardId).zip(&resources.cores).zip(recovered) {
+            let (common, reader, config) = (common.clone(), reader.clone(), config.clone());
+            runtime::spawn_shard(id, core, config.spin, fleet.clone(), move || {
+                let (store, queues) = Store::open(recovered, store::Options::default());
+                Hub::new(Shard::new(id, common, reader.clone(), store, queues), reader, config)
+            })?;
+        }
+        for report in reports.iter().take(shard_count) {
+            if let Report::Started(Err(error)) = report {
+                return Err(ServerError::Shard(error));
+            }
+        }
+        let amqp_address = amqp.address();
+        let acceptor = Acceptor::start(amqp.listen()?, inboxes.clone(), resources.max_connections)?;
+        Ok(Self { amqp_address, acceptor, catalog, common, inboxes, reports })
+    }
+
+    pub fn amqp_address(&self) -> SocketAddr {
+        self.amqp_address
+    }
+
+    pub fn metrics(&self) -> Arc<Metrics> {
+        self.common.metrics.clone()
+    }
+
+    /// Closes every connection and syncs. The shards' threads stay, idle, until the process exits.
+    pub fn shut_down(self) -> Result<(), ServerError> {
+        self.acceptor.stop()?;
+        self.common.stopping.store(true, Relaxed);
+        self.inboxes.iter().for_each(|inbox| inbox.push_patiently(Mail::Stop));
+        let reports = self.reports.iter().take(self.inboxes.len());
+        let unsynced =
+            reports.filter(|report| !matches!(report, Report::Stopped { synced: true })).count();
+        self.catalog.stop();
+        if unsynced == 0 { Ok(()) } else { Err(ServerError::Unsynced) }
+    }
+}
+
+fn post_to(inboxes: Arc<[Inbox<Mail>]>) -> impl FnMut(Output<Asker>) {
+    move |output| {
+        if let Output::Reply { shard, .. } | Output::QueuesDropped { shard, .. } = output {
+            inboxes[shard.index()].push_patiently(Mail::Catalog(output.into()));
+        }
+    }
+}
