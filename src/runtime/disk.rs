@@ -4,7 +4,7 @@
 //! and the kernel copies nothing. On ext4, 512 KiB took about 60 µs of CPU that way, against 140 µs
 //! to overwrite through the page cache and up to 800 µs to append through it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ struct Shared {
     done: RefCell<VecDeque<DiskDone>>,
     /// The most recently used is last.
     open: RefCell<Vec<(FileName, Rc<File>)>>,
-    probed: std::cell::Cell<bool>,
+    probed: Cell<bool>,
 }
 
 enum File {
@@ -73,6 +73,7 @@ impl Shared {
             Action::Read { offset, len } => {
                 return self.file(name, false).await?.read(offset as usize, len as usize).await;
             }
+            Action::Close => self.close(name).await,
             Action::Remove => {
                 self.close(name).await;
                 match glommio::io::remove(self.path(name)).await.map_err(cause) {
@@ -123,7 +124,7 @@ impl Shared {
             return options.buffered_open(self.path(name)).await.map(File::Unsynced).map_err(cause);
         }
         // Glommio decides whether a device can be polled by reading the first file that it opens
-        // there. An empty or unwritten file answers without the device, and so always says yes.
+        // there. An empty or unwritten file can answer without asking the device.
         if !self.probed.get() {
             let manifest = DmaFile::open(self.path(FileName::Manifest)).await.map_err(cause)?;
             manifest.close().await.map_err(cause)?;
@@ -210,5 +211,117 @@ fn cause(error: GlommioError<()>) -> io::Error {
     match error {
         GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
         other => other.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::Arc;
+    use std::task::{Poll, Waker};
+
+    use super::*;
+    use crate::ids::{QueueId, ShardId};
+    use crate::message::{BatchBuilder, Body, Message};
+    use crate::store::{Event, Folder, Options, RecoveredQueue, Run, Store, recover};
+
+    const QUEUE: QueueId = QueueId(1);
+
+    struct Driver {
+        store: Store,
+        disk: Disk,
+        waker: Rc<Cell<Option<Waker>>>,
+    }
+
+    impl Driver {
+        fn open(folder: &Folder) -> (Driver, Vec<RecoveredQueue>) {
+            let mut recovered = recover(folder, 1, |_| Some(ShardId(0)), false, |_, _| {}).unwrap();
+            let (store, queues) = Store::open(recovered.remove(0), Options::small());
+            let waker = Rc::<Cell<Option<Waker>>>::default();
+            let woken = waker.clone();
+            let disk =
+                Disk::new(folder.path(), move || woken.take().into_iter().for_each(Waker::wake));
+            (Driver { store, disk, waker }, queues)
+        }
+
+        async fn until(&mut self, finished: impl Fn(&Store) -> bool) {
+            std::future::poll_fn(|context| {
+                loop {
+                    std::iter::from_fn(|| self.store.poll_op()).for_each(|op| self.disk.submit(op));
+                    let Some(done) = self.disk.poll_done() else { break };
+                    assert!(done.result.is_ok(), "{:?}", done.result);
+                    self.store.complete(done);
+                }
+                while let Some(event) = self.store.poll_event() {
+                    assert!(matches!(event, Event::Synced(_) | Event::Loaded(_)), "{event:?}");
+                }
+                self.waker.set(Some(context.waker().clone()));
+                if finished(&self.store) { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+        }
+
+        async fn page_out(&mut self, seq: u64, body: &[u8], persistent: bool) -> Run {
+            let mut builder = BatchBuilder::default();
+            let (address, properties, body) = (&[0, 0], &[0, 0], Body::Whole(body));
+            builder.push_copy(Message { address, properties, body, persistent, published_ms: 1 });
+            let page = self.store.admit(Arc::new(builder.finish()), persistent);
+            let run = Run { page, start: 0, count: 1, seq };
+            self.store.record_run(QUEUE, &run);
+            self.store.release(&run.page);
+            self.until(|_| run.page.resident().is_none()).await;
+            run
+        }
+
+        async fn body(&mut self, run: &Run) -> Vec<u8> {
+            self.store.load(&run.page);
+            self.until(|_| run.page.resident().is_some()).await;
+            run.page.resident().unwrap().message(0).body.to_vec()
+        }
+    }
+
+    fn body(seq: u64) -> Vec<u8> {
+        vec![seq as u8; if seq == 119 { 16 << 20 } else { 30_001 }]
+    }
+
+    /// Enough traffic to reuse dead segments, and to have more segments than descriptors.
+    async fn write_restart_and_read(path: &Path) {
+        let folder = Folder::open(path).unwrap();
+        let (mut driver, _) = Driver::open(&folder);
+        let transient = driver.page_out(0, &body(7), false).await;
+        let mut runs = Vec::new();
+        for seq in 0..120 {
+            let run = driver.page_out(seq, &body(seq), true).await;
+            if seq < 60 {
+                driver.store.record_removed(QUEUE, seq..seq + 1);
+            } else {
+                runs.push(run);
+            }
+            if driver.store.wants_checkpoint() {
+                driver.store.begin_checkpoint();
+                runs.iter().for_each(|run| driver.store.record_run(QUEUE, run));
+                driver.store.end_checkpoint();
+            }
+        }
+        assert!(driver.body(&transient).await == body(7));
+        assert_eq!(driver.disk.0.open.borrow().len(), OPEN_FILES);
+        driver.store.shut_down();
+        driver.until(Store::is_closed).await;
+
+        let (mut driver, queues) = Driver::open(&folder);
+        assert!(queues[0].runs.iter().map(|run| run.seq).eq(60..120));
+        for run in &queues[0].runs {
+            assert!(driver.body(run).await == body(run.seq));
+        }
+        driver.store.shut_down();
+        driver.until(Store::is_closed).await;
+    }
+
+    #[test]
+    fn messages_come_back_from_real_files_on_disk_and_on_tmpfs() {
+        let executor = glommio::LocalExecutorBuilder::default().io_memory(64 << 10).make().unwrap();
+        for folder in [tempfile::tempdir(), tempfile::tempdir_in("/dev/shm")] {
+            executor.run(write_restart_and_read(folder.unwrap().path()));
+        }
     }
 }

@@ -3,25 +3,28 @@
 //! [`FakeDisk`] is the folder, which recovery uses directly. Each shard has a [`FakePort`] on it,
 //! which does operations in the small steps that a kernel would, in random order.
 
+mod port;
+
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use fastrand::Rng;
 use rustix::io::Errno;
 
-use super::{Action, BLOCK_BYTES, DiskDone, DiskOp, FileName, FileSystem, Ticket};
+pub use self::port::FakePort;
+use super::{BLOCK_BYTES, FileName, FileSystem};
 
 const BLOCK: usize = BLOCK_BYTES as usize;
 const SECTOR: usize = 512;
 
 #[derive(Clone, Copy, Default)]
 pub struct Faults {
-    /// The chance that a step fails with EIO. A write or a sync that fails may have done some of it.
+    /// The chance that a step fails with EIO. A write can land and its sync then fail.
     pub io_error: f64,
-    /// The same with ENOSPC, whatever the capacity, as on a file system that copies on write.
+    /// The chance that a write or an allocation fails with ENOSPC, whatever the capacity,
+    /// as on a file system that copies on write.
     pub no_space: f64,
     pub short_write: f64,
     /// The most that the files may take together.
@@ -80,7 +83,7 @@ impl FakeDisk {
     }
 
     pub fn port(&self) -> FakePort {
-        FakePort { disk: self.clone(), jobs: Vec::new(), done: VecDeque::new() }
+        FakePort::new(self.clone())
     }
 
     pub fn set_faults(&self, faults: Faults) {
@@ -294,101 +297,5 @@ impl FileSystem for FakeDisk {
             }
             Ok(())
         })
-    }
-}
-
-enum Step {
-    Create,
-    RenameFrom(FileName),
-    Resize(usize),
-    Write { offset: usize, bytes: Bytes },
-    Read { offset: u64, len: usize },
-    Sync,
-    SyncFolder,
-    Remove,
-}
-
-struct Job {
-    ticket: Ticket,
-    file: FileName,
-    steps: VecDeque<Step>,
-}
-
-/// One shard's operations in flight. Dropping it is what killing the process does.
-pub struct FakePort {
-    disk: FakeDisk,
-    jobs: Vec<Job>,
-    done: VecDeque<DiskDone>,
-}
-
-impl FakePort {
-    pub fn submit(&mut self, DiskOp { ticket, file, action }: DiskOp) {
-        let mut steps = VecDeque::from(match action {
-            Action::Create { len, from } => {
-                let first = from.map_or(Step::Create, Step::RenameFrom);
-                vec![first, Step::Resize(len as usize), Step::Sync, Step::SyncFolder]
-            }
-            Action::Write { offset, data } => {
-                assert!(offset % BLOCK_BYTES == 0 && data.size() % BLOCK == 0);
-                vec![
-                    Step::Write { offset: offset as usize, bytes: data.to_vec().into() },
-                    Step::Sync,
-                ]
-            }
-            Action::Read { offset, len } => {
-                vec![Step::Read { offset: offset.into(), len: len as usize }]
-            }
-            Action::Remove => vec![Step::Remove],
-        });
-        steps.retain(|step| file.is_synced() || !matches!(step, Step::Sync | Step::SyncFolder));
-        self.jobs.push(Job { ticket, file, steps });
-    }
-
-    /// Takes one step of one operation. False if there is none in flight.
-    pub fn step(&mut self) -> bool {
-        if self.jobs.is_empty() {
-            return false;
-        }
-        let disk = &self.disk;
-        let index = disk.0.borrow_mut().random.usize(..self.jobs.len());
-        let Job { ticket, file, ref mut steps } = self.jobs[index];
-        let mut read = Bytes::new();
-        let result = match steps.pop_front().expect("a job has a step left") {
-            Step::Create => disk.create(file),
-            Step::RenameFrom(from) => disk.rename(from, file),
-            Step::Resize(len) => disk.resize(file, len),
-            Step::Write { offset, bytes } => disk.write_at(file, offset, &bytes).map(|len| {
-                if len < bytes.len() {
-                    steps.push_front(Step::Write {
-                        offset: offset + len,
-                        bytes: bytes.slice(len..),
-                    });
-                }
-            }),
-            Step::Read { offset, len } => {
-                disk.read(file, offset, len).map(|bytes| read = bytes.into())
-            }
-            Step::Sync => disk.sync(file),
-            Step::SyncFolder => disk.sync_folder(),
-            Step::Remove => disk.remove(file),
-        };
-        if result.is_err() || steps.is_empty() {
-            self.jobs.swap_remove(index);
-            self.done.push_back(DiskDone { ticket, result: result.map(|()| read) });
-        }
-        true
-    }
-
-    /// Takes every step of every operation in flight.
-    pub fn finish(&mut self) {
-        while self.step() {}
-    }
-
-    pub fn poll_done(&mut self) -> Option<DiskDone> {
-        self.done.pop_front()
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.jobs.is_empty() && self.done.is_empty()
     }
 }

@@ -69,6 +69,8 @@ pub enum Action {
     Read { offset: u32, len: u32 },
     /// Removes the file, if it exists.
     Remove,
+    /// Closes the file, if it is open: its space comes back only then, whichever shard removes it.
+    Close,
 }
 
 pub struct DiskDone {
@@ -89,6 +91,7 @@ pub(super) enum Purpose {
     Reserve,
     Read(PageId),
     Remove(FileName),
+    Close,
 }
 
 /// Bytes that are not yet laid out, so that messages are copied once, into the disk's own buffer.

@@ -20,6 +20,8 @@ mod relocation;
 mod scratch;
 mod segment;
 mod shard_store;
+#[cfg(test)]
+mod tests;
 
 pub use folder::{FileSystem, Folder, FolderError};
 pub use format::BLOCK_BYTES;

@@ -110,7 +110,7 @@ impl Relocation {
     /// Goes on with a page that has been read, or leaves one that could not be.
     pub fn read(&mut self, log: &mut Log, page: &Rc<Page>, messages: Option<Resident>) {
         let page = Rc::downgrade(page);
-        let Some(index) = self.moves.iter().position(|other| other.page.ptr_eq(&page)) else {
+        let Some(index) = self.moves.iter().rposition(|other| other.page.ptr_eq(&page)) else {
             return;
         };
         match messages {

@@ -276,6 +276,7 @@ impl Store {
             Purpose::Head => self.journal.complete_head(result.map(drop), now, ops),
             Purpose::Reserve => self.journal.complete_reserve(result.map(drop), ops),
             Purpose::Read(id) => self.complete_read(id, result),
+            Purpose::Close => {}
             Purpose::Remove(file) => {
                 if let Err(error) = result {
                     tracing::warn!(%error, %file, "cannot remove a file; the next start will");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Journal;
 use super::spares::Spare;
-use crate::store::io::{FileName, Ops};
+use crate::store::io::{Action, FileName, Ops, Purpose};
 use crate::store::segment::SegmentId;
 
 /// How much the journal is being used.
@@ -87,7 +87,7 @@ impl Journal {
             match kept.share.map(Arc::into_inner) {
                 None => self.spares.add(Spare { file, size: kept.size }),
                 Some(Some(())) => ops.remove(file),
-                Some(None) => {}
+                Some(None) => ops.push(Purpose::Close, file, Action::Close),
             }
         }
         if self.trouble.is_some() {
