@@ -200,6 +200,20 @@ impl Batch {
         entries.partition_point(|entry| (entry.weight_through as usize) < goal) as u32 + 1
     }
 
+    /// A batch of some of the messages, in the order given, over the same buffers.
+    pub fn select(&self, indexes: impl Iterator<Item = u32>, count: usize) -> Batch {
+        let (mut weight, mut body_bytes, mut persistent_count) = (0, 0, 0);
+        let mut entries = Vec::with_capacity(count);
+        entries.extend(indexes.map(|index| {
+            let entry = self.entries[index as usize];
+            weight += self.weight(index..index + 1) as u32;
+            body_bytes += entry.body_len;
+            persistent_count += u32::from(entry.persistent);
+            Entry { weight_through: weight, body_through: body_bytes, ..entry }
+        }));
+        Batch { buffers: self.buffers.clone(), entries, persistent_count, compact: false }
+    }
+
     /// Where a message's body lies, for a writer that sends it without copying.
     pub fn body_spans(&self, index: u32) -> impl Iterator<Item = Span> {
         let entry = self.entries[index as usize];
@@ -286,12 +300,6 @@ impl BatchBuilder {
             Body::Pieces { pieces, .. } => self.add_pieces(pieces),
         };
         self.add_entry(message, slot, offset(message.address), offset(message.properties), body)
-    }
-
-    /// Adds a message of another batch without copying it.
-    pub fn push_from(&mut self, batch: &Batch, index: u32) -> u32 {
-        let buffer = &batch.buffers[batch.entries[index as usize].buffer as usize];
-        self.push_shared(buffer, batch.message(index))
     }
 
     /// Adds a message whose body is shared if it is in pieces, and copies the rest.

@@ -1,11 +1,12 @@
 //! The bytes of one write: frames in a buffer that the shard reuses, around bodies that are shared.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 
 use crate::message::Span;
-use crate::store::Resident;
+use crate::store::{PageId, Resident};
 
 /// From this size, a body costs less as a slice of a vectored write than as a copy.
 pub const SHARE_FROM_BYTES: usize = 1024;
@@ -24,6 +25,25 @@ struct Shared {
     span: Span,
 }
 
+/// Says that two encodings of messages differ only where a [`Template`] is patched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Likeness {
+    pub page: PageId,
+    pub start: u32,
+    /// Whatever else the protocol needs to be equal.
+    pub shape: u32,
+}
+
+/// Encoded messages that are still in the buffer. The subscribers of a fan-out are written one after
+/// another, so the next write can often keep them, and change only what names the subscriber.
+struct Template {
+    likeness: Likeness,
+    /// Indexes into [`Output::message_starts`].
+    messages: Range<usize>,
+    end: usize,
+}
+
+/// Belongs to one hub, since it remembers pages by their ids.
 #[derive(Default)]
 pub struct Output {
     /// Initialised up to its high-water mark, and in use up to `used`.
@@ -34,6 +54,10 @@ pub struct Output {
     batches: Vec<Resident>,
     limit: usize,
     scratch: Vec<u8>,
+    /// In buffer order. The first `templates_used` are part of this write, and the rest of the last.
+    templates: Vec<Template>,
+    templates_used: usize,
+    message_starts: Vec<u32>,
 }
 
 impl Output {
@@ -44,6 +68,10 @@ impl Output {
     }
 
     pub fn clear(&mut self) {
+        if self.used > 0 {
+            self.forget_unused_templates();
+        }
+        self.templates_used = 0;
         self.shared.clear();
         self.batches.clear();
         (self.used, self.shared_bytes) = (0, 0);
@@ -91,6 +119,54 @@ impl Output {
         write(&mut scratch);
         self.extend(&scratch);
         self.scratch = scratch;
+    }
+
+    /// Keeps up to `most` messages from the last write, if they are just where these would go.
+    /// Returns the buffer and where each message starts in it, for patching.
+    #[inline]
+    pub fn reuse(&mut self, likeness: Likeness, most: u32) -> Option<(&mut [u8], &[u32])> {
+        let template = self.templates.get(self.templates_used)?;
+        let starts = &self.message_starts[template.messages.clone()];
+        if template.likeness != likeness
+            || starts[0] as usize != self.used
+            || starts.len() > most as usize
+        {
+            return None;
+        }
+        self.used = template.end;
+        self.templates_used += 1;
+        Some((&mut self.buffer, starts))
+    }
+
+    /// Begins messages that a later write may [`reuse`](Self::reuse).
+    #[inline]
+    pub fn begin_template(&mut self) {
+        self.forget_unused_templates();
+    }
+
+    #[inline]
+    pub fn begin_template_message(&mut self) {
+        self.message_starts.push(self.used as u32);
+    }
+
+    #[inline]
+    pub fn end_template(&mut self, likeness: Likeness) {
+        let messages = self.templated_messages()..self.message_starts.len();
+        if !messages.is_empty() {
+            self.templates.push(Template { likeness, messages, end: self.used });
+            self.templates_used += 1;
+        }
+    }
+
+    #[inline]
+    fn forget_unused_templates(&mut self) {
+        self.templates.truncate(self.templates_used);
+        self.message_starts.truncate(self.templated_messages());
+    }
+
+    #[inline]
+    fn templated_messages(&self) -> usize {
+        self.templates.last().map_or(0, |template| template.messages.end)
     }
 
     /// Appends part of a body, without copying it unless it is small.

@@ -89,8 +89,9 @@ impl Socket {
             Some(bytes) => rustix::net::send(self.fd(), bytes, flags),
             // glommio's own vectored write sends only the first slice.
             None => {
-                let slices: SmallVec<[_; IOV_MAX]> =
-                    output.slices().take(IOV_MAX).map(IoSlice::new).collect();
+                // Built in place, because `collect` would move all 16 KiB of it.
+                let mut slices = SmallVec::<[_; IOV_MAX]>::new();
+                output.slices().take(IOV_MAX).for_each(|slice| slices.push(IoSlice::new(slice)));
                 rustix::net::sendmsg(self.fd(), &slices, &mut SendAncillaryBuffer::default(), flags)
             }
         };

@@ -40,6 +40,7 @@ pub(super) struct Routes {
 }
 
 /// Consecutive messages that go to the same queues, and are all persistent or all not.
+#[derive(Clone)]
 pub(super) struct Placement {
     pub messages: Range<u32>,
     /// Indexes into [`Routes::targets`].

@@ -3,15 +3,21 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ahash::AHashMap;
+
 use super::Shard;
-use super::envelope::{Notice, Placement, Publish};
+use super::envelope::{Notice, Placement, Publish, Routes};
 use super::owner::find;
-use crate::message::{Batch, BatchBuilder};
+use crate::message::Batch;
 use crate::store::{Page, Store};
+
+/// Fewer than this are not worth sorting.
+const GROUP_FROM_PLACEMENTS: usize = 16;
 
 /// The page for some of a batch's placements, and how far through it they have got.
 struct Selection {
     page: Rc<Page>,
+    batch: Arc<Batch>,
     next: u32,
 }
 
@@ -28,16 +34,37 @@ impl Selection {
         if count == 0 {
             return None;
         }
-        let mut wanted = batch.clone();
-        if count < batch.len() as usize {
-            let mut builder = BatchBuilder::default();
-            builder.reserve(count);
-            for index in placements.flat_map(|placement| placement.messages.clone()) {
-                builder.push_from(batch, index);
-            }
-            wanted = Arc::new(builder.finish());
+        let whole = count == batch.len() as usize
+            && placements.clone().is_sorted_by_key(|p| p.messages.start);
+        let wanted = match whole {
+            true => batch.clone(),
+            false => Arc::new(batch.select(placements.flat_map(|p| p.messages.clone()), count)),
+        };
+        Some(Self { page: store.admit(wanted.clone(), durable), batch: wanted, next: 0 })
+    }
+}
+
+/// Brings together the messages for each queue, so that it gets one run of them and not many. That
+/// keeps every queue's order only if no message is for more than one.
+fn group_by_queue(Routes { placements, targets }: &mut Routes) {
+    if placements.len() >= GROUP_FROM_PLACEMENTS && targets.len() == placements.len() {
+        let mut groups = AHashMap::new();
+        let mut ends = Vec::new();
+        let group_of: Vec<usize> = (targets.iter())
+            .map(|target| {
+                let group = *groups.entry(*target).or_insert(ends.len());
+                ends.resize(groups.len(), 0);
+                ends[group] += 1;
+                group
+            })
+            .collect();
+        // A counting sort: each group's size becomes the index at which its next member goes.
+        let mut next = ends;
+        next.iter_mut().fold(0, |start, size| start + std::mem::replace(size, start));
+        for (placement, group) in placements.clone().into_iter().zip(group_of) {
+            placements[next[group]] = placement;
+            next[group] += 1;
         }
-        Some(Self { page: store.admit(wanted, durable), next: 0 })
     }
 }
 
@@ -55,18 +82,25 @@ impl Shard {
                     });
             }
         }
+        group_by_queue(&mut routes);
         let mut selections = [false, true].map(|durable| {
             let placements = routes.placements.iter().filter(|p| p.persistent == durable);
             Selection::new(&batch, placements, durable, &mut works.store)
         });
 
         let mut paging = false;
-        for placement in &routes.placements {
+        let alike = |one: &Placement, other: &Placement| {
+            one.persistent == other.persistent && routes.targets_of(one) == routes.targets_of(other)
+        };
+        for placements in routes.placements.chunk_by(alike) {
+            let placement = &placements[0];
             let selection = selections[usize::from(placement.persistent)].as_mut();
-            let Selection { page, next } = selection.expect("every placement was selected");
-            let range = *next..*next + placement.messages.len() as u32;
+            let Selection { page, batch, next } = selection.expect("every placement was selected");
+            let count: usize = placements.iter().map(|placement| placement.messages.len()).sum();
+            let range = *next..*next + count as u32;
             *next = range.end;
-            let weight = batch.weight(placement.messages.clone());
+            let weight = batch.weight(range.clone());
+            works.spend(placement.targets.len());
             for target in routes.targets_of(placement) {
                 let Some(owned) = find(queues, target.id(), catalog, works) else { continue };
                 owned.queue.push(page, range.clone(), weight, &mut works.store);
@@ -75,7 +109,7 @@ impl Shard {
                 works.changed(owned);
             }
         }
-        works.spend(routes.targets.len());
+        works.spend(routes.placements.len() / 8);
 
         let stored = Notice::Stored { ticket, ok: true };
         match selections[1].is_some() {

@@ -104,13 +104,15 @@ impl Shard {
                 }
                 let count = queue.settle(seqs, outcome, &mut works.store);
                 match outcome {
-                    Outcome::Acknowledged => {}
+                    // Dealing at once gives this consumer a whole run while the others are full.
+                    Outcome::Acknowledged => works.dispatch(owned),
                     Outcome::Rejected => works.metrics().rejected_dropped.add(count),
                     Outcome::Returned { .. } => owned.awaits_page = false,
                 }
             }
             Op::Written { consumer, weight } => {
                 queue.credit(consumer, 0, weight, &mut works.consumers);
+                works.dispatch(owned);
             }
             Op::Wake { from, consumer } => {
                 queue.wake(consumer, &mut works.consumers);

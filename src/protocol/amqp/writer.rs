@@ -10,12 +10,12 @@ use crate::amqp::{
     Ack, BASIC_CLASS, FRAME_END, FrameHeader, FrameKind, Method, ReplyCode, body_frame_capacity,
     split_address,
 };
-use crate::message::{Body, Message};
-use crate::protocol::output::SHARE_FROM_BYTES;
+use crate::message::{Batch, Body, Message};
+use crate::protocol::output::{Likeness, SHARE_FROM_BYTES};
 use crate::protocol::{Filled, Output};
 use crate::shard::Shard;
 use crate::shard::channel::{Item, Kind};
-use crate::store::Resident;
+use crate::store::{Resident, Run};
 
 /// While other channels wait, one writes about this much before it gives way.
 const QUANTUM_BYTES: usize = 32 << 10;
@@ -24,6 +24,8 @@ const DELIVER_ID: [u8; 4] = [0, 60, 0, 60];
 
 /// A `basic.deliver` frame, less its consumer tag and address.
 const DELIVER_BYTES: usize = 7 + 4 + 1 + 8 + 1 + 1;
+/// Where its consumer tag starts, with the delivery tag straight after.
+const LABEL_OFFSET: usize = 7 + 4 + 1;
 /// A content header frame, less its properties.
 const HEADER_BYTES: usize = 7 + 12 + 1;
 const BODY_FRAME_BYTES: usize = 7 + 1;
@@ -96,28 +98,26 @@ impl AmqpChannel {
         let Range { start, end } = run.range();
         let (mut index, mut tag, mut progress) =
             (start, self.core.next_tag(), self.core.progress());
-        for message in batch.messages(start..end) {
-            match (kind, message.body) {
-                (Kind::Delivery { subscription, redelivered }, Body::Whole(body))
-                    if body.len() < SHARE_FROM_BYTES =>
-                {
-                    writer.small_delivery(&subscription.label, tag, *redelivered, &message, body);
-                }
-                _ => {
-                    if progress.is_none() {
-                        writer.head(kind, tag, &message);
-                    }
-                    progress =
-                        writer.body(&batch, index, message.body.len(), progress.unwrap_or(0));
-                    if progress.is_some() {
-                        break;
-                    }
-                }
-            }
-            (index, tag) = (index + 1, tag + 1);
-            if !writer.has_room() {
+        if let Kind::Delivery { subscription, redelivered } = kind {
+            index += writer.small_deliveries(run, &batch, &subscription.label, tag, *redelivered);
+            tag += u64::from(index - start);
+        }
+        let small_ones_follow = |message: &Message<'_>| {
+            matches!(kind, Kind::Delivery { .. }) && small_body(message).is_some()
+        };
+        for message in batch.messages(index..end).take_while(|message| !small_ones_follow(message))
+        {
+            if index > start && !writer.has_room() {
                 break;
             }
+            if progress.is_none() {
+                writer.head(kind, tag, &message);
+            }
+            progress = writer.body(&batch, index, message.body.len(), progress.unwrap_or(0));
+            if progress.is_some() {
+                break;
+            }
+            (index, tag) = (index + 1, tag + 1);
         }
         if index > start {
             self.core.wrote_messages(index - start, batch.weight(start..index), shard);
@@ -158,8 +158,42 @@ impl Writer<'_> {
         Frames { rest: self.out.claim(len), channel: self.channel }
     }
 
-    /// A whole delivery, whose body fits any frame and is cheaper to copy than to share.
+    /// Writes the run's leading small messages, and returns how many.
     #[inline]
+    fn small_deliveries(
+        &mut self,
+        run: &Run,
+        batch: &Batch,
+        label: &[u8],
+        first_tag: u64,
+        redelivered: bool,
+    ) -> u32 {
+        let shape =
+            u32::from(self.channel) << 16 | (label.len() as u32) << 1 | u32::from(redelivered);
+        let likeness = Likeness { page: run.page.id(), start: run.start, shape };
+        if let Some((buffer, starts)) = self.out.reuse(likeness, run.count) {
+            for (&start, tag) in starts.iter().zip(first_tag..) {
+                let rest = &mut buffer[start as usize + LABEL_OFFSET..];
+                Frames { rest, channel: self.channel }.label_and_tag(label, tag);
+            }
+            return starts.len() as u32;
+        }
+        let mut tag = first_tag;
+        self.out.begin_template();
+        for message in batch.messages(run.range()) {
+            let Some(body) = small_body(&message) else { break };
+            self.out.begin_template_message();
+            self.small_delivery(label, tag, redelivered, &message, body);
+            tag += 1;
+            if !self.has_room() {
+                break;
+            }
+        }
+        self.out.end_template(likeness);
+        (tag - first_tag) as u32
+    }
+
+    #[inline(always)]
     fn small_delivery(
         &mut self,
         label: &[u8],
@@ -243,6 +277,15 @@ impl Writer<'_> {
     }
 }
 
+/// The body, if it fits any frame and is cheaper to copy than to share.
+#[inline(always)]
+fn small_body<'a>(message: &Message<'a>) -> Option<&'a [u8]> {
+    match message.body {
+        Body::Whole(body) if body.len() < SHARE_FROM_BYTES => Some(body),
+        _ => None,
+    }
+}
+
 #[inline]
 fn delivery_head_len(label: &[u8], message: &Message<'_>) -> usize {
     DELIVER_BYTES + label.len() + message.address.len() + HEADER_BYTES + message.properties.len()
@@ -292,12 +335,17 @@ impl Frames<'_> {
     }
 
     #[inline(always)]
+    fn label_and_tag(&mut self, label: &[u8], tag: u64) {
+        self.bytes(label);
+        self.array(tag.to_be_bytes());
+    }
+
+    #[inline(always)]
     fn deliver(&mut self, label: &[u8], tag: u64, redelivered: bool, address: &[u8]) {
         self.begin(FrameKind::Method, DELIVER_BYTES - 8 + label.len() + address.len());
         self.array(DELIVER_ID);
         self.array([label.len() as u8]);
-        self.bytes(label);
-        self.array(tag.to_be_bytes());
+        self.label_and_tag(label, tag);
         self.array([redelivered.into()]);
         self.bytes(address);
         self.array([FRAME_END]);

@@ -162,7 +162,7 @@ impl Channel {
             Notice::Messages { queue, run, redelivered, cause } => match cause {
                 Cause::Consumer { subscription, claimed } => {
                     let subscription = self.subscriptions.receive(subscription, run.count, claimed);
-                    self.outbox.push_delivery(run, Kind::Delivery { subscription, redelivered });
+                    self.outbox.push_delivery(run, subscription, redelivered);
                 }
                 Cause::Get { remaining } => {
                     let no_ack = self.get_no_ack;

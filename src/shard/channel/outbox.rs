@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::{Channel, Subscription};
 use crate::ids::QueueRef;
-use crate::queue::Outcome;
+use crate::queue::{Outcome, follows};
 use crate::shard::Shard;
 use crate::shard::upkeep::Waiter;
 use crate::store::{Resident, Run};
@@ -67,8 +67,17 @@ pub(super) struct Outbox {
 
 impl Outbox {
     #[inline]
-    pub fn push_delivery(&mut self, run: Run, kind: Kind) {
-        self.items.push_back(Item::Messages(run, kind));
+    pub fn push_delivery(&mut self, run: Run, subscription: Rc<Subscription>, redelivered: bool) {
+        if let Some(Item::Messages(last, Kind::Delivery { subscription: to, redelivered: same })) =
+            self.items.back_mut()
+            && follows(last, &run)
+            && Rc::ptr_eq(to, &subscription)
+            && *same == redelivered
+        {
+            last.count += run.count;
+        } else {
+            self.items.push_back(Item::Messages(run, Kind::Delivery { subscription, redelivered }));
+        }
     }
 
     pub fn push_confirms(&mut self, through: u64, count: u64, ok: bool) {
