@@ -13,6 +13,7 @@
 mod body;
 mod check;
 mod churn;
+mod compare;
 mod link;
 mod plan;
 mod report;
@@ -25,6 +26,7 @@ mod usage;
 mod workload;
 
 pub use check::Faults;
+pub use compare::{Comparison, Verdict};
 pub use report::{BrokerUsage, ChurnReport, GeneratorUsage, Latency, Memory, Report};
 pub use run::{Options, Progress, Stage, run};
 pub use scenario::{SCENARIOS, Scenario};

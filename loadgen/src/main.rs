@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
-use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use clap::{Parser, Subcommand};
 use indicatif::ProgressBar;
-use shardmq_loadgen::{Options, SCENARIOS, Scenario, Workload, run};
+use shardmq_loadgen::{Comparison, Options, SCENARIOS, Scenario, Workload, run};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 /// Loads an AMQP 0-9-1 broker, and checks every delivery for loss, duplication, order and damage.
@@ -19,7 +19,10 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 /// Exits with 1 if it finds a fault, and with 2 if it cannot run.
 #[derive(Parser)]
 #[command(name = "shardmq-loadgen", version, args_override_self = true)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// A named set of flags, which any others override
     #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|it| it.name)))]
     scenario: Option<String>,
@@ -33,6 +36,11 @@ struct Cli {
     options: Options,
     #[command(flatten)]
     workload: Workload,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Compare(Comparison),
 }
 
 /// Parses twice: once to find the scenario, then with its flags ahead of the user's.
@@ -57,6 +65,11 @@ fn execute(cli: &Cli) -> Result<ExitCode> {
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, stop.clone())?;
         signal_hook::flag::register(signal, stop.clone())?;
+    }
+    if let Some(Command::Compare(comparison)) = &cli.command {
+        let verdict = comparison.perform(&stop)?;
+        write!(out, "{}", verdict.table)?;
+        return Ok(if verdict.faultless { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
     let spinner = ProgressBar::new_spinner();
     let report = run(&cli.options, &cli.workload, |progress| {

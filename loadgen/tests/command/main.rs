@@ -1,5 +1,6 @@
 //! The real program against a relay that misbehaves to order.
 
+mod compare;
 mod relay;
 
 use std::process::{Command, Output};

@@ -144,6 +144,10 @@ fn serve(mut stream: TcpStream, relay: &Mutex<Relay>, mishap: Mishap) -> io::Res
                 let method = Method::decode(payload).unwrap();
                 reply(method).inspect(|reply| reply.encode(channel, &mut output));
                 match method {
+                    Method::ConnectionClose { .. } => {
+                        let peer = stream.peer_addr().ok();
+                        relay.consumers.retain(|it| it.stream.peer_addr().ok() != peer);
+                    }
                     Method::BasicPublish { exchange, routing_key, .. } => {
                         (message.exchange, message.routing_key) =
                             (exchange.into(), routing_key.into());

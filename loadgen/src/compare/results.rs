@@ -1,0 +1,178 @@
+//! The contents of `results.json`.
+
+use procfs::{CpuInfo, Current};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Workload;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Results {
+    /// The machine that the load ran on.
+    pub host: String,
+    pub brokers: Vec<Broker>,
+    pub scenarios: Vec<Case>,
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Broker {
+    /// `PRODUCT` or `PRODUCT/SETTING`.
+    pub name: String,
+    /// Without the password.
+    pub url: String,
+    /// What its confirm of a persistent message means.
+    pub confirm: String,
+}
+
+/// A scenario, and what is to be shown of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Case {
+    /// Its name and any more flags.
+    pub label: String,
+    pub measures: Vec<Measure>,
+    /// Whether publishers wait for confirms or commits.
+    pub confirmed: bool,
+    pub persistent: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Measure {
+    Deliveries,
+    Publishes,
+    P99,
+    /// The rate of the churn operation of this name.
+    Operations(String),
+    IdleMemory,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub scenario: String,
+    pub broker: String,
+    pub round: u32,
+    /// Whether the brokers had gone quiet when it began.
+    pub quiet: bool,
+    /// Whether it was the command's first run against this broker.
+    pub fresh: bool,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "outcome", content = "detail", rename_all = "kebab-case")]
+pub enum Outcome {
+    /// With the report, as `--json` prints it.
+    Passed(Value),
+    Faults(Value),
+    Failed(String),
+    TimedOut(String),
+}
+
+pub fn product_of(name: &str) -> &str {
+    name.split_once('/').map_or(name, |(product, _)| product)
+}
+
+impl Results {
+    pub fn here() -> Self {
+        let processor = CpuInfo::current().ok().map(|info| {
+            format!(
+                "{} cores of {}",
+                info.num_cores(),
+                info.model_name(0).unwrap_or("unknown type")
+            )
+        });
+        let kernel = procfs::KernelVersion::current().ok();
+        let kernel = kernel.map(|version| format!("Linux {}.{}", version.major, version.minor));
+        let host = Vec::from_iter(processor.into_iter().chain(kernel)).join(", ");
+        Self { host, brokers: Vec::new(), scenarios: Vec::new(), runs: Vec::new() }
+    }
+
+    /// Lists the brokers and scenarios that are not listed yet.
+    pub fn enter<'a>(
+        &mut self,
+        brokers: impl Iterator<Item = &'a Broker>,
+        cases: impl Iterator<Item = &'a Case>,
+    ) {
+        for broker in brokers {
+            match self.brokers.iter_mut().find(|listed| listed.name == broker.name) {
+                Some(listed) => listed.clone_from(broker),
+                None => self.brokers.push(broker.clone()),
+            }
+        }
+        for case in cases {
+            if self.scenarios.iter().all(|listed| listed.label != case.label) {
+                self.scenarios.push(case.clone());
+            }
+        }
+    }
+
+    /// In the order of their first brokers.
+    pub fn products(&self) -> Vec<&str> {
+        distinct(self.brokers.iter().map(|broker| product_of(&broker.name)))
+    }
+
+    pub fn first_is_faultless(&self) -> bool {
+        let first = self.products().first().copied();
+        let mut runs = self.runs.iter().filter(|run| Some(product_of(&run.broker)) == first);
+        runs.all(|run| run.report().is_some())
+    }
+}
+
+/// The first of each value, in order.
+pub fn distinct<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for value in values {
+        if !kept.contains(&value) {
+            kept.push(value);
+        }
+    }
+    kept
+}
+
+impl Case {
+    pub fn new(label: String, workload: &Workload) -> Self {
+        let traffic = (!workload.no_traffic).then_some(match workload {
+            Workload { publish_only: true, .. } => Measure::Publishes,
+            Workload { rate: 1.., .. } => Measure::P99,
+            _ => Measure::Deliveries,
+        });
+        let churn = workload.churn.iter().map(|operation| Measure::Operations(operation.name()));
+        // With traffic, the broker's growth is not that of the idle connections alone.
+        let idle = (workload.no_traffic && workload.idle > 0).then_some(Measure::IdleMemory);
+        Self {
+            label,
+            measures: traffic.into_iter().chain(churn).chain(idle).collect(),
+            confirmed: workload.publishes() && workload.confirms.max(workload.tx) > 0,
+            persistent: workload.persistent,
+        }
+    }
+
+    /// A second run of idle connections would fit in the memory that the first one freed.
+    pub fn is_repeatable(&self) -> bool {
+        self.measures != [Measure::IdleMemory]
+    }
+}
+
+impl Run {
+    /// Only a run without faults has figures that count.
+    pub fn report(&self) -> Option<&Value> {
+        match &self.outcome {
+            Outcome::Passed(report) => Some(report),
+            _ => None,
+        }
+    }
+
+    /// What went wrong, in a word or two and then in full.
+    pub fn trouble(&self) -> Option<(&'static str, &str)> {
+        match &self.outcome {
+            Outcome::Passed(_) => None,
+            Outcome::Faults(report) => {
+                Some(("had faults", report["faults"]["examples"][0].as_str().unwrap_or_default()))
+            }
+            Outcome::Failed(why) => Some(("failed", why)),
+            Outcome::TimedOut(why) => Some(("timed out", why)),
+        }
+    }
+}
