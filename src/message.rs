@@ -275,7 +275,7 @@ impl BatchBuilder {
 
     /// Adds a message without copying it. Its address and properties, and its body unless that is
     /// in pieces, must be slices of `buffer`.
-    #[inline]
+    #[inline(always)]
     pub fn push_shared(&mut self, buffer: &Bytes, message: Message<'_>) -> u32 {
         let same = |slot: &u32| std::ptr::eq(&self.batch.buffers[*slot as usize][..], &buffer[..]);
         let slot = match self.last_shared.filter(same) {
@@ -346,7 +346,7 @@ impl BatchBuilder {
         (first, pieces.len() as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_entry(
         &mut self,
         message: Message<'_>,

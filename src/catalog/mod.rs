@@ -11,6 +11,7 @@ mod definitions;
 mod names;
 mod reader;
 mod route;
+mod route_cache;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;

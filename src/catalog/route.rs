@@ -1,13 +1,20 @@
 //! The walk from an exchange to its queues.
 
+use super::route_cache::RouteCache;
 use super::{Exchange, Vhost};
 use crate::amqp::Table;
 use crate::ids::QueueRef;
-use crate::routing::{Scratch, Seen, Subject};
+use crate::routing::{ExchangeKind, Scratch, Seen, Subject};
 
-/// Working memory for routing. Reuse it, and routing does not allocate.
+/// Working memory for routing in one catalog. Reuse it, and routing does not allocate.
 #[derive(Debug, Default)]
 pub struct Router {
+    walk: Walk,
+    cache: RouteCache,
+}
+
+#[derive(Debug, Default)]
+struct Walk {
     scratch: Scratch,
     queues: Seen<QueueRef>,
     /// The slots of the exchanges reached, which is also the list of those to visit.
@@ -26,6 +33,7 @@ pub struct Route<'r> {
 
 impl Vhost {
     /// `exchange` must come from this vhost, under the same guard.
+    #[inline]
     pub fn route<'r>(
         &self,
         exchange: &Exchange,
@@ -33,7 +41,32 @@ impl Vhost {
         headers: Table<'_>,
         router: &'r mut Router,
     ) -> Route<'r> {
-        let Router { scratch, queues, exchanges } = router;
+        let Router { walk, cache } = router;
+        let (uses_key, uses_headers) = (exchange.queues.uses_key(), exchange.queues.uses_headers());
+        // A direct exchange is one lookup anyway, and a generation covers no exchange further on.
+        if exchange.def().kind == ExchangeKind::Direct
+            || exchange.exchanges.is_some()
+            || uses_key == uses_headers
+        {
+            return self.walk(exchange, key, headers, walk);
+        }
+        let subject = if uses_key { key } else { headers.as_bytes() };
+        let route = |walk| self.walk(exchange, key, headers, walk).queues;
+        Route {
+            queues: cache.get_or_route(exchange.generation, subject, || route(walk)),
+            uses_key,
+            uses_headers,
+        }
+    }
+
+    fn walk<'r>(
+        &self,
+        exchange: &Exchange,
+        key: &[u8],
+        headers: Table<'_>,
+        walk: &'r mut Walk,
+    ) -> Route<'r> {
+        let Walk { scratch, queues, exchanges } = walk;
         queues.clear();
         if exchange.is_default {
             if let Some(queue) = self.queue(key) {

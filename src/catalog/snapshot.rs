@@ -16,6 +16,8 @@ pub struct Snapshot {
     vhosts: ByName<Vhost>,
     users: ByName<Arc<User>>,
     queues: AHashMap<QueueId, Arc<QueueDef>>,
+    /// How many changes have been applied.
+    generation: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +41,8 @@ pub struct Exchange {
     def: Arc<ExchangeDef>,
     pub(super) slot: usize,
     pub(super) is_default: bool,
+    /// The snapshot's generation when it was added, or when its bindings last changed.
+    pub(super) generation: u64,
     pub(super) queues: Matcher<QueueRef>,
     /// Leads to slots. Absent until there is such a binding, as for most there never is.
     pub(super) exchanges: Option<Box<Matcher<usize>>>,
@@ -70,12 +74,14 @@ impl Snapshot {
 
     pub(super) fn apply(&mut self, change: &Change) {
         use {Change::*, Definition as Of};
+        self.generation += 1;
+        let generation = self.generation;
         match change {
             Add(Of::Vhost(name)) => self.vhosts.insert(Vhost::new(name.clone())),
             Remove(Of::Vhost(name)) => drop(self.vhosts.remove(name)),
             Add(Of::User(user)) => self.users.insert(user.clone()),
             Remove(Of::User(user)) => drop(self.users.remove(&user.name)),
-            Add(Of::Exchange(def)) => self.vhost_mut(&def.vhost).add_exchange(def),
+            Add(Of::Exchange(def)) => self.vhost_mut(&def.vhost).add_exchange(def, generation),
             Remove(Of::Exchange(def)) => self.vhost_mut(&def.vhost).remove_exchange(def),
             Add(Of::Queue(def)) => {
                 self.vhost_mut(&def.vhost).queues.insert(def.clone());
@@ -86,8 +92,12 @@ impl Snapshot {
                 self.queues.remove(&def.id);
                 trim(self.queues.len(), self.queues.capacity(), |size| self.queues.shrink_to(size));
             }
-            Add(Of::Binding(def)) => self.vhost_mut(&def.source.vhost).set_bound(def, true),
-            Remove(Of::Binding(def)) => self.vhost_mut(&def.source.vhost).set_bound(def, false),
+            Add(Of::Binding(def)) => {
+                self.vhost_mut(&def.source.vhost).set_bound(def, true, generation)
+            }
+            Remove(Of::Binding(def)) => {
+                self.vhost_mut(&def.source.vhost).set_bound(def, false, generation)
+            }
         }
     }
 
@@ -129,11 +139,12 @@ impl Vhost {
         self.exchange(name).ok_or_else(|| not_found("exchange", name, &self.name))
     }
 
-    fn add_exchange(&mut self, def: &Arc<ExchangeDef>) {
+    fn add_exchange(&mut self, def: &Arc<ExchangeDef>, generation: u64) {
         let index = self.exchanges.insert(Exchange {
             def: def.clone(),
             slot: self.exchanges.vacant_key(),
             is_default: def.name.is_empty(),
+            generation,
             queues: Matcher::new(def.kind),
             exchanges: None,
         });
@@ -149,11 +160,12 @@ impl Vhost {
         self.slots.get(def.name.as_bytes()).expect("an exchange outlives its bindings").index
     }
 
-    fn set_bound(&mut self, binding: &BindingDef, bound: bool) {
+    fn set_bound(&mut self, binding: &BindingDef, bound: bool, generation: u64) {
         fn set<T: Target>(matcher: &mut Matcher<T>, subject: Subject<'_>, target: T, bound: bool) {
             if bound { matcher.add(subject, target) } else { matcher.remove(subject, target) }
         }
         let source = self.slot(&binding.source);
+        self.exchanges[source].generation = generation;
         match &binding.destination {
             Endpoint::Queue(queue) => {
                 set(

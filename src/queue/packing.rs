@@ -141,7 +141,8 @@ impl Group {
 impl Messages {
     #[inline]
     pub fn shelve(&mut self, stored: bool, packer: &mut Packer, store: &mut Store) -> bool {
-        if self.unshelved_weight < KEPT_BYTES + SHELVING_STEP_BYTES {
+        // On a full disk, a copy could keep the checkpoint that frees space from fitting.
+        if self.unshelved_weight < KEPT_BYTES + SHELVING_STEP_BYTES || store.is_failing() {
             return false;
         }
         let paging = self.fresh_from() < self.shelved_below;

@@ -169,6 +169,7 @@ impl Shard {
         let works = &mut self.works;
         let (now, linger, mut work) = (works.clock.now, works.linger(), 0);
         while work < TIDY_BUDGET
+            && !works.store.is_failing()
             && let Some(entry) = works.upkeep.lingering.pop_front_if(|e| e.since + linger <= now)
         {
             let Some(owned) = self.queues.get_mut(&entry.queue) else { continue };
@@ -209,7 +210,8 @@ impl Shard {
         let busy = upkeep.checkpoint.is_some() || store.wants_checkpoint();
         [
             busy.then_some(clock.now),
-            upkeep.lingering.front().map(|entry| entry.since + self.works.linger()),
+            (upkeep.lingering.front().filter(|_| !store.is_failing()))
+                .map(|entry| entry.since + self.works.linger()),
             upkeep.unreadable.front().map(|(at, _)| *at),
             self.works.pressure_deadline(),
             store.next_deadline(),

@@ -30,11 +30,11 @@ pub(super) fn not_implemented(what: impl Into<String>) -> Fault {
 impl Session {
     /// Handles any frame but a body. A publish may also take its content from `following`.
     #[inline]
-    pub(super) fn frame(
+    pub(super) fn frame<'a>(
         &mut self,
-        frame: Frame<'_>,
-        following: &mut &[u8],
-        buffer: &Bytes,
+        frame: Frame<'a>,
+        following: &mut &'a [u8],
+        buffer: &'a Bytes,
         cx: &mut Context<'_>,
     ) -> Result<(), Stop> {
         if frame.kind == FrameKind::Method
@@ -44,9 +44,8 @@ impl Session {
             if let Some(publish) = Publish::decode(frame.payload) {
                 return self.publish(frame.channel, publish, following, buffer, cx);
             }
-            if let Some(Ack { delivery_tag, multiple }) = Ack::decode(frame.payload) {
-                let settled =
-                    channel.core.settle(delivery_tag, multiple, Outcome::Acknowledged, cx.shard);
+            if let Some(ack) = Ack::decode(frame.payload) {
+                let settled = channel.acknowledge(ack, following, cx.shard);
                 return settled.or_else(|fault| {
                     self.refuse(frame.channel, fault, MethodId::of(frame.payload), cx.shard)
                 });
@@ -184,6 +183,29 @@ impl Session {
 }
 
 impl AmqpChannel {
+    /// Handles an ack and, as one range, any straight after it that name the next tags in turn.
+    #[inline]
+    fn acknowledge(
+        &mut self,
+        ack: Ack,
+        following: &mut &[u8],
+        shard: &mut Shard,
+    ) -> Result<(), Fault> {
+        let mut last = ack;
+        while !ack.multiple
+            && let Some(delivery_tag) =
+                last.delivery_tag.checked_add(1).filter(|tag| *tag < u64::MAX)
+            && let Some((frame, rest)) = following.split_first_chunk()
+            && *frame == (Ack { delivery_tag, multiple: false }).encode(self.number())
+        {
+            (last.delivery_tag, *following) = (delivery_tag, rest);
+        }
+        if last == ack {
+            return self.core.settle(ack.delivery_tag, ack.multiple, Outcome::Acknowledged, shard);
+        }
+        self.core.settle_each(ack.delivery_tag..last.delivery_tag + 1, Outcome::Acknowledged, shard)
+    }
+
     fn method(
         &mut self,
         method: Method<'_>,

@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::message::{Body, Message};
 use crate::protocol::Context;
 use crate::shard::channel::Origin;
-use crate::shard::{Alarm, Charge, Overdraft, Shard};
+use crate::shard::{Alarm, Channel, Charge, Overdraft, Shard};
 
 const PUBLISH: MethodId = MethodId { class: BASIC_CLASS, method: 40 };
 
@@ -117,7 +117,64 @@ fn whole_content(
     (body.len() as u64 == header.body_size).then_some((header, body, rest))
 }
 
+/// A message whose frames are all here.
+struct Received<'a> {
+    address: &'a [u8],
+    mandatory: bool,
+    header: ContentHeader<'a>,
+    body: Body<'a>,
+    /// The read buffer, if all of it lies in one.
+    buffer: Option<&'a Bytes>,
+}
+
+/// Validates and publishes a message, and returns its weight.
+#[inline(always)]
+fn take_message(
+    channel: &mut Channel,
+    received: Received<'_>,
+    peer: &Peer,
+    cx: &mut Context<'_>,
+) -> Result<usize, Fault> {
+    let Received { address, mandatory, header, body, buffer } = received;
+    let (headers, persistent) = check(&header, peer, cx.config)?;
+    let published_ms = cx.shard.clock().unix_ms;
+    let message =
+        Message { address, properties: header.properties, body, persistent, published_ms };
+    channel.publish(message, Origin { buffer, headers, mandatory }, cx.vhost()?, cx.shard)?;
+    Ok(message.weight())
+}
+
 impl AmqpChannel {
+    /// Takes a message, and those straight after it that need no fresh look at the room for them.
+    /// Returns the weight of the last.
+    #[inline(never)]
+    fn take_whole_messages<'a>(
+        &mut self,
+        mut received: Received<'a>,
+        input: &mut &'a [u8],
+        peer: &Peer,
+        cx: &mut Context<'_>,
+    ) -> Result<usize, Fault> {
+        let (number, buffer, calm) = (self.number(), received.buffer, cx.shard.alarm().is_none());
+        loop {
+            let weight = take_message(&mut self.core, received, peer, cx)?;
+            if calm
+                && self.core.has_staged()
+                && cx.shard.has_budget()
+                && let Some((frame, rest)) = Frame::split(input, FrameKind::Method, peer.frame_max)
+                && frame.channel == number
+                && let Some(Publish { address, mandatory, immediate: false, .. }) =
+                    Publish::decode(frame.payload)
+                && let Some((header, body, rest)) = whole_content(rest, number, peer.frame_max)
+            {
+                *input = rest;
+                received = Received { address, mandatory, header, body: Body::Whole(body), buffer };
+            } else {
+                return Ok(weight);
+            }
+        }
+    }
+
     fn incoming(&mut self) -> Option<&mut Incoming> {
         match &mut self.state {
             State::Receiving(incoming) => Some(incoming),
@@ -129,12 +186,12 @@ impl AmqpChannel {
 impl Session {
     /// Handles a `basic.publish` on a channel that is ready.
     #[inline]
-    pub(super) fn publish(
+    pub(super) fn publish<'a>(
         &mut self,
         number: u16,
-        publish: Publish<'_>,
-        following: &mut &[u8],
-        buffer: &Bytes,
+        publish: Publish<'a>,
+        following: &mut &'a [u8],
+        buffer: &'a Bytes,
         cx: &mut Context<'_>,
     ) -> Result<(), Stop> {
         let Publish { address, mandatory, immediate, .. } = publish;
@@ -158,38 +215,25 @@ impl Session {
             return Ok(());
         };
         *following = rest;
-        self.take_message(number, address, header, Body::Whole(body), Some(buffer), mandatory, cx)
+        let whole =
+            Received { address, mandatory, header, body: Body::Whole(body), buffer: Some(buffer) };
+        let result = channel.take_whole_messages(whole, following, &self.peer, cx);
+        self.note_published(number, result, cx.shard)
     }
 
-    #[inline(always)]
-    #[allow(clippy::too_many_arguments, reason = "a struct of them would only rename the call")]
-    fn take_message(
+    fn note_published(
         &mut self,
         number: u16,
-        address: &[u8],
-        header: ContentHeader<'_>,
-        body: Body<'_>,
-        buffer: Option<&Bytes>,
-        mandatory: bool,
-        cx: &mut Context<'_>,
+        result: Result<usize, Fault>,
+        shard: &mut Shard,
     ) -> Result<(), Stop> {
-        let Some(channel) = self.channels.get_mut(number) else { return Ok(()) };
-        let result = check(&header, &self.peer, cx.config).and_then(|(headers, persistent)| {
-            let published_ms = cx.shard.clock().unix_ms;
-            let message =
-                Message { address, properties: header.properties, body, persistent, published_ms };
-            if cx.shard.alarm().is_some() {
-                self.admission.published_under_alarm += message.weight();
-            }
-            channel.core.publish(
-                message,
-                Origin { buffer, headers, mandatory },
-                cx.vhost()?,
-                cx.shard,
-            )
-        });
         self.note_activity(number);
-        result.or_else(|fault| self.refuse(number, fault, PUBLISH, cx.shard))
+        match result {
+            Ok(weight) if shard.alarm().is_some() => self.admission.published_under_alarm += weight,
+            Ok(_) => {}
+            Err(fault) => self.refuse(number, fault, PUBLISH, shard)?,
+        }
+        Ok(())
     }
 
     /// The message that a content frame belongs to, or `None` if such frames are being discarded.
@@ -291,7 +335,10 @@ impl Session {
         };
         let (address, properties) = incoming.head.split_at(incoming.address_len);
         let header = ContentHeader { class: BASIC_CLASS, body_size: len as u64, properties };
-        self.take_message(number, address, header, body, None, incoming.mandatory, cx)
+        let received =
+            Received { address, mandatory: incoming.mandatory, header, body, buffer: None };
+        let result = take_message(&mut channel.core, received, &self.peer, cx);
+        self.note_published(number, result, cx.shard)
     }
 
     /// Pauses while half-sent messages have used up their memory, unless it is this one's turn.

@@ -91,21 +91,43 @@ impl Channel {
         let tags = match multiple {
             false => own,
             true if tag == 0 => 0..self.next_tag(),
-            true if self.is_unsettled(tag) => 0..own.end,
+            true if self.unsettled_until(&own) > tag => 0..own.end,
             true => return Err(unknown_tag(tag)),
         };
-        let settled = match self.transaction {
-            Some(_) => self.settle_in_transaction(tags, outcome),
-            None => self.settle_tags(tags, outcome, shard),
-        };
+        let settled = self.settle_or_mark(tags, outcome, shard);
         if settled == 0 && !multiple { Err(unknown_tag(tag)) } else { Ok(()) }
     }
 
-    fn is_unsettled(&self, tag: u64) -> bool {
-        let found = self.ledger.unacked.iter_from(tag).next();
-        found.is_some_and(|(delivered, first, mask)| {
-            tag >= first && (mask & !delivered.marked) >> (tag - first) & 1 == 1
-        })
+    /// Does what settling each of these tags in turn would do.
+    pub fn settle_each(
+        &mut self,
+        tags: Range<u64>,
+        outcome: Outcome,
+        shard: &mut Shard,
+    ) -> Result<(), Fault> {
+        let end = self.unsettled_until(&tags);
+        self.settle_or_mark(tags.start..end, outcome, shard);
+        if end < tags.end { Err(unknown_tag(end)) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn settle_or_mark(&mut self, tags: Range<u64>, outcome: Outcome, shard: &mut Shard) -> u64 {
+        match self.transaction {
+            Some(_) => self.settle_in_transaction(tags, outcome),
+            None => self.settle_tags(tags, outcome, shard),
+        }
+    }
+
+    /// The first of these tags that cannot be settled, or their end.
+    fn unsettled_until(&self, tags: &Range<u64>) -> u64 {
+        let mut next = tags.start;
+        for (delivered, first, mask) in self.ledger.unacked.iter_from(next) {
+            if next >= tags.end || !(first..first + u64::from(u64::BITS)).contains(&next) {
+                break;
+            }
+            next += u64::from(((mask & !delivered.marked) >> (next - first)).trailing_ones());
+        }
+        next.min(tags.end)
     }
 
     /// Puts every unacknowledged message back in its queue, but for those that an open transaction

@@ -43,7 +43,7 @@ struct LatestRoute {
 
 impl Staging {
     /// Finds the message's queues and opens a placement for it. Returns whether there are any.
-    #[inline]
+    #[inline(always)]
     fn route(
         &mut self,
         message: &Message<'_>,
@@ -58,8 +58,20 @@ impl Staging {
         {
             return Ok(latest.routed);
         }
+        self.route_anew(message.address, persistent, headers, vhost, shard)
+    }
+
+    #[inline(never)]
+    fn route_anew(
+        &mut self,
+        address: &[u8],
+        persistent: bool,
+        headers: Table<'_>,
+        vhost: &Vhost,
+        shard: &mut Shard,
+    ) -> Result<bool, Fault> {
         self.latest = None;
-        let (name, key) = split_address(message.address);
+        let (name, key) = split_address(address);
         let exchange = vhost.find_exchange(name)?;
         if exchange.def().internal {
             let text = format!("cannot publish to internal {}", exchange.def().describe());
@@ -70,9 +82,9 @@ impl Staging {
         let routed = !route.queues.is_empty();
         if !route.uses_headers {
             // Both parts begin with their length, so a prefix match is an exact one.
-            let decisive = if route.uses_key { message.address.len() } else { 1 + name.len() };
+            let decisive = if route.uses_key { address.len() } else { 1 + name.len() };
             self.prefix.clear();
-            self.prefix.extend_from_slice(&message.address[..decisive]);
+            self.prefix.extend_from_slice(&address[..decisive]);
             self.latest = Some(LatestRoute { routed, persistent });
         }
         if routed {
@@ -95,7 +107,7 @@ impl Staging {
         placements.push(Placement { messages: index..index, targets, persistent });
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, message: Message<'_>, buffer: Option<&Bytes>) {
         match buffer {
             Some(buffer) => self.builder.push_shared(buffer, message),
@@ -151,7 +163,7 @@ impl Channel {
     }
 
     /// Routes a message and adds it to the channel's batch.
-    #[inline]
+    #[inline(always)]
     pub fn publish(
         &mut self,
         message: Message<'_>,
