@@ -23,7 +23,7 @@ pub use command::{
     Request,
 };
 pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef, User};
-pub use names::{check_not_default_exchange, generate_name, parse_name};
+pub use names::{check_not_default_exchange, check_utf8, generate_name, parse_name};
 pub use reader::{Guard, Reader};
 pub use route::{Route, Router};
 pub use snapshot::{Exchange, Snapshot, Vhost};

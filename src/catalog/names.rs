@@ -23,7 +23,7 @@ pub fn parse_name(bytes: &[u8]) -> Result<Arc<str>, Fault> {
     })
 }
 
-pub(super) fn check_utf8(bytes: &[u8]) -> Result<&str, Fault> {
+pub fn check_utf8(bytes: &[u8]) -> Result<&str, Fault> {
     str::from_utf8(bytes)
         .map_err(|_| Fault::new(ReplyCode::FrameError, "Malformed UTF-8 in shortstr"))
 }

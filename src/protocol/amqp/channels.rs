@@ -46,10 +46,14 @@ impl AmqpChannel {
         matches!(self.state, State::Batching(_) | State::Waiting(_))
     }
 
-    pub fn say(&mut self, method: Method<'_>) {
+    pub fn item(&self, method: Method<'_>) -> Item {
         let mut frame = Vec::with_capacity(64);
         method.encode(self.number(), &mut frame);
-        self.core.push(Item::Bytes(frame));
+        Item::Bytes(frame)
+    }
+
+    pub fn say(&mut self, method: Method<'_>) {
+        self.core.push(self.item(method));
     }
 
     pub fn reply(&mut self, nowait: bool, method: Method<'_>) {

@@ -2,28 +2,17 @@
 
 use super::Peer;
 use super::channels::AmqpChannel;
+use super::extensions::{check_consumer_arguments, check_not_direct_reply};
 use super::methods::not_implemented;
 use super::replies::Awaited;
-use crate::amqp::{Fault, Method, ReplyCode, Table};
-use crate::catalog::{QueueDef, generate_name};
+use crate::amqp::{Fault, Method, ReplyCode};
+use crate::catalog::{check_utf8, generate_name};
 use crate::protocol::Context;
 use crate::queue::Outcome;
 use crate::shard::channel::Subscribe;
 
 fn refusal(requeue: bool) -> Outcome {
     if requeue { Outcome::Returned { redelivered: true } } else { Outcome::Rejected }
-}
-
-/// Refuses the consumer arguments that ask for behaviour which this broker lacks.
-fn check_consumer_arguments(arguments: Table<'_>, queue: &QueueDef) -> Result<(), Fault> {
-    let priority = arguments.get(b"x-priority").filter(|value| value.as_i64() != Some(0));
-    let name = match (priority, arguments.get(b"x-stream-offset")) {
-        (Some(_), _) => "x-priority",
-        (_, Some(_)) => "x-stream-offset",
-        _ => return Ok(()),
-    };
-    let text = format!("invalid arg '{name}' for {}: not supported", queue.describe());
-    Err(Fault::new(ReplyCode::PreconditionFailed, text))
 }
 
 impl AmqpChannel {
@@ -67,6 +56,8 @@ impl AmqpChannel {
                     }
                     given => given.to_vec(),
                 };
+                check_utf8(&label)?;
+                check_not_direct_reply(queue)?;
                 let queue = self.find_queue(queue, peer, cx)?;
                 check_consumer_arguments(arguments, queue)?;
                 let request =
@@ -99,10 +90,11 @@ impl AmqpChannel {
                     return Err(not_implemented("requeue=false"));
                 }
                 self.core.requeue_all(cx.shard);
-                self.reply(
-                    matches!(method, Method::BasicRecoverAsync { .. }),
-                    Method::BasicRecoverOk {},
-                );
+                // Clients take every delivery that precedes the reply for requeued, and those that
+                // are still in the outbox were not.
+                if matches!(method, Method::BasicRecover { .. }) {
+                    self.core.push_ahead(self.item(Method::BasicRecoverOk {}));
+                }
             }
             _ => return Ok(false),
         }

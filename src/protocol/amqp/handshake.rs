@@ -8,6 +8,7 @@ use crate::amqp::{
     FRAME_MIN, Fault, Method, MethodId, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value,
 };
 use crate::auth::{self, Credentials};
+use crate::catalog::check_utf8;
 use crate::config::Config;
 use crate::protocol::Context;
 
@@ -106,7 +107,11 @@ impl Session {
             }
             (_, Method::ConnectionClose { .. }) => {
                 // What the client sent without waiting for replies still has to take effect.
-                if self.channels.iter_mut().any(|channel| channel.is_busy()) {
+                if self
+                    .channels
+                    .iter_mut()
+                    .any(|channel| channel.is_busy() || channel.core.owes_get())
+                {
                     return Err(Stop::Pause(Pause::Channel));
                 }
                 self.close_for_client(cx.shard);
@@ -118,7 +123,15 @@ impl Session {
                 Ok(())
             }
             _ => {
-                let text = format!("unexpected method {} on channel 0", method.name());
+                let state = match self.phase {
+                    Phase::AwaitStartOk => "starting",
+                    Phase::AwaitTuneOk => "tuning",
+                    Phase::AwaitOpen => "opening",
+                    _ => "running",
+                };
+                let name = method.name();
+                let text =
+                    format!("unexpected method in connection state {state}: {name} on channel 0");
                 Err(blame(Fault::new(ReplyCode::ChannelError, text)))
             }
         }
@@ -168,6 +181,7 @@ impl Session {
     }
 
     fn open(&mut self, vhost: &[u8], cx: &mut Context<'_>) -> Result<(), Fault> {
+        check_utf8(vhost)?;
         let identity = self.peer.identity.as_ref().expect("tuning follows a login");
         self.peer.vhost = identity.open_vhost(cx.catalog, vhost)?;
         cx.vhost = cx.catalog.vhost(&self.peer.vhost);

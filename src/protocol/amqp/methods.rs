@@ -11,16 +11,9 @@ use crate::protocol::Context;
 use crate::queue::Outcome;
 use crate::shard::Shard;
 
-const CONNECTION_CLASS: u16 = 10;
-
 #[cold]
 pub(super) fn unexpected(text: String, method: MethodId) -> Stop {
     Stop::fault(Fault::new(ReplyCode::UnexpectedFrame, text), method)
-}
-
-#[cold]
-pub(super) fn not_open(method: MethodId) -> Stop {
-    Stop::fault(Fault::new(ReplyCode::ChannelError, "expected 'channel.open'"), method)
 }
 
 pub(super) fn not_implemented(what: impl Into<String>) -> Fault {
@@ -82,6 +75,10 @@ impl Session {
                 self.frame_while_closing(frame, cx.shard);
                 return Ok(());
             }
+            (_, FrameKind::Heartbeat, _) if !payload.is_empty() => {
+                let text = "type 8: a heartbeat has no payload";
+                return Err(Stop::fault(Fault::new(ReplyCode::FrameError, text), id));
+            }
             (_, FrameKind::Heartbeat, 0) => return Ok(()),
             (_, FrameKind::Method, 0) => {
                 self.flush_staged(false, cx.shard);
@@ -93,8 +90,11 @@ impl Session {
             }
             (Phase::Open, ..) => {}
             _ => {
-                let text = "a channel was used before the connection was open";
-                return Err(Stop::fault(Fault::new(ReplyCode::ChannelError, text), id));
+                let text = format!(
+                    "type {}: a channel was used before the connection was open",
+                    kind as u8
+                );
+                return Err(unexpected(text, MethodId::NONE));
             }
         }
         if kind == FrameKind::Header {
@@ -127,10 +127,7 @@ impl Session {
             (State::Batching(_), _) if !topology::joins_batch(&method, cx) => {
                 return Err(Stop::Pause(Pause::Channel));
             }
-            (State::Receiving(incoming), _) => {
-                let text = format!("expected {}, got non {0} frame instead", incoming.expects());
-                return Err(unexpected(text, id));
-            }
+            (State::Receiving(incoming), _) => return Err(incoming.interrupted()),
             (State::AwaitCloseOk, Method::ChannelCloseOk {}) => {
                 channel.state = State::Closed;
                 self.channels.remove_if_finished(number, cx.shard);
@@ -147,11 +144,21 @@ impl Session {
                 return Err(Stop::fault(fault, id));
             }
             (State::AwaitCloseOk, _) => return Ok(()),
+            // These take messages back, so an earlier get has to be answered first.
+            (_, Method::ChannelClose { .. } | Method::BasicRecover { .. })
+                if channel.core.owes_get() =>
+            {
+                return Err(Stop::Pause(Pause::Channel));
+            }
             _ if channel.core.is_congested() => return Err(Stop::Pause(Pause::Channel)),
             _ => {}
         }
         match channel.method(method, &mut self.peer, cx) {
             Ok(()) => Ok(()),
+            // An earlier command may fail too, or mend this one. It is tried again after them.
+            Err(_) if matches!(channel.state, State::Batching(_)) => {
+                Err(Stop::Pause(Pause::Channel))
+            }
             Err(fault) => self.refuse(number, fault, id, cx.shard),
         }
     }
@@ -177,7 +184,10 @@ impl Session {
                 channel.say(Method::ChannelOpenOk {});
                 Ok(())
             }
-            _ => Err(not_open(method.id())),
+            _ => {
+                let fault = Fault::new(ReplyCode::ChannelError, "expected 'channel.open'");
+                Err(Stop::fault(fault, method.id()))
+            }
         }
     }
 }
@@ -241,11 +251,8 @@ impl AmqpChannel {
                 let known = self.topology_method(method, peer, cx)?
                     || self.consuming_method(method, peer, cx)?;
                 if !known {
-                    let code = match id.class {
-                        CONNECTION_CLASS => ReplyCode::ChannelError,
-                        _ => ReplyCode::CommandInvalid,
-                    };
-                    return Err(Fault::new(code, format!("unexpected method {}", method.name())));
+                    let text = format!("unimplemented method {} on a channel", method.name());
+                    return Err(Fault::new(ReplyCode::CommandInvalid, text));
                 }
             }
         }

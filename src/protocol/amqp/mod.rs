@@ -6,6 +6,7 @@
 mod channels;
 mod closing;
 mod consuming;
+mod extensions;
 mod framing;
 mod handshake;
 mod methods;

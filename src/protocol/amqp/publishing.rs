@@ -5,8 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::channels::{AmqpChannel, State};
+use super::extensions::check_properties;
 use super::framing::Stop;
-use super::methods::{not_implemented, not_open, unexpected};
+use super::methods::{not_implemented, unexpected};
 use super::{Pause, Peer, Phase, Session};
 use crate::amqp::{
     BASIC_CLASS, ContentHeader, Fault, Frame, FrameHeader, FrameKind, Method, MethodId, Properties,
@@ -47,8 +48,15 @@ pub(super) struct Incoming {
 }
 
 impl Incoming {
-    pub fn expects(&self) -> &'static str {
+    fn expects(&self) -> &'static str {
         if self.sizes.is_none() { "content header" } else { "content body" }
+    }
+
+    /// The fault for a frame that is not the one it expects.
+    #[cold]
+    pub fn interrupted(&self) -> Stop {
+        let (what, class) = (self.expects(), self.sizes.map_or(" for class 60", |_| ""));
+        unexpected(format!("expected {what}{class}, got non {what} frame instead"), PUBLISH)
     }
 
     fn seal_copied(&mut self) {
@@ -79,6 +87,7 @@ fn check<'a>(
         return Err(too_large(header.body_size, config.max_message_size));
     }
     let properties = Properties::parse(header.properties)?;
+    check_properties(&properties)?;
     if let Some((user_id, identity)) = properties.user_id.zip(peer.identity.as_ref()) {
         identity.check_user_id(user_id)?;
     }
@@ -246,17 +255,15 @@ impl Session {
             _ => {}
         }
         match self.channels.get_mut(number).map(|channel| &mut channel.state) {
-            None | Some(State::Closed) => Err(not_open(MethodId::NONE)),
             Some(State::Waiting(_) | State::Batching(_)) => Err(Stop::Pause(Pause::Channel)),
             Some(State::AwaitCloseOk) => Ok(None),
             Some(State::Receiving(incoming)) => {
                 if incoming.expects() == what {
                     return Ok(Some(incoming));
                 }
-                let text = format!("expected {}, got non {0} frame instead", incoming.expects());
-                Err(unexpected(text, PUBLISH))
+                Err(incoming.interrupted())
             }
-            Some(State::Ready) => {
+            None | Some(State::Closed | State::Ready) => {
                 let text = "expected method frame, got non method frame instead";
                 Err(unexpected(text.into(), MethodId::NONE))
             }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Peer;
 use super::channels::{AmqpChannel, State};
+use super::extensions::check_not_direct_reply;
 use super::replies::Awaited;
 use crate::amqp::{Fault, Method, MethodId, ReplyCode};
 use crate::catalog::{
@@ -121,7 +122,10 @@ impl AmqpChannel {
         let (id, vhost) = (method.id(), cx.vhost()?);
         match method {
             Method::QueueDeclare { queue, passive: true, nowait, .. } => {
-                let def = self.find_queue(parse_name(queue)?.as_bytes(), peer, cx)?;
+                check_not_direct_reply(queue)?;
+                // Only here does an empty name not stand for the last queue.
+                let def = vhost.find_queue(parse_name(queue)?.as_bytes())?;
+                def.check_access(peer.connection)?;
                 self.last_queue = Some(def.name.clone());
                 self.count(def.clone(), None, id, nowait, cx.shard);
             }
@@ -134,6 +138,7 @@ impl AmqpChannel {
                 arguments,
                 ..
             } => {
+                check_not_direct_reply(queue)?;
                 let spec = QueueSpec::new(queue, durable, exclusive, auto_delete, arguments)?;
                 self.last_queue = Some(spec.name.clone());
                 peer.owns_queues |= exclusive;

@@ -123,6 +123,20 @@ impl Channel {
         self.outbox.push(item);
     }
 
+    /// Like [`push`](Self::push), but ahead of the last deliveries if they have not been begun.
+    pub fn push_ahead(&mut self, item: Item) {
+        let Outbox { items, congestion, progress, .. } = &mut self.outbox;
+        let is_delivery = |item: &Item| matches!(item, Item::Messages(_, Kind::Delivery { .. }));
+        let last_other = items.iter().rposition(|item| !is_delivery(item));
+        *congestion += item.congestion();
+        items.insert(last_other.map_or(progress.is_some().into(), |index| index + 1), item);
+    }
+
+    /// Whether the message that answers a get is still to be written.
+    pub fn owes_get(&self) -> bool {
+        self.outbox.items.iter().any(|item| matches!(item, Item::Messages(_, Kind::Got { .. })))
+    }
+
     #[inline]
     pub fn is_congested(&self) -> bool {
         self.outbox.congestion > CONGESTED_BYTES
