@@ -23,6 +23,8 @@ pub(super) enum Awaited {
         methods: Vec<MethodId>,
         reply: Option<CommandReply>,
         spec: Option<QueueSpec>,
+        /// The queues that the earlier ones declare, of which the reply says nothing.
+        earlier_queues: Vec<Arc<str>>,
     },
     /// With `spec`, the queue is declared anew if it turns out to be gone.
     Counted {
@@ -118,7 +120,11 @@ impl AmqpChannel {
         let Pending { awaited, method, nowait } = *pending;
         match (awaited, answer) {
             (_, Answer::Refused(fault)) => return Err((*fault, method)),
-            (Awaited::Applied { methods, reply, spec }, Answer::Catalog(result)) => {
+            (
+                Awaited::Applied { methods, reply, spec, earlier_queues },
+                Answer::Catalog(result),
+            ) => {
+                shard.open_queues(&peer.vhost, &earlier_queues);
                 match (*result, reply) {
                     (Err(Refusal { index, fault }), _) => return Err((fault, methods[index])),
                     (Ok(Some(Declared { queue, created: false })), Some(_)) => {

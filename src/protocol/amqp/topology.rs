@@ -223,13 +223,16 @@ impl AmqpChannel {
     pub(super) fn submit_commands(&mut self, peer: &Peer, shard: &mut Shard) {
         let State::Batching(batch) = &mut self.state else { return };
         let Commands { commands, methods, reply } = std::mem::take(&mut **batch);
-        let (last, queue) = (methods[methods.len() - 1], commands.last().cloned());
-        let spec = match queue {
-            Some(Command::DeclareQueue(spec)) => Some(spec),
+        let last = methods[methods.len() - 1];
+        let mut specs = commands.iter().map(|command| match command {
+            Command::DeclareQueue(spec) => Some(spec),
             _ => None,
-        };
+        });
+        let spec = specs.next_back().flatten().cloned();
+        let earlier_queues = specs.flatten().map(|spec| spec.name.clone()).collect();
         self.core.ask_catalog(shard, peer.vhost.clone(), peer.connection, commands);
-        self.wait_for(Awaited::Applied { methods, reply, spec }, last, reply.is_none());
+        let awaited = Awaited::Applied { methods, reply, spec, earlier_queues };
+        self.wait_for(awaited, last, reply.is_none());
     }
 
     /// An empty name means the queue that this channel declared last.

@@ -214,4 +214,12 @@ impl Shard {
     pub fn open_queue(&mut self, queue: QueueRef) {
         self.works.mail.operate(queue, Op::Open);
     }
+
+    /// The same for each of these that exists.
+    pub fn open_queues(&mut self, vhost: &str, names: &[std::sync::Arc<str>]) {
+        let catalog = self.catalog.enter();
+        for def in names.iter().filter_map(|name| catalog.vhost(vhost)?.queue(name.as_bytes())) {
+            self.works.mail.operate(def.reference(), Op::Open);
+        }
+    }
 }
