@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use io_uring::IoUring;
 use rustix::io::Errno;
-use rustix::io_uring::{io_uring_params, io_uring_setup};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -25,9 +25,10 @@ const FEWEST_CONNECTIONS: u64 = 32;
 pub fn preflight(shards: usize) -> Result<(), HostError> {
     check_descriptors(raise_limit(Resource::Nofile), shards)?;
     check_memlock(raise_limit(Resource::Memlock), shards)?;
-    // SAFETY: with no flags set, the parameters refer to no descriptor or memory.
-    let ring = unsafe { io_uring_setup(1, &mut io_uring_params::default()) };
-    ring.map(drop).map_err(|errno| io_uring_refusal(errno, Path::new("/")))
+    // The newest feature that the shards need.
+    let ring = IoUring::builder().setup_coop_taskrun().build(1);
+    let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::NOSYS);
+    ring.map(|_: IoUring| ()).map_err(|error| io_uring_refusal(errno(error), Path::new("/")))
 }
 
 /// Descriptors kept from clients: for the catalog, HTTP, and each shard's rings and files.
@@ -81,7 +82,7 @@ fn io_uring_refusal(errno: Errno, root: &Path) -> HostError {
             "A seccomp filter is in force: in Docker, add `--security-opt \
              seccomp=tuning/seccomp.json`; in systemd, allow @aio."
         }
-        _ => "shardmq needs Linux 5.8 or later, with io_uring built in and allowed by its policy.",
+        _ => "shardmq needs Linux 5.19 or later, with io_uring built in and allowed by its policy.",
     };
     HostError::IoUring { error: errno.into(), fix }
 }
@@ -112,7 +113,7 @@ mod tests {
         for (errno, file, fix) in [
             (Errno::PERM, ("proc/sys/kernel/io_uring_disabled", "2\n"), "io_uring_disabled=0"),
             (Errno::PERM, ("proc/self/status", "Name:\tx\nSeccomp:\t2\n"), "seccomp.json"),
-            (Errno::NOSYS, ("proc/self/status", "Seccomp:\t0\n"), "Linux 5.8"),
+            (Errno::NOSYS, ("proc/self/status", "Seccomp:\t0\n"), "Linux 5.19"),
             (Errno::NOMEM, ("proc/self/status", "Seccomp:\t2\n"), "ulimit -l"),
         ] {
             let error = io_uring_refusal(errno, fake_root(&[file]).path()).to_string();

@@ -102,9 +102,12 @@ impl Hub {
         self.sessions[slot as usize].session.pause().is_none()
     }
 
-    pub fn receive(&mut self, slot: u32, bytes: Bytes) {
+    /// Parses input. Returns the most queues that any one message in it was for.
+    pub fn receive(&mut self, slot: u32, bytes: Bytes) -> usize {
+        self.shard.take_widest_route();
         self.sessions[slot as usize].session.receive(bytes, self.shard.clock().now);
         self.parse(slot);
+        self.shard.take_widest_route()
     }
 
     fn parse(&mut self, slot: u32) {

@@ -46,7 +46,12 @@ impl Queue {
                 let taken = self.messages.take(head, count, store);
                 consumer.credit -= i64::from(count);
                 consumer.window -= taken.weight as i64;
-                outlet.deliver(&self.def, consumer.subscriber, taken, consumer.shared.is_some());
+                outlet.deliver(
+                    self.reference,
+                    consumer.subscriber,
+                    taken,
+                    consumer.shared.is_some(),
+                );
             }
 
             consumer.in_turns = consumer.is_ready();

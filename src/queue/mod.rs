@@ -21,7 +21,7 @@ pub use packing::Packer;
 pub use shared_prefetch::SharedPrefetch;
 
 use crate::catalog::QueueDef;
-use crate::ids::ChannelRef;
+use crate::ids::{ChannelRef, QueueRef};
 use crate::store::{Page, RecoveredQueue, Run, Store};
 use consumers::Consumers;
 use messages::Messages;
@@ -40,7 +40,7 @@ pub enum Outcome {
 /// Receives what queues hand to their consumers.
 pub trait Outlet {
     /// `claimed` says that the run is already counted in the channel's [`SharedPrefetch`].
-    fn deliver(&mut self, queue: &QueueDef, to: Subscriber, taken: Taken, claimed: bool);
+    fn deliver(&mut self, queue: QueueRef, to: Subscriber, taken: Taken, claimed: bool);
 
     /// The consumer has messages waiting, and its channel's shared prefetch is used up.
     fn starved(&mut self, to: Subscriber);
@@ -55,6 +55,8 @@ pub struct Subscriber {
 
 pub struct Queue {
     def: Arc<QueueDef>,
+    /// Copies from `def`, which spare a wide fan-out a cache miss for each queue.
+    reference: QueueRef,
     stored: bool,
     messages: Messages,
     consumers: Consumers,
@@ -62,8 +64,14 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(def: Arc<QueueDef>) -> Self {
-        let stored = def.is_stored();
-        Self { def, stored, messages: Messages::default(), consumers: Consumers::default() }
+        let (reference, stored) = (def.reference(), def.is_stored());
+        Self {
+            def,
+            reference,
+            stored,
+            messages: Messages::default(),
+            consumers: Consumers::default(),
+        }
     }
 
     pub fn recovered(def: Arc<QueueDef>, content: RecoveredQueue) -> Self {
@@ -93,7 +101,7 @@ impl Queue {
     pub fn push(&mut self, page: &Rc<Page>, range: Range<u32>, weight: usize, store: &mut Store) {
         let run = self.messages.push(page, range, weight);
         if self.stored && page.is_durable() {
-            store.record_run(self.def.id, run);
+            store.record_run(self.reference.id(), run);
         }
     }
 
@@ -110,7 +118,7 @@ impl Queue {
             Outcome::Acknowledged | Outcome::Rejected => {
                 let (count, durable) = self.messages.remove_held(seqs.clone());
                 if durable && self.stored {
-                    store.record_removed(self.def.id, seqs);
+                    store.record_removed(self.reference.id(), seqs);
                 }
                 count
             }
@@ -122,7 +130,7 @@ impl Queue {
         let count = self.ready_count();
         self.messages.purge(|seqs| {
             if self.stored {
-                store.record_removed(self.def.id, seqs);
+                store.record_removed(self.reference.id(), seqs);
             }
         });
         count
@@ -165,7 +173,7 @@ impl Queue {
 
     fn record(&self, run: &Run, store: &mut Store) {
         if run.page.is_durable() {
-            store.record_run(self.def.id, run);
+            store.record_run(self.reference.id(), run);
         }
     }
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 
+use super::readiness::{Readiness, Ready, Token};
 use super::socket::{Read, ReadBuffer, Socket};
-use super::wake;
 use crate::protocol::{Filled, Hub, Output, Signal};
 
 /// A turn's reading, and its writing, each stop after this many bytes: about a millisecond.
@@ -17,45 +17,83 @@ const WRITE_BYTES: usize = 1 << 20;
 /// A paused reader or a stalled writer holds up to one read or write, so these shrink with memory.
 const FRUGAL_BYTES: usize = 16 << 10;
 
+/// Each batch costs a visit to every queue that it reaches. So the publisher of a wide fan-out is
+/// read only about this often while its subscribers are written once, and its batches grow.
+const READS_PER_ROTATION: usize = 6;
+const WIDE_FROM_QUEUES: usize = 512;
+
 struct Connection {
     socket: Socket,
+    token: Token,
+    /// Whether it is in `readable` or `resting`, and in `writable`.
     in_readable: bool,
     in_writable: bool,
+    /// Whether there may be input that the ring will not announce again.
+    has_input: bool,
+    /// The end of the input has been announced, so a short read does not mean that all is read.
+    ending: bool,
     /// Whether the session has more for [`Hub::fill`].
     has_output: bool,
+    awaits_room: bool,
     closes_when_sent: bool,
 }
 
-#[derive(Default)]
 pub struct Connections {
+    pub readiness: Readiness,
     /// By the session's slot.
     slots: Vec<Option<Box<Connection>>>,
     readable: VecDeque<u32>,
     writable: VecDeque<u32>,
+    /// Wide publishers, each with the count of `writes` at which it is read again.
+    resting: Vec<(u32, usize)>,
+    writes: usize,
     read_buffer: ReadBuffer,
     output: Output,
+    generation: u16,
     /// How many have ended since this was last taken.
     pub ended: usize,
 }
 
 impl Connections {
+    pub fn new(readiness: Readiness) -> Self {
+        Self {
+            readiness,
+            slots: Vec::new(),
+            readable: VecDeque::new(),
+            writable: VecDeque::new(),
+            resting: Vec::new(),
+            writes: 0,
+            read_buffer: ReadBuffer::default(),
+            output: Output::default(),
+            generation: 0,
+            ended: 0,
+        }
+    }
+
     pub fn add(&mut self, stream: TcpStream, peer: SocketAddr, hub: &mut Hub) {
         let slot = hub.connect(peer);
         if self.slots.len() <= slot as usize {
             self.slots.resize_with(slot as usize + 1, || None);
         }
+        self.generation = self.generation.wrapping_add(1);
+        let token = Token { slot, generation: self.generation };
+        self.readiness.watch_input(&stream, token);
         self.slots[slot as usize] = Some(Box::new(Connection {
-            socket: Socket::new(stream, wake::for_socket(slot)),
+            socket: Socket::new(stream),
+            token,
             in_readable: false,
             in_writable: false,
+            has_input: false,
+            ending: false,
             has_output: false,
+            awaits_room: false,
             closes_when_sent: false,
         }));
-        self.list_readable(slot);
     }
 
     fn remove(&mut self, slot: u32, hub: &mut Hub) {
-        if self.slots[slot as usize].take().is_some() {
+        if let Some(connection) = self.slots[slot as usize].take() {
+            self.readiness.forget(connection.token, connection.awaits_room);
             hub.disconnect(slot);
             self.ended += 1;
         }
@@ -66,33 +104,31 @@ impl Connections {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.readable.is_empty() || !self.writable.is_empty()
-    }
-
-    fn list_readable(&mut self, slot: u32) {
-        if let Some(connection) = &mut self.slots[slot as usize]
-            && !std::mem::replace(&mut connection.in_readable, true)
-        {
-            self.readable.push_back(slot);
-        }
-    }
-
-    fn list_writable(&mut self, slot: u32) {
-        if let Some(connection) = &mut self.slots[slot as usize]
-            && !std::mem::replace(&mut connection.in_writable, true)
-        {
-            self.writable.push_back(slot);
-        }
+        !self.readable.is_empty() || !self.writable.is_empty() || !self.resting.is_empty()
     }
 
     /// Takes note of the sockets that the ring has reported.
     pub fn hear_ring(&mut self) {
-        wake::drain(|slot| {
-            self.list_readable(slot);
-            if self.slots[slot as usize].as_ref().is_some_and(|c| c.socket.is_backed_up()) {
-                self.list_writable(slot);
+        while let Some((token, ready)) = self.readiness.next_event() {
+            let connection = self.slots[token.slot as usize].as_mut();
+            let Some(connection) = connection.filter(|connection| connection.token == token) else {
+                continue;
+            };
+            match ready {
+                Ready::ToRead { ending, lapsed } => {
+                    connection.has_input = true;
+                    connection.ending |= ending;
+                    if lapsed && !connection.ending {
+                        self.readiness.watch_input(&connection.socket, token);
+                    }
+                    connection.list_readable(&mut self.readable);
+                }
+                Ready::ToWrite => {
+                    connection.awaits_room = false;
+                    connection.list_writable(&mut self.writable);
+                }
             }
-        });
+        }
     }
 
     pub fn hear_hub(&mut self, hub: &mut Hub) {
@@ -101,11 +137,9 @@ impl Connections {
             match signal {
                 Signal::Write => {
                     connection.has_output = true;
-                    if !connection.socket.is_backed_up() {
-                        self.list_writable(slot);
-                    }
+                    connection.list_writable(&mut self.writable);
                 }
-                Signal::Read => self.list_readable(slot),
+                Signal::Read => connection.list_readable(&mut self.readable),
                 Signal::Drop => self.remove(slot, hub),
             }
         }
@@ -113,6 +147,9 @@ impl Connections {
 
     /// Reads once from each socket that is ready.
     pub fn read(&mut self, hub: &mut Hub) {
+        let rested =
+            |(_, until): &mut (u32, usize)| self.writes >= *until || self.writable.is_empty();
+        self.readable.extend(self.resting.extract_if(.., rested).map(|(slot, _)| slot));
         let most_bytes =
             if hub.shard().is_short_of_memory() { 4 * FRUGAL_BYTES } else { usize::MAX };
         let mut spent = 0;
@@ -120,23 +157,24 @@ impl Connections {
             let Some(slot) = self.readable.pop_front_if(|_| spent < TURN_BYTES) else { break };
             let Some(connection) = &mut self.slots[slot as usize] else { continue };
             connection.in_readable = false;
-            if !hub.wants_input(slot) {
+            if !connection.has_input || !hub.wants_input(slot) {
                 continue;
             }
+            spent += CALL_BYTES;
             match connection.socket.read(&mut self.read_buffer, most_bytes) {
                 Read::Bytes(bytes, more) => {
-                    spent += CALL_BYTES + 4 * bytes.len();
+                    spent += 4 * bytes.len();
+                    connection.has_input = more || connection.ending;
                     hub.shard().metrics().socket_reads.add(1);
-                    hub.receive(slot, bytes);
-                    if more {
-                        self.list_readable(slot);
+                    let reach = hub.receive(slot, bytes);
+                    if reach >= WIDE_FROM_QUEUES && !more {
+                        connection.in_readable = true;
+                        self.resting.push((slot, self.writes + reach / READS_PER_ROTATION));
                     }
+                    connection.list_readable(&mut self.readable);
                 }
-                Read::WouldBlock => {}
-                Read::Closed => {
-                    spent += CALL_BYTES;
-                    self.remove(slot, hub);
-                }
+                Read::WouldBlock if !connection.ending => connection.has_input = false,
+                Read::WouldBlock | Read::Closed => self.remove(slot, hub),
             }
         }
     }
@@ -148,25 +186,45 @@ impl Connections {
         while let Some(slot) = self.writable.pop_front_if(|_| spent < TURN_BYTES) {
             let Some(connection) = &mut self.slots[slot as usize] else { continue };
             connection.in_writable = false;
-            let result = connection.write(slot, &mut self.output, hub);
+            if connection.awaits_room {
+                continue;
+            }
+            let result = connection.write(&mut self.output, hub);
             spent += CALL_BYTES + self.output.len();
+            self.writes += 1;
             self.output.clear();
-            match result {
-                Ok(true) => self.list_writable(slot),
-                Ok(false) => {}
-                Err(_) => self.remove(slot, hub),
+            if result.is_err() {
+                self.remove(slot, hub);
+            } else if connection.socket.is_backed_up() {
+                connection.awaits_room = true;
+                self.readiness.watch_output(&connection.socket, connection.token);
+            } else if connection.has_output {
+                connection.list_writable(&mut self.writable);
             }
         }
     }
 }
 
 impl Connection {
-    /// Returns whether it can write more at once.
-    fn write(&mut self, slot: u32, output: &mut Output, hub: &mut Hub) -> io::Result<bool> {
-        self.socket.flush()?;
+    fn list_readable(&mut self, readable: &mut VecDeque<u32>) {
+        if self.has_input && !std::mem::replace(&mut self.in_readable, true) {
+            readable.push_back(self.token.slot);
+        }
+    }
+
+    fn list_writable(&mut self, writable: &mut VecDeque<u32>) {
+        if !self.awaits_room && !std::mem::replace(&mut self.in_writable, true) {
+            writable.push_back(self.token.slot);
+        }
+    }
+
+    fn write(&mut self, output: &mut Output, hub: &mut Hub) -> io::Result<()> {
+        if self.socket.is_backed_up() {
+            self.socket.flush()?;
+        }
         if self.has_output && !self.socket.is_backed_up() {
             output.begin(if hub.shard().is_short_of_memory() { FRUGAL_BYTES } else { WRITE_BYTES });
-            let filled = hub.fill(slot, output);
+            let filled = hub.fill(self.token.slot, output);
             self.has_output = filled == Filled::More;
             self.closes_when_sent |= filled == Filled::Over;
             if !output.is_empty() {
@@ -174,12 +232,9 @@ impl Connection {
                 self.socket.write(output)?;
             }
         }
-        if self.socket.is_backed_up() {
-            return Ok(false);
-        }
-        if std::mem::take(&mut self.closes_when_sent) {
+        if !self.socket.is_backed_up() && std::mem::take(&mut self.closes_when_sent) {
             self.socket.close_sending()?;
         }
-        Ok(self.has_output)
+        Ok(())
     }
 }

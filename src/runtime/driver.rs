@@ -1,16 +1,19 @@
 //! A shard's one task: the turn that moves bytes, parcels and disk operations for its hub.
 
+use std::cell::OnceCell;
 use std::future::Future;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant, SystemTime};
 
 use glommio::timer::Timer;
 
 use super::connections::Connections;
 use super::disk::Disk;
-use super::{Fleet, Mail, wake};
+use super::readiness::Readiness;
+use super::{Fleet, Mail};
 use crate::catalog::Output as CatalogOutput;
 use crate::host::memory;
 use crate::protocol::Hub;
@@ -53,6 +56,10 @@ pub struct Driver {
     fleet: Fleet,
     connections: Connections,
     disk: Disk,
+    disk_operations: usize,
+    /// Wakes this task when one of them is done.
+    task: Rc<OnceCell<Waker>>,
+    spin: Duration,
     timer: Timer,
     started: Instant,
     stage: Stage,
@@ -65,12 +72,19 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(hub: Hub, fleet: Fleet) -> Self {
+    pub fn new(hub: Hub, fleet: Fleet, readiness: Readiness, spin: Duration) -> Self {
+        let task = Rc::new(OnceCell::<Waker>::new());
+        let waker = task.clone();
         Self {
             hub,
-            disk: Disk::new(fleet.folder.path(), wake::wake_task),
+            disk: Disk::new(fleet.folder.path(), move || {
+                waker.get().into_iter().for_each(Waker::wake_by_ref)
+            }),
+            disk_operations: 0,
+            task,
+            spin,
             fleet,
-            connections: Connections::default(),
+            connections: Connections::new(readiness),
             timer: Timer::new(Duration::ZERO),
             started: Instant::now(),
             stage: Stage::Serving,
@@ -82,26 +96,52 @@ impl Driver {
         }
     }
 
-    /// Never ends: other threads may hold the task's waker until the process exits.
+    /// Never ends. The executor's other tasks are disk operations, so it keeps the thread for as
+    /// long as there are none.
     pub async fn run(mut self) {
         std::future::poll_fn(|context| {
-            wake::set_task(context.waker());
-            Poll::Ready(())
-        })
-        .await;
-        std::future::poll_fn(|context| {
-            let wait = self.turn();
-            self.pause(wait, context);
-            Poll::Pending
+            self.task.get_or_init(|| context.waker().clone());
+            loop {
+                let wait = self.turn();
+                let wait = self.prepare_to_wait(wait);
+                if self.disk_operations > 0 {
+                    self.yield_to_executor(wait, context);
+                    return Poll::Pending;
+                }
+                self.connections.readiness.wait(wait);
+            }
         })
         .await
     }
 
-    /// Hands the thread to the reactor. A task that woke itself would be polled again without the
-    /// reactor running, so even a busy shard goes by the timer, set for the present.
-    fn pause(&mut self, mut wait: Option<Duration>, context: &mut Context<'_>) {
+    /// Spins if so configured, and has other threads ring the doorbell. Returns how long to wait.
+    fn prepare_to_wait(&mut self, wait: Option<Duration>) -> Option<Duration> {
+        if wait == Some(Duration::ZERO) {
+            return wait;
+        }
         let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
-        if wait != Some(Duration::ZERO) && !inbox.may_sleep(context.waker()) {
+        let readiness = &mut self.connections.readiness;
+        if !self.spin.is_zero() && self.disk_operations == 0 {
+            let until = Instant::now() + wait.map_or(self.spin, |wait| wait.min(self.spin));
+            while inbox.is_empty() && !readiness.has_events() && Instant::now() < until {
+                readiness.wait(Some(Duration::ZERO));
+            }
+        }
+        if readiness.has_events() || !inbox.may_sleep(readiness.waker()) {
+            Some(Duration::ZERO)
+        } else {
+            wait
+        }
+    }
+
+    /// Lets glommio run the disk operations. A task that woke itself would be polled again without
+    /// the reactor running, so even a busy shard goes by the timer, set for the present.
+    fn yield_to_executor(&mut self, mut wait: Option<Duration>, context: &mut Context<'_>) {
+        let readiness = &mut self.connections.readiness;
+        readiness.wait(Some(Duration::ZERO));
+        if wait != Some(Duration::ZERO)
+            && (readiness.has_events() || !readiness.wake_on_event(context))
+        {
             wait = Some(Duration::ZERO);
         }
         let Some(wait) = wait else { return };
@@ -117,8 +157,10 @@ impl Driver {
         let conditions = self.conditions(now);
         self.hub.begin_turn(Clock { now, unix_ms }, conditions);
         while let Some(done) = self.disk.poll_done() {
+            self.disk_operations -= 1;
             self.hub.shard().store().complete(done);
         }
+        self.connections.hear_ring();
         if let Stage::Syncing { .. } | Stage::Stopped = self.stage {
             return self.stop(now);
         }
@@ -126,7 +168,6 @@ impl Driver {
         let others_are_done = self.fleet.serving.load(Acquire) == 0;
         let inbox_is_empty = self.read_inbox(now);
 
-        self.connections.hear_ring();
         self.connections.hear_hub(&mut self.hub);
         self.connections.read(&mut self.hub);
         self.advance();
@@ -226,6 +267,7 @@ impl Driver {
     fn submit_disk_operations(&mut self) {
         while let Some(operation) = self.hub.shard().store().poll_op() {
             self.disk_active = true;
+            self.disk_operations += 1;
             self.disk.submit(operation);
         }
     }

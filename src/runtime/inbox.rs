@@ -12,7 +12,7 @@ const CAPACITY: usize = 512;
 
 pub struct Inbox<T> {
     ring: ArrayQueue<T>,
-    /// The waker of the shard's one permanent task. No other glommio waker may leave its thread.
+    /// Never a glommio task's waker, which is not safe on another thread.
     sleeper: AtomicWaker,
     /// The shard's connections, counted in by the acceptor and out by the shard.
     pub connections: AtomicUsize,
@@ -43,6 +43,10 @@ impl<T> Inbox<T> {
     #[inline]
     pub fn pop(&self) -> Option<T> {
         self.ring.pop()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ring.is_empty()
     }
 
     /// Returns whether the owner may sleep until `waker` is woken.

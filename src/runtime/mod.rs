@@ -7,9 +7,10 @@ mod connections;
 pub mod disk;
 mod driver;
 mod inbox;
+mod readiness;
 mod socket;
-mod wake;
 
+use std::error::Error;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use glommio::{LocalExecutorBuilder, Placement};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 
 pub use acceptor::Acceptor;
 pub use inbox::Inbox;
@@ -31,6 +32,7 @@ use crate::services::CatalogHandle;
 use crate::shard::{Asker, Parcel};
 use crate::store::Folder;
 use driver::Driver;
+use readiness::Readiness;
 
 /// glommio's default pool of 10 MiB serves small direct I/O, which the store does not do.
 const IO_MEMORY_BYTES: usize = 64 << 10;
@@ -71,22 +73,23 @@ pub fn spawn_shard(
 ) -> io::Result<()> {
     let run = move || {
         let _guard = AbortOnPanic;
-        // glommio spins only on an executor that it has pinned itself.
-        let placement = if spin.is_zero() { Placement::Unbound } else { Placement::Fixed(core) };
-        let builder =
-            LocalExecutorBuilder::new(placement).spin_before_park(spin).io_memory(IO_MEMORY_BYTES);
-        let executor = (host::pin(core).map_err(|error| error.to_string()))
-            .and_then(|()| builder.make().map_err(|error| error.to_string()));
-        match executor {
-            Ok(executor) => executor.run(async {
-                let driver = Driver::new(hub(), fleet.clone());
+        match prepare_thread(core) {
+            Ok((executor, readiness)) => executor.run(async {
+                let driver = Driver::new(hub(), fleet.clone(), readiness, spin);
                 _ = fleet.reports.send(Report::Started(Ok(())));
                 driver.run().await;
             }),
-            Err(error) => _ = fleet.reports.send(Report::Started(Err(error))),
+            Err(error) => _ = fleet.reports.send(Report::Started(Err(error.to_string()))),
         }
     };
     std::thread::Builder::new().name(format!("shard-{}", id.0)).spawn(run).map(drop)
+}
+
+fn prepare_thread(core: usize) -> Result<(LocalExecutor, Readiness), Box<dyn Error>> {
+    host::pin(core)?;
+    let executor =
+        LocalExecutorBuilder::new(Placement::Unbound).io_memory(IO_MEMORY_BYTES).make()?;
+    Ok((executor, Readiness::new()?))
 }
 
 /// The other shards must never carry on without one of their number.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ahash::AHashMap;
 
 use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Parcel, Request, Slice};
-use crate::catalog::{QueueDef, Request as CatalogRequest};
+use crate::catalog::Request as CatalogRequest;
 use crate::ids::{ChannelRef, QueueRef, ShardId};
 use crate::queue::{ConsumerKey, Outcome, Outlet, Subscriber, Taken};
 use crate::store::{PageId, Run, Store};
@@ -178,9 +178,9 @@ impl Mail {
 
 impl Outlet for Mail {
     #[inline]
-    fn deliver(&mut self, queue: &QueueDef, to: Subscriber, taken: Taken, claimed: bool) {
+    fn deliver(&mut self, queue: QueueRef, to: Subscriber, taken: Taken, claimed: bool) {
         let cause = Cause::Consumer { subscription: to.subscription, claimed };
-        self.hand_over(queue.reference(), to.channel, taken, cause);
+        self.hand_over(queue, to.channel, taken, cause);
     }
 
     fn starved(&mut self, to: Subscriber) {

@@ -57,6 +57,7 @@ pub struct Shard {
     queues: AHashMap<QueueId, Box<Owned>>,
     works: Works,
     router: Router,
+    widest_route: usize,
     next_serial: u64,
 }
 
@@ -119,7 +120,7 @@ impl Shard {
             };
             queues.insert(def.id, Owned::new(queue, &works));
         }
-        Self { catalog, queues, works, router: Router::default(), next_serial: 0 }
+        Self { catalog, queues, works, router: Router::default(), widest_route: 0, next_serial: 0 }
     }
 
     pub fn id(&self) -> ShardId {
@@ -138,6 +139,11 @@ impl Shard {
 
     pub fn store(&mut self) -> &mut Store {
         &mut self.works.store
+    }
+
+    /// The most queues that a message has been routed to since this was last asked.
+    pub fn take_widest_route(&mut self) -> usize {
+        std::mem::take(&mut self.widest_route)
     }
 
     /// An address that nothing on this shard has had before.

@@ -10,8 +10,8 @@ use super::framing::Stop;
 use super::methods::{not_implemented, unexpected};
 use super::{Pause, Peer, Phase, Session};
 use crate::amqp::{
-    BASIC_CLASS, ContentHeader, Fault, Frame, FrameHeader, FrameKind, Method, MethodId, Properties,
-    Publish, ReplyCode, Table,
+    BASIC_CLASS, ContentHeader, FRAME_MIN, FRAME_OVERHEAD, Fault, Frame, FrameHeader, FrameKind,
+    Method, MethodId, Properties, Publish, ReplyCode, Table,
 };
 use crate::config::Config;
 use crate::message::{Body, Message};
@@ -21,8 +21,9 @@ use crate::shard::{Alarm, Channel, Charge, Overdraft, Shard};
 
 const PUBLISH: MethodId = MethodId { class: BASIC_CLASS, method: 40 };
 
-/// A smaller piece of a body is copied rather than keep its read buffer alive.
-const SHARED_PIECE_BYTES: usize = 4096;
+/// A smaller piece of a body is copied rather than keep its read buffer alive. A full frame is
+/// never smaller.
+const SHARED_PIECE_BYTES: usize = FRAME_MIN as usize - FRAME_OVERHEAD;
 
 /// What a connection that has deliveries to acknowledge may still publish under an alarm, so that
 /// a worker that publishes before it acks can finish the jobs that it holds.

@@ -79,6 +79,7 @@ impl Staging {
         }
         let route = vhost.route(exchange, key, headers, &mut shard.router);
         shard.works.spend(route.queues.len() / 16);
+        shard.widest_route = shard.widest_route.max(route.queues.len());
         let routed = !route.queues.is_empty();
         if !route.uses_headers {
             // Both parts begin with their length, so a prefix match is an exact one.
@@ -118,7 +119,9 @@ impl Staging {
 
     #[inline]
     fn is_full(&self) -> bool {
-        self.builder.is_full() || self.routes.targets.len() >= FULL_TARGETS
+        // However wide one route is, more messages for it add no visits.
+        let Routes { placements, targets } = &self.routes;
+        self.builder.is_full() || (targets.len() >= FULL_TARGETS && placements.len() > 1)
     }
 
     #[inline]
