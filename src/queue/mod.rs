@@ -13,6 +13,7 @@ mod shared_prefetch;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 pub use consumers::{ConsumerKey, ConsumerSpec, ConsumerTable, WINDOW_BYTES};
 pub use messages::{Taken, follows};
@@ -25,6 +26,11 @@ use crate::ids::{ChannelRef, QueueRef};
 use crate::store::{Page, RecoveredQueue, Run, Store};
 use consumers::Consumers;
 use messages::Messages;
+
+/// A threshold, which unit tests lower so that a few hundred messages cross it.
+pub const fn threshold(value: usize) -> usize {
+    if cfg!(test) { value / 32 } else { value }
+}
 
 /// What became of messages that a queue handed out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

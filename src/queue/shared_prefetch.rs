@@ -1,10 +1,9 @@
 //! A channel-wide prefetch limit, which queues on several shards draw on.
 
-#[cfg(not(shardmq_loom))]
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-#[cfg(shardmq_loom)]
-use loom::sync::atomic::{AtomicI64, Ordering::Relaxed};
+// By way of the parent, so that `tests/loom.rs` can supply its own.
+use super::AtomicI64;
 
 /// Owners [`claim`](Self::claim) at dispatch; only the channel gives back.
 ///
