@@ -37,3 +37,6 @@ pub mod server;
 pub mod management;
 
 pub mod cli;
+
+#[cfg(test)]
+mod simulation;

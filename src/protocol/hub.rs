@@ -12,10 +12,13 @@ use super::amqp::{Pause, Session};
 use super::{Context, Filled, Output};
 use crate::catalog::Reader;
 use crate::config::Config;
+use crate::queue::threshold;
 use crate::shard::{Clock, Conditions, Shard};
 
 /// Units of work for parsing in one turn, and again for serving. Some hundreds of microseconds.
-const TURN_BUDGET: usize = 8192;
+const TURN_BUDGET: usize = threshold(8192);
+/// What paused sessions get when serving took it all, so that a flood cannot starve them.
+const RETRY_BUDGET: usize = TURN_BUDGET / 8;
 const RETRY_COST: usize = 8;
 
 /// One sweep serves every heartbeat and time limit.
@@ -40,6 +43,7 @@ struct Entry {
     write_signalled: bool,
     retry_listed: bool,
     blocked_listed: bool,
+    drop_signalled: bool,
 }
 
 pub struct Hub {
@@ -83,8 +87,13 @@ impl Hub {
     pub fn connect(&mut self, peer: SocketAddr) -> u32 {
         let slot = self.sessions.vacant_key() as u32;
         let session = Session::new(slot, peer, &mut self.shard, &self.config);
-        let entry =
-            Entry { session, write_signalled: false, retry_listed: false, blocked_listed: false };
+        let entry = Entry {
+            session,
+            write_signalled: false,
+            retry_listed: false,
+            blocked_listed: false,
+            drop_signalled: false,
+        };
         self.sessions.insert(entry.into());
         self.shard.metrics().connections.add(1);
         self.shard.metrics().connections_opened.add(1);
@@ -94,7 +103,6 @@ impl Hub {
     /// Ends a session whose socket is gone.
     pub fn disconnect(&mut self, slot: u32) {
         self.sessions.remove(slot as usize).session.vanish(&mut self.shard);
-        self.signals.retain(|(other, _)| *other != slot);
         self.shard.metrics().connections.sub(1);
     }
 
@@ -140,9 +148,13 @@ impl Hub {
         filled
     }
 
+    /// Only names sessions that exist. One may inherit a needless `Read` or `Write` with its slot.
     #[inline]
     pub fn poll_signal(&mut self) -> Option<(u32, Signal)> {
-        self.signals.pop_front()
+        std::iter::from_fn(|| self.signals.pop_front()).find(|&(slot, signal)| {
+            let entry = self.sessions.get(slot as usize);
+            entry.is_some_and(|entry| signal != Signal::Drop || entry.drop_signalled)
+        })
     }
 
     pub fn begin_turn(&mut self, clock: Clock, conditions: Conditions) {
@@ -176,6 +188,7 @@ impl Hub {
                     entry.list_retry(slot as u32, &mut self.retries);
                 }
             } else {
+                entry.drop_signalled = true;
                 self.signals.push_back((slot as u32, Signal::Drop));
             }
         }
@@ -187,14 +200,17 @@ impl Hub {
         loop {
             self.shard.serve();
             self.deliver_events();
-            // Some always go on, so that a flood of requests cannot starve paused sessions.
-            for done in 0..self.retries.len() {
-                if done >= 16 && !self.shard.has_budget() {
+            let spent = !self.shard.has_budget();
+            if spent {
+                self.shard.set_budget(RETRY_BUDGET);
+            }
+            for _ in 0..self.retries.len() {
+                if !self.shard.has_budget() {
                     break;
                 }
                 self.retry_next();
             }
-            if !(self.has_work() && self.shard.has_budget()) {
+            if spent || !(self.has_work() && self.shard.has_budget()) {
                 break;
             }
         }
@@ -219,8 +235,8 @@ impl Hub {
         let Some(slot) = self.retries.pop_front() else { return };
         let Some(entry) = self.sessions.get_mut(slot as usize) else { return };
         entry.retry_listed = false;
-        self.shard.spend(RETRY_COST);
         self.parse(slot);
+        self.shard.spend(RETRY_COST);
         if self.wants_input(slot) {
             self.signals.push_back((slot, Signal::Read));
         }

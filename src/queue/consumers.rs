@@ -6,11 +6,11 @@ use std::sync::Arc;
 use slotmap::SlotMap;
 use smallvec::SmallVec;
 
-use super::{Queue, SharedPrefetch, Subscriber};
+use super::{Queue, SharedPrefetch, Subscriber, threshold};
 use crate::amqp::{Fault, ReplyCode};
 
 /// The weight that may be on its way to one consumer and not yet written to its socket.
-pub const WINDOW_BYTES: usize = 1 << 20;
+pub const WINDOW_BYTES: usize = threshold(1 << 20);
 
 slotmap::new_key_type! {
     /// A consumer, as its queue's shard knows it. Carries a generation.

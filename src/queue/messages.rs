@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Outstanding, PagedOut, bit_ranges};
+use super::{Outstanding, PagedOut, bit_ranges, threshold};
 use crate::store::{Page, Resident, Run, Store};
 
 /// A reader of a backlog keeps this much of it loading ahead, in at most this many pages.
-const READ_AHEAD_BYTES: usize = 2 << 20;
+const READ_AHEAD_BYTES: usize = threshold(2 << 20);
 const READ_AHEAD_PAGES: usize = 32;
 
 /// The memory that a run costs when it has a page to itself, as one published alone does.

@@ -10,24 +10,25 @@ use std::sync::Arc;
 use ahash::{AHashMap, RandomState};
 
 use super::messages::{Held, Messages, RUN_OVERHEAD_BYTES};
+use super::threshold;
 use crate::message::BatchBuilder;
 use crate::store::{Page, PageId, Run, Store};
 
 /// A queue keeps this much in memory, or this many messages if they are huge, before it pages.
-const MEMORY_WINDOW_BYTES: usize = 8 << 20;
+const MEMORY_WINDOW_BYTES: usize = threshold(8 << 20);
 const MEMORY_WINDOW_MESSAGES: u64 = 16;
 
 /// Once it pages, the head stays in memory for its consumers, and the newest messages stay for the
 /// other queues of a fan-out, which are about to write them to their sockets.
-const KEPT_BYTES: usize = 2 << 20;
-const SHELVING_STEP_BYTES: usize = 1 << 20;
+const KEPT_BYTES: usize = threshold(2 << 20);
+const SHELVING_STEP_BYTES: usize = threshold(1 << 20);
 
 /// The mean and the greatest weight of a page that is made by copying.
-const PAGE_BYTES: usize = 256 << 10;
+const PAGE_BYTES: usize = threshold(256 << 10);
 const LARGEST_PAGE_BYTES: usize = 4 * PAGE_BYTES;
 
 /// A run of this weight is worth its entry in the index and its share of a read buffer.
-const LARGE_RUN_BYTES: usize = 32 << 10;
+const LARGE_RUN_BYTES: usize = threshold(32 << 10);
 
 const REMEMBERED_COPIES: usize = 4096;
 

@@ -13,10 +13,10 @@ use super::{Shard, Works};
 use crate::amqp::{Fault, ReplyCode};
 use crate::catalog::{Command, Reader, Reply, Request as CatalogRequest};
 use crate::ids::{ChannelRef, ConnectionId, QueueId};
-use crate::queue::{ConsumerKey, Outcome, PagedOut, Queue};
+use crate::queue::{ConsumerKey, Outcome, PagedOut, Queue, threshold};
 
 /// The most runs that are dealt in one go.
-pub(super) const DISPATCH_BUDGET: usize = 4096;
+pub(super) const DISPATCH_BUDGET: usize = threshold(4096);
 
 /// A queue, and what its shard has pending for it.
 pub(super) struct Owned {
@@ -198,7 +198,8 @@ impl Works {
                 let count = queue.purge(&mut self.store);
                 self.metrics().purged.add(count);
                 owned.awaits_page = false;
-                let sync = queue.is_stored() && count > 0;
+                // Also when it found nothing: whatever emptied the queue may not be synced yet.
+                let sync = queue.is_stored();
                 return self.answer_when(sync, from, Notice::Answer(Answer::Purged(count)));
             }
             Question::Get => {

@@ -11,7 +11,7 @@ use super::envelope::{Answer, Notice};
 use super::{Shard, Works};
 use crate::amqp::{Fault, ReplyCode};
 use crate::ids::{ChannelRef, QueueId};
-use crate::queue::Queue;
+use crate::queue::{Queue, threshold};
 use crate::store::{Barrier, Event as StoreEvent, Page, PageId};
 
 /// How long a message may keep its read buffer alive, normally and when memory is short.
@@ -19,8 +19,8 @@ const LINGER: Duration = Duration::from_secs(1);
 const LINGER_UNDER_PRESSURE: Duration = Duration::from_millis(20);
 
 /// Messages copied, and runs restated, in one turn.
-const TIDY_BUDGET: usize = 16_384;
-const CHECKPOINT_BUDGET: usize = 2048;
+const TIDY_BUDGET: usize = threshold(16_384);
+const CHECKPOINT_BUDGET: usize = threshold(2048);
 
 const UNREADABLE_RETRY: Duration = Duration::from_secs(5);
 

@@ -46,14 +46,10 @@ impl AmqpChannel {
         matches!(self.state, State::Batching(_) | State::Waiting(_))
     }
 
-    pub fn item(&self, method: Method<'_>) -> Item {
+    pub fn say(&mut self, method: Method<'_>) {
         let mut frame = Vec::with_capacity(64);
         method.encode(self.number(), &mut frame);
-        Item::Bytes(frame)
-    }
-
-    pub fn say(&mut self, method: Method<'_>) {
-        self.core.push(self.item(method));
+        self.core.push(Item::Bytes(frame));
     }
 
     pub fn reply(&mut self, nowait: bool, method: Method<'_>) {

@@ -9,7 +9,7 @@ use crate::amqp::{Fault, Method, ReplyCode};
 use crate::catalog::{check_utf8, generate_name};
 use crate::protocol::Context;
 use crate::queue::Outcome;
-use crate::shard::channel::Subscribe;
+use crate::shard::channel::{Item, Subscribe};
 
 fn refusal(requeue: bool) -> Outcome {
     if requeue { Outcome::Returned { redelivered: true } } else { Outcome::Rejected }
@@ -93,7 +93,8 @@ impl AmqpChannel {
                 // Clients take every delivery that precedes the reply for requeued, and those that
                 // are still in the outbox were not.
                 if matches!(method, Method::BasicRecover { .. }) {
-                    self.core.push_ahead(self.item(Method::BasicRecoverOk {}));
+                    self.core.push(Item::Requeue);
+                    self.say(Method::BasicRecoverOk {});
                 }
             }
             _ => return Ok(false),

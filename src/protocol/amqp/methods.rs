@@ -144,12 +144,6 @@ impl Session {
                 return Err(Stop::fault(fault, id));
             }
             (State::AwaitCloseOk, _) => return Ok(()),
-            // These take messages back, so an earlier get has to be answered first.
-            (_, Method::ChannelClose { .. } | Method::BasicRecover { .. })
-                if channel.core.owes_get() =>
-            {
-                return Err(Stop::Pause(Pause::Channel));
-            }
             _ if channel.core.is_congested() => return Err(Stop::Pause(Pause::Channel)),
             _ => {}
         }

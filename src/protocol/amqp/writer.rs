@@ -82,6 +82,7 @@ impl AmqpChannel {
             match item {
                 Item::Bytes(bytes) => writer.out.extend(bytes),
                 &Item::Confirms { through, count, ok } => writer.confirm(through, count > 1, ok),
+                Item::Requeue => self.core.requeue_all(shard),
                 Item::Messages(..) => {
                     let Some(batch) = self.core.front_batch(shard) else { return };
                     self.write_messages(batch, writer, shard);

@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 
 use super::Channel;
 use crate::amqp::{Fault, ReplyCode};
+use crate::queue::threshold;
 use crate::shard::Shard;
 
 /// A channel's credit: what it may have on its way to queues and to the disk.
-const UNSTORED_BYTES: usize = 4 << 20;
+const UNSTORED_BYTES: usize = threshold(4 << 20);
 
 /// One batch.
 struct Ticket {

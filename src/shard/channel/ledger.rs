@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::Channel;
 use crate::amqp::{Fault, ReplyCode};
 use crate::ids::QueueRef;
-use crate::queue::{ConsumerKey, Outcome, Outstanding, bit_ranges};
+use crate::queue::{ConsumerKey, Outcome, Outstanding, bit_ranges, threshold};
 use crate::shard::Shard;
 
-const HOARD_STRETCHES: usize = 4096;
+const HOARD_STRETCHES: usize = threshold(4096);
 
 /// What a stretch of tags stands for.
 pub(super) struct Delivered {

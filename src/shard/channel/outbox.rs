@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use super::{Channel, Subscription};
 use crate::ids::QueueRef;
-use crate::queue::{Outcome, follows};
+use crate::queue::{Outcome, follows, threshold};
 use crate::shard::Shard;
 use crate::shard::upkeep::Waiter;
 use crate::store::{Resident, Run};
 
 /// A client that leaves this much of replies and returns unread is not read from either.
-const CONGESTED_BYTES: usize = 1 << 20;
+const CONGESTED_BYTES: usize = threshold(1 << 20);
 const ITEM_BYTES: usize = 128;
 
 pub enum Item {
@@ -24,6 +24,8 @@ pub enum Item {
         ok: bool,
     },
     Messages(Run, Kind),
+    /// Nothing to write: the deliveries before it are to be [requeued](Channel::requeue_all).
+    Requeue,
 }
 
 pub enum Kind {
@@ -48,6 +50,8 @@ impl Item {
     fn congestion(&self) -> usize {
         match self {
             Item::Messages(_, Kind::Delivery { .. }) => 0,
+            // A close takes the message back, so no later request may be answered behind it.
+            Item::Messages(_, Kind::Got { .. }) => CONGESTED_BYTES + 1,
             Item::Bytes(bytes) => ITEM_BYTES + bytes.len(),
             _ => ITEM_BYTES,
         }
@@ -123,18 +127,10 @@ impl Channel {
         self.outbox.push(item);
     }
 
-    /// Like [`push`](Self::push), but ahead of the last deliveries if they have not been begun.
-    pub fn push_ahead(&mut self, item: Item) {
-        let Outbox { items, congestion, progress, .. } = &mut self.outbox;
-        let is_delivery = |item: &Item| matches!(item, Item::Messages(_, Kind::Delivery { .. }));
-        let last_other = items.iter().rposition(|item| !is_delivery(item));
-        *congestion += item.congestion();
-        items.insert(last_other.map_or(progress.is_some().into(), |index| index + 1), item);
-    }
-
     /// Whether the message that answers a get is still to be written.
     pub fn owes_get(&self) -> bool {
-        self.outbox.items.iter().any(|item| matches!(item, Item::Messages(_, Kind::Got { .. })))
+        let is_got = |item: &Item| matches!(item, Item::Messages(_, Kind::Got { .. }));
+        self.is_congested() && self.outbox.items.iter().any(is_got)
     }
 
     #[inline]
