@@ -1,5 +1,5 @@
 //! Seeded noise from several connections at once. The broker must live, end every one of them,
-//! and keep nothing of theirs. `BARRAGE_SEEDS=5000` makes a longer run.
+//! and keep nothing of theirs. `BARRAGE_SEEDS=2500` makes a longer run.
 
 use std::io::Write;
 use std::net::Shutdown;
@@ -107,6 +107,12 @@ fn no_barrage_kills_the_broker_or_leaves_anything_behind(broker: &Broker) {
     for gauge in ["connections", "channels", "consumers", "queue_messages_unacked"] {
         broker.await_metric(&format!("rabbitmq_{gauge}"), 0);
     }
+}
+
+#[test]
+fn no_barrage_kills_a_broker_that_is_short_of_memory() {
+    let broker = Broker::start(2, &["--memory-limit", "16MiB"]);
+    no_barrage_kills_the_broker_or_leaves_anything_behind(&broker);
 }
 
 on_one_and_four_shards! {

@@ -100,6 +100,17 @@ fn tag_zero_with_multiple_stands_for_every_delivery(broker: &Broker) {
     assert_eq!(broker.client().depth("q"), 0);
 }
 
+fn acks_in_one_write_take_effect_up_to_the_first_unknown_tag(broker: &Broker) {
+    let mut client = broker.client();
+    client.declare("q", PLAIN);
+    client.fill("q", 5);
+    while client.get("q", false).is_some() {}
+    client.write(&methods(1, &[3, 1, 2, 3, 4].map(|tag| ack(tag, false))));
+    assert_eq!(client.closed().text, "PRECONDITION_FAILED - unknown delivery tag 3");
+    let left = broker.client().drain("q");
+    assert_eq!(left.iter().map(|message| message.text()).collect::<Vec<_>>(), ["3", "4"]);
+}
+
 fn both_prefetch_limits_apply_unless_the_consumers_is_set_last(broker: &Broker) {
     for (limits, held) in [
         ([qos(2, false), qos(3, true)], 3),
@@ -153,6 +164,7 @@ on_one_and_four_shards! {
     a_failed_channel_ignores_everything_until_its_close_is_answered,
     closes_that_cross_are_both_answered,
     tag_zero_with_multiple_stands_for_every_delivery,
+    acks_in_one_write_take_effect_up_to_the_first_unknown_tag,
     both_prefetch_limits_apply_unless_the_consumers_is_set_last,
     a_recover_spares_what_an_open_transaction_has_settled,
     every_delivery_that_precedes_a_recover_ok_is_requeued,
