@@ -131,7 +131,7 @@ impl Batch {
         self.entries.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(&self, index: u32) -> Message<'_> {
         self.view(&self.entries[index as usize])
     }

@@ -114,7 +114,7 @@ impl Rig {
 
     /// The same, for a read from each subscriber.
     pub fn acknowledge(&mut self, read: &Bytes) {
-        self.subscribers.iter().for_each(|&slot| self.hub.receive(slot, read.clone()));
+        self.subscribers.iter().for_each(|&slot| _ = self.hub.receive(slot, read.clone()));
         self.run(|_, output| assert!(output.is_empty(), "an ack has no reply"));
     }
 

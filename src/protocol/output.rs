@@ -30,6 +30,7 @@ struct Shared {
 pub struct Likeness {
     pub page: PageId,
     pub start: u32,
+    pub step: u32,
     /// Whatever else the protocol needs to be equal.
     pub shape: u32,
 }

@@ -1,7 +1,38 @@
 //! Handing ready messages to consumers.
 
-use super::{ConsumerTable, Outlet, PagedOut, Queue};
+use std::collections::VecDeque;
+
+use super::consumers::Consumer;
+use super::{ConsumerKey, ConsumerTable, Outlet, PagedOut, Queue, Taken};
+use crate::ids::QueueRef;
 use crate::store::Store;
+
+/// With more competing consumers than this, a consumer's messages are too far apart to settle as one.
+const MOST_PLAYERS: u32 = 64;
+
+/// How many whole rounds of turns these consumers can take from `available` messages, if several.
+fn whole_rounds(
+    turns: &VecDeque<ConsumerKey>,
+    available: u32,
+    table: &ConsumerTable,
+) -> Option<u32> {
+    let players =
+        u32::try_from(turns.len()).ok().filter(|players| (2..=MOST_PLAYERS).contains(players))?;
+    turns.iter().try_fold(available / players, |rounds, key| {
+        let consumer = table.0.get(*key).filter(|consumer| consumer.shared.is_none())?;
+        Some(consumer.credit.min(rounds.into()) as u32).filter(|rounds| *rounds > 1)
+    })
+}
+
+impl Consumer {
+    #[inline]
+    fn accept(&mut self, taken: Taken, queue: QueueRef, outlet: &mut impl Outlet) {
+        self.credit -= i64::from(taken.hand.count());
+        self.window -= taken.weight as i64;
+        self.in_turns = self.is_ready();
+        outlet.deliver(queue, self.subscriber, taken, self.shared.is_some());
+    }
+}
 
 impl Queue {
     #[inline]
@@ -19,16 +50,39 @@ impl Queue {
         budget: &mut usize,
     ) -> Result<(), PagedOut> {
         let turns = &mut self.consumers.turns;
+        // Looking for whole rounds visits every consumer, so after failing it waits a round.
+        let mut single_turns = 0;
         while let Some(&key) = turns.front()
             && *budget > 0
         {
-            let Some(consumer) = table.0.get_mut(key) else {
+            if !table.0.contains_key(key) {
                 turns.pop_front();
                 continue;
-            };
+            }
             let Some(head) = self.messages.head(store)? else { break };
             *budget -= 1;
 
+            if single_turns == 0 {
+                if let Some(rounds) = whole_rounds(turns, head.count(), table) {
+                    let (players, mut seats) = (turns.len() as u32, 0..);
+                    let all = self.messages.take(head, rounds * players, store);
+                    turns.retain(|&key| {
+                        let consumer = &mut table.0[key];
+                        consumer.accept(
+                            all.dealt_to(seats.next().unwrap_or(0), players),
+                            self.reference,
+                            outlet,
+                        );
+                        consumer.in_turns
+                    });
+                    *budget = budget.saturating_sub(players as usize);
+                    continue;
+                }
+                single_turns = turns.len();
+            }
+            single_turns -= 1;
+
+            let consumer = &mut table.0[key];
             // Competing consumers take one message each. One that is alone takes a whole run.
             let alone = turns.len() == 1;
             let mut count = 1;
@@ -40,21 +94,11 @@ impl Queue {
                 count = shared.claim(count);
             }
             if count == 0 {
-                consumer.starved = true;
+                (consumer.starved, consumer.in_turns) = (true, false);
                 outlet.starved(consumer.subscriber);
             } else {
-                let taken = self.messages.take(head, count, store);
-                consumer.credit -= i64::from(count);
-                consumer.window -= taken.weight as i64;
-                outlet.deliver(
-                    self.reference,
-                    consumer.subscriber,
-                    taken,
-                    consumer.shared.is_some(),
-                );
+                consumer.accept(self.messages.take(head, count, store), self.reference, outlet);
             }
-
-            consumer.in_turns = consumer.is_ready();
             if !(alone && consumer.in_turns) {
                 turns.pop_front();
                 if consumer.in_turns {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Outstanding, PagedOut, bit_ranges, threshold};
+use super::{Hand, Outstanding, PagedOut, Seqs, bit_ranges, threshold};
 use crate::store::{Page, Resident, Run, Store};
 
 /// A reader of a backlog keeps this much of it loading ahead, in at most this many pages.
@@ -48,6 +48,11 @@ pub(super) struct Head {
 
 impl Head {
     #[inline]
+    pub fn count(&self) -> u32 {
+        self.run.count
+    }
+
+    #[inline]
     pub fn count_reaching(&self, weight: usize) -> u32 {
         self.batch.count_reaching(self.run.range(), weight)
     }
@@ -55,10 +60,21 @@ impl Head {
 
 /// Messages on their way out of a queue.
 pub struct Taken {
-    pub run: Run,
+    pub hand: Hand,
     pub batch: Resident,
     pub weight: usize,
     pub redelivered: bool,
+}
+
+impl Taken {
+    /// The share of the player at `seat`, when these are dealt evenly among `players`.
+    pub(super) fn dealt_to(&self, seat: u32, players: u32) -> Taken {
+        let Hand { page, start, seqs } = self.hand.clone();
+        let seqs = Seqs { first: seqs.at(seat), count: seqs.count / players, step: players };
+        let hand = Hand { page, start: start + seat, seqs };
+        let weight = hand.weight(seqs.count, &self.batch);
+        Taken { hand, batch: self.batch.clone(), weight, redelivered: self.redelivered }
+    }
 }
 
 #[derive(Default)]
@@ -170,7 +186,7 @@ impl Messages {
         } else {
             self.take_fresh(&run, weight, store);
         }
-        Taken { run, batch, weight, redelivered }
+        Taken { hand: run.into(), batch, weight, redelivered }
     }
 
     fn take_returned(&mut self, count: u32) {
@@ -234,30 +250,29 @@ impl Messages {
         }
     }
 
-    /// Removes handed-out messages. Returns how many, and whether any lay on a durable page.
+    /// Removes handed-out messages. Returns whether any lay on a durable page.
     #[inline]
-    pub fn remove_held(&mut self, seqs: Range<u64>) -> (u64, bool) {
+    pub fn remove_held(&mut self, seqs: Seqs) -> bool {
         let mut durable = false;
-        let count = self.held.visit(seqs, |held, _, mask| {
+        self.held.visit(seqs.span(), |held, first, _| {
             durable |= held.page.is_durable();
-            mask
+            seqs.pattern(first)
         });
-        (count, durable)
+        durable
     }
 
-    /// Makes handed-out messages ready again, and returns how many.
-    pub fn give_back(&mut self, seqs: Range<u64>, redelivered: bool) -> u64 {
+    /// Makes handed-out messages ready again.
+    pub fn give_back(&mut self, seqs: Range<u64>, redelivered: bool) {
         let count = seqs.end - seqs.start;
         self.returned.insert(seqs.start, Returned { count: count as u32, redelivered });
         self.returned_count += count;
-        count
     }
 
     pub fn purge(&mut self, mut removed: impl FnMut(Range<u64>)) {
-        for (seq, returned) in std::mem::take(&mut self.returned) {
-            let seqs = seq..seq + u64::from(returned.count);
-            self.remove_held(seqs.clone());
-            removed(seqs);
+        for (first, Returned { count, .. }) in std::mem::take(&mut self.returned) {
+            let seqs = Seqs { first, count, step: 1 };
+            self.remove_held(seqs);
+            removed(seqs.span());
         }
         if !self.fresh.is_empty() {
             removed(self.fresh_from()..self.next_seq);
@@ -289,7 +304,6 @@ impl Messages {
 }
 
 /// Whether `next` carries on where `run` ends, on the same page.
-#[inline]
-pub fn follows(run: &Run, next: &Run) -> bool {
+fn follows(run: &Run, next: &Run) -> bool {
     run.end_seq() == next.seq && Rc::ptr_eq(&run.page, &next.page) && run.range().end == next.start
 }

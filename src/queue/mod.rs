@@ -5,6 +5,7 @@
 
 mod consumers;
 mod dispatch;
+mod hand;
 mod messages;
 mod outstanding;
 mod packing;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
 pub use consumers::{ConsumerKey, ConsumerSpec, ConsumerTable, WINDOW_BYTES};
-pub use messages::{Taken, follows};
+pub use hand::{Hand, Seqs};
+pub use messages::Taken;
 pub use outstanding::{Outstanding, bit_ranges};
 pub use packing::Packer;
 pub use shared_prefetch::SharedPrefetch;
@@ -116,18 +118,13 @@ impl Queue {
         Ok(self.messages.head(store)?.map(|head| self.messages.take(head, 1, store)))
     }
 
-    /// Ends the delivery of some messages, and returns how many of them were still out.
+    /// Ends the delivery of some messages.
     #[inline]
-    pub fn settle(&mut self, seqs: Range<u64>, outcome: Outcome, store: &mut Store) -> u64 {
-        match outcome {
-            Outcome::Returned { redelivered } => self.messages.give_back(seqs, redelivered),
-            Outcome::Acknowledged | Outcome::Rejected => {
-                let (count, durable) = self.messages.remove_held(seqs.clone());
-                if durable && self.stored {
-                    store.record_removed(self.reference.id(), seqs);
-                }
-                count
-            }
+    pub fn settle(&mut self, seqs: Seqs, outcome: Outcome, store: &mut Store) {
+        if let Outcome::Returned { redelivered } = outcome {
+            seqs.ranges().for_each(|range| self.messages.give_back(range, redelivered));
+        } else if self.messages.remove_held(seqs) && self.stored {
+            seqs.ranges().for_each(|range| store.record_removed(self.reference.id(), range));
         }
     }
 

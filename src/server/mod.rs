@@ -104,6 +104,8 @@ impl Server {
                 return Err(ServerError::Shard(error));
             }
         }
+        // Recovery worked on this thread, which will allocate no more.
+        host::memory::trim();
         let amqp_address = amqp.address();
         let acceptor = Acceptor::start(amqp.listen()?, inboxes.clone(), resources.max_connections)?;
         Ok(Self { amqp_address, acceptor, catalog, common, inboxes, reports })

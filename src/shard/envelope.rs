@@ -9,8 +9,7 @@ use crate::amqp::Fault;
 use crate::catalog::Reply;
 use crate::ids::{ChannelRef, QueueId, QueueRef};
 use crate::message::Batch;
-use crate::queue::{ConsumerKey, ConsumerSpec, Outcome, SharedPrefetch};
-use crate::store::Run;
+use crate::queue::{ConsumerKey, ConsumerSpec, Hand, Outcome, Seqs, SharedPrefetch};
 
 /// To the shard that owns a queue.
 pub(super) enum Request {
@@ -60,7 +59,7 @@ pub(super) enum Op {
     Open,
     Settle {
         consumer: Option<ConsumerKey>,
-        seqs: Range<u64>,
+        seqs: Seqs,
         outcome: Outcome,
     },
     /// This much of a consumer's window has reached its socket.
@@ -116,17 +115,17 @@ pub enum Answer {
     Catalog(Box<Reply>),
 }
 
-/// To a channel. `R` is how it refers to messages: a run within a shard, a slice between shards.
-pub struct Event<R = Run> {
+/// To a channel. `R` is how it refers to messages: a hand within a shard, a slice between shards.
+pub struct Event<R = Hand> {
     pub to: ChannelRef,
     pub notice: Notice<R>,
 }
 
-pub enum Notice<R = Run> {
+pub enum Notice<R = Hand> {
     /// Messages that are now this channel's to settle.
     Messages {
         queue: QueueRef,
-        run: R,
+        hand: R,
         redelivered: bool,
         cause: Cause,
     },
@@ -159,8 +158,8 @@ pub enum Cause {
 impl<R> Event<R> {
     pub(super) fn map<S>(self, convert: impl FnOnce(R) -> S) -> Event<S> {
         let notice = match self.notice {
-            Notice::Messages { queue, run, redelivered, cause } => {
-                Notice::Messages { queue, run: convert(run), redelivered, cause }
+            Notice::Messages { queue, hand, redelivered, cause } => {
+                Notice::Messages { queue, hand: convert(hand), redelivered, cause }
             }
             Notice::Stored { ticket, ok } => Notice::Stored { ticket, ok },
             Notice::Answer(answer) => Notice::Answer(answer),
@@ -173,13 +172,12 @@ impl<R> Event<R> {
     }
 }
 
-/// A run on its way between shards.
+/// A hand on its way between shards.
 pub(super) struct Slice {
     /// An index into [`Parcel::batches`].
     pub batch: u32,
     pub start: u32,
-    pub count: u32,
-    pub seq: u64,
+    pub seqs: Seqs,
 }
 
 /// All that one shard has for another after a turn: one entry in a ring.

@@ -1,15 +1,14 @@
 //! Staging envelopes: those for this shard in two queues, those for each other shard in a parcel.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use ahash::AHashMap;
 
 use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Parcel, Request, Slice};
 use crate::catalog::Request as CatalogRequest;
 use crate::ids::{ChannelRef, QueueRef, ShardId};
-use crate::queue::{ConsumerKey, Outcome, Outlet, Subscriber, Taken};
-use crate::store::{PageId, Run, Store};
+use crate::queue::{ConsumerKey, Hand, Outcome, Outlet, Seqs, Subscriber, Taken};
+use crate::store::{PageId, Store};
 
 #[derive(Default)]
 struct Staged {
@@ -89,7 +88,7 @@ impl Mail {
         &mut self,
         queue: QueueRef,
         consumer: Option<ConsumerKey>,
-        seqs: Range<u64>,
+        seqs: Seqs,
         outcome: Outcome,
     ) {
         let last = match queue.shard() {
@@ -98,13 +97,12 @@ impl Mail {
         };
         if let Some(Request::Queue(id, Op::Settle { consumer: by, seqs: earlier, outcome: how })) =
             last
-            && (*id, *by, earlier.end, *how) == (queue.id(), consumer, seqs.start, outcome)
-            && seqs.end - earlier.start <= u32::MAX.into()
+            && (*id, *by, *how) == (queue.id(), consumer, outcome)
+            && earlier.absorb(seqs)
         {
-            earlier.end = seqs.end;
-        } else {
-            self.operate(queue, Op::Settle { consumer, seqs, outcome });
+            return;
         }
+        self.operate(queue, Op::Settle { consumer, seqs, outcome });
     }
 
     /// Sends a notice that holds no messages.
@@ -124,13 +122,13 @@ impl Mail {
 
     #[inline]
     pub fn hand_over(&mut self, queue: QueueRef, to: ChannelRef, taken: Taken, cause: Cause) {
-        let Taken { run, batch, redelivered, .. } = taken;
+        let Taken { hand, batch, redelivered, .. } = taken;
         if to.shard == self.here {
-            let notice = Notice::Messages { queue, run, redelivered, cause };
+            let notice = Notice::Messages { queue, hand, redelivered, cause };
             return self.events.push_back(Event { to, notice });
         }
         let Staged { parcel, batch_of_page, latest, .. } = self.staged_for(to.shard);
-        let page = run.page.id();
+        let page = hand.page.id();
         let batch = match *latest {
             Some((known, index)) if known == page => index,
             _ => *batch_of_page.entry(page).or_insert_with(|| {
@@ -139,8 +137,8 @@ impl Mail {
             }),
         };
         *latest = Some((page, batch));
-        let run = Slice { batch, start: run.start, count: run.count, seq: run.seq };
-        let notice = Notice::Messages { queue, run, redelivered, cause };
+        let hand = Slice { batch, start: hand.start, seqs: hand.seqs };
+        let notice = Notice::Messages { queue, hand, redelivered, cause };
         parcel.events.push(Event { to, notice });
     }
 
@@ -148,11 +146,10 @@ impl Mail {
         self.requests.extend(parcel.requests);
         let pages: Vec<_> = parcel.batches.into_iter().map(|b| store.admit(b, false)).collect();
         self.events.extend(parcel.events.into_iter().map(|event| {
-            event.map(|Slice { batch, start, count, seq }| Run {
+            event.map(|Slice { batch, start, seqs }| Hand {
                 page: pages[batch as usize].clone(),
                 start,
-                count,
-                seq,
+                seqs,
             })
         }));
     }

@@ -99,14 +99,13 @@ impl Shard {
             Op::Open => {}
             Op::Settle { consumer, seqs, outcome } => {
                 if let Some(consumer) = consumer {
-                    let count = (seqs.end - seqs.start) as u32;
-                    queue.credit(consumer, count, 0, &mut works.consumers);
+                    queue.credit(consumer, seqs.count, 0, &mut works.consumers);
                 }
-                let count = queue.settle(seqs, outcome, &mut works.store);
+                queue.settle(seqs, outcome, &mut works.store);
                 match outcome {
                     // Dealing at once gives this consumer a whole run while the others are full.
                     Outcome::Acknowledged => works.dispatch(owned),
-                    Outcome::Rejected => works.metrics().rejected_dropped.add(count),
+                    Outcome::Rejected => works.metrics().rejected_dropped.add(seqs.count.into()),
                     Outcome::Returned { .. } => owned.awaits_page = false,
                 }
             }

@@ -14,7 +14,7 @@ const ALARM_PERCENT: u64 = 80;
 const ALARM_CLEARS_PERCENT: u64 = 75;
 
 /// The most that may be waiting for the disk before publishers that cause paging are slowed.
-const UNWRITTEN_BYTES: usize = 16 << 20;
+const UNWRITTEN_BYTES: usize = 6 << 20;
 
 /// The most that one turn adds to that.
 const EVICTION_STEP_BYTES: usize = 2 << 20;

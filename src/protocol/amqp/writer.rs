@@ -2,8 +2,6 @@
 //!
 //! A message's address and properties go out as they came in. Only the frames around them are made.
 
-use std::ops::Range;
-
 use super::channels::AmqpChannel;
 use super::{Phase, Session};
 use crate::amqp::{
@@ -13,9 +11,10 @@ use crate::amqp::{
 use crate::message::{Batch, Body, Message};
 use crate::protocol::output::{Likeness, SHARE_FROM_BYTES};
 use crate::protocol::{Filled, Output};
+use crate::queue::Hand;
 use crate::shard::Shard;
 use crate::shard::channel::{Item, Kind};
-use crate::store::{Resident, Run};
+use crate::store::Resident;
 
 /// While other channels wait, one writes about this much before it gives way.
 const QUANTUM_BYTES: usize = 32 << 10;
@@ -95,33 +94,29 @@ impl AmqpChannel {
 
     #[inline]
     fn write_messages(&mut self, batch: Resident, writer: &mut Writer<'_>, shard: &mut Shard) {
-        let Some(Item::Messages(run, kind)) = self.core.front() else { return };
-        let Range { start, end } = run.range();
-        let (mut index, mut tag, mut progress) =
-            (start, self.core.next_tag(), self.core.progress());
+        let Some(Item::Messages(hand, kind)) = self.core.front() else { return };
+        let (mut count, first_tag, mut progress) = (0, self.core.next_tag(), self.core.progress());
         if let Kind::Delivery { subscription, redelivered } = kind {
-            index += writer.small_deliveries(run, &batch, &subscription.label, tag, *redelivered);
-            tag += u64::from(index - start);
+            count =
+                writer.small_deliveries(hand, &batch, &subscription.label, first_tag, *redelivered);
         }
-        let small_ones_follow = |message: &Message<'_>| {
-            matches!(kind, Kind::Delivery { .. }) && small_body(message).is_some()
-        };
-        for message in batch.messages(index..end).take_while(|message| !small_ones_follow(message))
-        {
-            if index > start && !writer.has_room() {
+        for index in hand.indexes(count..hand.count()) {
+            let message = batch.message(index);
+            let is_small = matches!(kind, Kind::Delivery { .. }) && small_body(&message).is_some();
+            if is_small || (count > 0 && !writer.has_room()) {
                 break;
             }
             if progress.is_none() {
-                writer.head(kind, tag, &message);
+                writer.head(kind, first_tag + u64::from(count), &message);
             }
             progress = writer.body(&batch, index, message.body.len(), progress.unwrap_or(0));
             if progress.is_some() {
                 break;
             }
-            (index, tag) = (index + 1, tag + 1);
+            count += 1;
         }
-        if index > start {
-            self.core.wrote_messages(index - start, batch.weight(start..index), shard);
+        if count > 0 {
+            self.core.wrote_messages(count, hand.weight(count, &batch), shard);
         }
         if let Some(body_bytes) = progress {
             self.core.wrote_part(body_bytes, batch);
@@ -159,11 +154,11 @@ impl Writer<'_> {
         Frames { rest: self.out.claim(len), channel: self.channel }
     }
 
-    /// Writes the run's leading small messages, and returns how many.
+    /// Writes the hand's leading small messages, and returns how many.
     #[inline]
     fn small_deliveries(
         &mut self,
-        run: &Run,
+        hand: &Hand,
         batch: &Batch,
         label: &[u8],
         first_tag: u64,
@@ -171,8 +166,9 @@ impl Writer<'_> {
     ) -> u32 {
         let shape =
             u32::from(self.channel) << 16 | (label.len() as u32) << 1 | u32::from(redelivered);
-        let likeness = Likeness { page: run.page.id(), start: run.start, shape };
-        if let Some((buffer, starts)) = self.out.reuse(likeness, run.count) {
+        let likeness =
+            Likeness { page: hand.page.id(), start: hand.start, step: hand.seqs.step, shape };
+        if let Some((buffer, starts)) = self.out.reuse(likeness, hand.count()) {
             for (&start, tag) in starts.iter().zip(first_tag..) {
                 let rest = &mut buffer[start as usize + LABEL_OFFSET..];
                 Frames { rest, channel: self.channel }.label_and_tag(label, tag);
@@ -181,7 +177,7 @@ impl Writer<'_> {
         }
         let mut tag = first_tag;
         self.out.begin_template();
-        for message in batch.messages(run.range()) {
+        for message in hand.indexes(0..hand.count()).map(|index| batch.message(index)) {
             let Some(body) = small_body(&message) else { break };
             self.out.begin_template_message();
             self.small_delivery(label, tag, redelivered, &message, body);

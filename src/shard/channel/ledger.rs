@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Channel;
 use crate::amqp::{Fault, ReplyCode};
 use crate::ids::QueueRef;
-use crate::queue::{ConsumerKey, Outcome, Outstanding, bit_ranges, threshold};
+use crate::queue::{ConsumerKey, Outcome, Outstanding, Seqs, bit_ranges, threshold};
 use crate::shard::Shard;
 
 const HOARD_STRETCHES: usize = threshold(4096);
@@ -15,8 +15,8 @@ pub(super) struct Delivered {
     queue: QueueRef,
     /// `None` for a get.
     consumer: Option<ConsumerKey>,
-    /// The sequence number of the stretch's first tag.
-    seq: u64,
+    /// The sequence numbers from the stretch's first tag on. Their count is not kept up.
+    seqs: Seqs,
     /// The tags that the open transaction has settled.
     pub marked: u64,
 }
@@ -34,12 +34,12 @@ impl Ledger {
         &mut self,
         queue: QueueRef,
         consumer: Option<ConsumerKey>,
-        seqs: Range<u64>,
+        seqs: Seqs,
         no_ack: bool,
         redelivered: bool,
         shard: &mut Shard,
     ) {
-        let count = seqs.end - seqs.start;
+        let count = u64::from(seqs.count);
         let tags = self.last_tag + 1..self.last_tag + 1 + count;
         self.last_tag += count;
         shard.metrics().delivered.add(count);
@@ -54,9 +54,9 @@ impl Ledger {
             tags,
             |last, distance| {
                 (last.queue, last.consumer) == (queue, consumer)
-                    && last.seq + u64::from(distance) == seqs.start
+                    && (last.seqs.at(distance), last.seqs.step) == (seqs.first, seqs.step)
             },
-            |offset| Delivered { queue, consumer, seq: seqs.start + u64::from(offset), marked: 0 },
+            |offset| Delivered { queue, consumer, seqs: seqs.slice(offset..seqs.count), marked: 0 },
         );
     }
 }
@@ -147,8 +147,7 @@ impl Channel {
         let settled = self.ledger.unacked.visit(tags, |delivered, _, mask| {
             let mask = mask & !delivered.marked;
             for offsets in bit_ranges(mask) {
-                let seq = |offset| delivered.seq + u64::from(offset);
-                let seqs = seq(offsets.start)..seq(offsets.end);
+                let seqs = delivered.seqs.slice(offsets);
                 shard.works.mail.settle(delivered.queue, delivered.consumer, seqs, outcome);
             }
             if delivered.consumer.is_some() {

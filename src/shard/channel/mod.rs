@@ -159,15 +159,16 @@ impl Channel {
                 self.questions -= u32::from(matches!(cause, Cause::Get { .. }));
                 self.fence(shard);
             }
-            Notice::Messages { queue, run, redelivered, cause } => match cause {
+            Notice::Messages { queue, hand, redelivered, cause } => match cause {
                 Cause::Consumer { subscription, claimed } => {
-                    let subscription = self.subscriptions.receive(subscription, run.count, claimed);
-                    self.outbox.push_delivery(run, subscription, redelivered);
+                    let subscription =
+                        self.subscriptions.receive(subscription, hand.count(), claimed);
+                    self.outbox.push_delivery(hand, subscription, redelivered);
                 }
                 Cause::Get { remaining } => {
                     let no_ack = self.get_no_ack;
                     self.push(Item::Messages(
-                        run,
+                        hand,
                         Kind::Got { queue, redelivered, remaining, no_ack },
                     ));
                     self.questions -= 1;
@@ -200,8 +201,8 @@ impl Shard {
     pub fn bounce(&mut self, Event { to, notice }: Event) {
         let mail = &mut self.works.mail;
         match notice {
-            Notice::Messages { queue, run, redelivered, .. } => {
-                mail.settle(queue, None, run.seq..run.end_seq(), Outcome::Returned { redelivered });
+            Notice::Messages { queue, hand, redelivered, .. } => {
+                mail.settle(queue, None, hand.seqs, Outcome::Returned { redelivered });
             }
             Notice::Answer(Answer::Consuming { queue, consumer, .. }) => {
                 mail.operate(queue, Op::Ask { from: to, question: Question::Cancel(consumer) });

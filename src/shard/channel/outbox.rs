@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use super::{Channel, Subscription};
 use crate::ids::QueueRef;
-use crate::queue::{Outcome, follows, threshold};
+use crate::queue::{Hand, Outcome, threshold};
 use crate::shard::Shard;
 use crate::shard::upkeep::Waiter;
-use crate::store::{Resident, Run};
+use crate::store::Resident;
 
 /// A client that leaves this much of replies and returns unread is not read from either.
 const CONGESTED_BYTES: usize = threshold(1 << 20);
@@ -23,7 +23,7 @@ pub enum Item {
         count: u64,
         ok: bool,
     },
-    Messages(Run, Kind),
+    Messages(Hand, Kind),
     /// Nothing to write: the deliveries before it are to be [requeued](Channel::requeue_all).
     Requeue,
 }
@@ -71,17 +71,16 @@ pub(super) struct Outbox {
 
 impl Outbox {
     #[inline]
-    pub fn push_delivery(&mut self, run: Run, subscription: Rc<Subscription>, redelivered: bool) {
+    pub fn push_delivery(&mut self, hand: Hand, subscription: Rc<Subscription>, redelivered: bool) {
         if let Some(Item::Messages(last, Kind::Delivery { subscription: to, redelivered: same })) =
             self.items.back_mut()
-            && follows(last, &run)
             && Rc::ptr_eq(to, &subscription)
             && *same == redelivered
+            && last.absorb(&hand)
         {
-            last.count += run.count;
-        } else {
-            self.items.push_back(Item::Messages(run, Kind::Delivery { subscription, redelivered }));
+            return;
         }
+        self.items.push_back(Item::Messages(hand, Kind::Delivery { subscription, redelivered }));
     }
 
     pub fn push_confirms(&mut self, through: u64, count: u64, ok: bool) {
@@ -111,8 +110,8 @@ impl Outbox {
 
     pub fn loaded(&mut self) {
         self.loading = false;
-        if let Some(Item::Messages(run, _)) = self.items.front() {
-            self.pin = run.page.resident();
+        if let Some(Item::Messages(hand, _)) = self.items.front() {
+            self.pin = hand.page.resident();
         }
     }
 
@@ -156,11 +155,11 @@ impl Channel {
     /// The batch of the messages at the front. If it was paged out, an event will say when it is back.
     #[inline]
     pub fn front_batch(&mut self, shard: &mut Shard) -> Option<Resident> {
-        let Some(Item::Messages(run, _)) = self.outbox.items.front() else { return None };
-        let batch = run.page.resident();
+        let Some(Item::Messages(hand, _)) = self.outbox.items.front() else { return None };
+        let batch = hand.page.resident();
         if batch.is_none() && !std::mem::replace(&mut self.outbox.loading, true) {
-            shard.works.store.load(&run.page);
-            shard.works.upkeep.await_page(run.page.clone(), Waiter::Channel(self.address));
+            shard.works.store.load(&hand.page);
+            shard.works.upkeep.await_page(hand.page.clone(), Waiter::Channel(self.address));
         }
         batch
     }
@@ -196,8 +195,8 @@ impl Channel {
     #[inline]
     pub fn wrote_messages(&mut self, count: u32, weight: usize, shard: &mut Shard) {
         let hoarding = self.is_hoarding(shard);
-        let Some(Item::Messages(run, kind)) = self.outbox.items.front_mut() else { return };
-        let seqs = run.seq..run.seq + u64::from(count);
+        let Some(Item::Messages(hand, kind)) = self.outbox.items.front_mut() else { return };
+        let seqs = hand.seqs.slice(0..count);
         match kind {
             Kind::Delivery { subscription, redelivered } => {
                 let Subscription { queue, no_ack, .. } = **subscription;
@@ -211,12 +210,10 @@ impl Channel {
             Kind::Returned | Kind::Abandoned => {}
         }
         self.outbox.progress = None;
-        if count == run.count {
+        if count == hand.count() {
             self.outbox.pop();
         } else {
-            run.start += count;
-            run.count -= count;
-            run.seq += u64::from(count);
+            hand.advance(count);
         }
     }
 
@@ -226,31 +223,31 @@ impl Channel {
         self.outbox.congestion = 0;
         for item in std::mem::take(&mut self.outbox.items) {
             let first_is_begun = std::mem::take(&mut begun);
-            let (mut run, queue, redelivered) = match item {
-                Item::Messages(run, Kind::Delivery { subscription, redelivered }) => {
-                    (run, subscription.queue, redelivered)
+            let (mut hand, queue, redelivered) = match item {
+                Item::Messages(hand, Kind::Delivery { subscription, redelivered }) => {
+                    (hand, subscription.queue, redelivered)
                 }
-                Item::Messages(run, Kind::Got { queue, redelivered, .. }) => {
-                    (run, queue, redelivered)
+                Item::Messages(hand, Kind::Got { queue, redelivered, .. }) => {
+                    (hand, queue, redelivered)
                 }
                 other => {
                     self.outbox.push(other);
                     continue;
                 }
             };
-            let mut give_back = |run: &Run, redelivered| {
-                let outcome = Outcome::Returned { redelivered };
-                shard.works.mail.settle(queue, None, run.seq..run.end_seq(), outcome);
+            let mut give_back = |seqs, redelivered| {
+                shard.works.mail.settle(queue, None, seqs, Outcome::Returned { redelivered });
             };
             // Nothing else may be sent on a channel in the middle of a message, so that one is
             // finished. The client may see it, and so it counts as delivered.
             if first_is_begun {
-                let first = run.split_front(1);
-                give_back(&first, true);
+                let first = Hand { seqs: hand.seqs.slice(0..1), ..hand.clone() };
+                hand.advance(1);
+                give_back(first.seqs, true);
                 self.outbox.push(Item::Messages(first, Kind::Abandoned));
             }
-            if run.count > 0 {
-                give_back(&run, redelivered);
+            if hand.count() > 0 {
+                give_back(hand.seqs, redelivered);
             }
         }
     }

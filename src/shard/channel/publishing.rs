@@ -218,7 +218,7 @@ impl Channel {
         let mut builder = BatchBuilder::default();
         builder.push_assembled(message);
         let page = shard.works.store.admit(Arc::new(builder.finish()), false);
-        let item = Item::Messages(Run { page, start: 0, count: 1, seq: 0 }, Kind::Returned);
+        let item = Item::Messages(Run { page, start: 0, count: 1, seq: 0 }.into(), Kind::Returned);
         match &mut self.transaction {
             Some(transaction) => transaction.hold_return(item, message.weight(), shard),
             None => {
