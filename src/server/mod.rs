@@ -38,6 +38,11 @@ pub enum ServerError {
          To keep all that is intact, copy the folder and then run `shardmq salvage` on it."
     )]
     Damaged(String),
+    #[error(
+        "{0} is missing, and without it no message in the data folder belongs to a queue; \
+         put it back, or start with an empty folder"
+    )]
+    NoCatalog(std::path::PathBuf),
     #[error("there is no data folder at {0:?}; name one with --data-dir")]
     NoFolder(std::path::PathBuf),
     #[error("cannot start a thread: {0}")]
@@ -67,7 +72,7 @@ impl Server {
         let shard_count = resources.cores.len();
         host::preflight(shard_count)?;
         let amqp = host::bind(config.amqp, "amqp")?;
-        let Opened { folder, catalog, reader, recovered } =
+        let Opened { folder, catalog, reader, recovered, .. } =
             Opened::new(&config, shard_count, false)?;
 
         let common = Common {

@@ -1,5 +1,8 @@
 //! Opening a data folder: its lock, its definitions, and the recovery of its messages.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::ServerError;
@@ -8,7 +11,7 @@ use crate::catalog::{Reader, Snapshot};
 use crate::config::Config;
 use crate::services::CatalogService;
 use crate::shard::Asker;
-use crate::store::{self, Damage, Folder, Recovered, RecoveryError};
+use crate::store::{self, Damage, FileName, Folder, Recovered, RecoveryError};
 
 const CATALOG_FILE: &str = "catalog.db";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -20,6 +23,8 @@ pub(super) struct Opened {
     pub reader: Reader,
     /// One for each shard.
     pub recovered: Vec<Recovered>,
+    /// The damage that a salvage went past, in lines.
+    losses: String,
 }
 
 impl Opened {
@@ -31,31 +36,58 @@ impl Opened {
             vhost: config.default_vhost.clone(),
         };
         let database = folder.path().join(CATALOG_FILE);
+        // A new catalog would have no queues, and recovery would then drop every message.
+        let exists = |path: &Path| path.try_exists().unwrap_or(true);
+        if !exists(&database) && exists(&folder.path().join(FileName::Manifest.to_string())) {
+            return Err(ServerError::NoCatalog(database));
+        }
         let (catalog, reader) = CatalogService::start(&database, shard_count, seed)?;
-        let recovered = recover(&folder, shard_count, &reader.enter(), salvage)?;
-        Ok(Self { folder, catalog, reader, recovered })
+
+        let snapshot = reader.enter();
+        let unknown = RefCell::new(BTreeSet::new());
+        let owner = |id| {
+            if id >= catalog.next_queue_id() {
+                unknown.borrow_mut().insert(id);
+            }
+            snapshot.queue(id).map(|queue| queue.shard)
+        };
+        let refusal = |error| match error {
+            RecoveryError::Damaged(damage) => ServerError::Damaged(describe(&damage, &snapshot)),
+            other => ServerError::Recovery(other),
+        };
+        let examined = store::examine(&folder, shard_count, owner, salvage, progress_log());
+        let examined = examined.map_err(refusal)?;
+        let mut losses = describe_unknown(unknown.take().len());
+        if !losses.is_empty() && !salvage {
+            return Err(ServerError::Damaged(losses));
+        }
+        let recovered = examined.install(&folder).map_err(refusal)?;
+        losses.extend(recovered.iter().map(|shard| describe(shard.losses(), &snapshot)));
+        drop(snapshot);
+        Ok(Self { folder, catalog, reader, recovered, losses })
     }
 }
 
-fn recover(
-    folder: &Folder,
-    shard_count: usize,
-    catalog: &Snapshot,
-    salvage: bool,
-) -> Result<Vec<Recovered>, ServerError> {
+fn progress_log() -> impl FnMut(u64, u64) {
     let mut reported = Instant::now();
-    let progress = |done_bytes: u64, total_bytes: u64| {
+    move |done_bytes, total_bytes| {
         if reported.elapsed() >= PROGRESS_INTERVAL {
             reported = Instant::now();
             let percent = done_bytes * 100 / total_bytes.max(1);
             tracing::info!(percent, total_bytes, "recovering messages");
         }
-    };
-    let owner = |id| catalog.queue(id).map(|queue| queue.shard);
-    store::recover(folder, shard_count, owner, salvage, progress).map_err(|error| match error {
-        RecoveryError::Damaged(damage) => ServerError::Damaged(describe(&damage, catalog)),
-        other => ServerError::Recovery(other),
-    })
+    }
+}
+
+/// A queue is committed before it can take a message, so the journals never know of one first.
+fn describe_unknown(queues: usize) -> String {
+    if queues == 0 {
+        return String::new();
+    }
+    format!(
+        "  {CATALOG_FILE}: it is older than the journal, or {CATALOG_FILE}-wal is lost or damaged\n    \
+         queues that it has no record of, and whose messages cannot be kept: {queues}\n"
+    )
 }
 
 /// A line for each piece of damage, and one for each queue that it touches.
@@ -79,11 +111,9 @@ pub fn salvage(config: &Config) -> Result<String, ServerError> {
     if !config.data_dir.is_dir() {
         return Err(ServerError::NoFolder(config.data_dir.clone()));
     }
-    let Opened { reader, recovered, .. } = Opened::new(config, 1, true)?;
-    let losses: Vec<_> = recovered.iter().flat_map(Recovered::losses).cloned().collect();
+    let Opened { losses, .. } = Opened::new(config, 1, true)?;
     if losses.is_empty() {
         return Ok("No damage was found.".into());
     }
-    let lines = describe(&losses, &reader.enter());
-    Ok(format!("These queues may have lost messages:\n{lines}All that was intact has been kept."))
+    Ok(format!("These queues may have lost messages:\n{losses}All that was intact has been kept."))
 }

@@ -9,6 +9,7 @@ use std::thread::{self, JoinHandle};
 use super::database::{Database, DatabaseError};
 use crate::auth::Seed;
 use crate::catalog::{Change, Output, Reader, Request, Writer};
+use crate::ids::QueueId;
 
 enum Event<T> {
     Request(Request<T>),
@@ -20,6 +21,7 @@ enum Event<T> {
 pub struct CatalogService<T> {
     writer: Writer<T>,
     database: Database,
+    next_queue_id: QueueId,
     handle: CatalogHandle<T>,
     events: Receiver<Event<T>>,
 }
@@ -47,9 +49,18 @@ impl<T: Send + 'static> CatalogService<T> {
         seed: Seed,
     ) -> Result<(Self, Reader), DatabaseError> {
         let (database, stored) = Database::open(database_path, shard_count, &seed)?;
+        let next_queue_id = stored.next_queue_id;
         let (writer, reader) = Writer::new(shard_count, stored);
         let (sender, events) = mpsc::channel();
-        Ok((Self { writer, database, handle: CatalogHandle(sender), events }, reader))
+        Ok((
+            Self { writer, database, next_queue_id, handle: CatalogHandle(sender), events },
+            reader,
+        ))
+    }
+
+    /// Every durable queue that the database has ever held has a lower id.
+    pub fn next_queue_id(&self) -> QueueId {
+        self.next_queue_id
     }
 
     pub fn handle(&self) -> CatalogHandle<T> {
@@ -62,7 +73,7 @@ impl<T: Send + 'static> CatalogService<T> {
         self,
         sink: impl FnMut(Output<T>) + Send + 'static,
     ) -> io::Result<RunningCatalog<T>> {
-        let Self { writer, database, handle, events } = self;
+        let Self { writer, database, handle, events, .. } = self;
         let (commits, requested) = mpsc::channel();
         let results = handle.0.clone();
         let database = thread::Builder::new()

@@ -30,6 +30,6 @@ pub use journal::Barrier;
 pub use options::Options;
 pub use page::{Page, PageId, Resident, Run};
 pub use reader::ReadError;
-pub use recovery::{Damage, Recovered, RecoveryError, recover};
+pub use recovery::{Damage, Examined, Recovered, RecoveryError, examine, recover};
 pub use segment::SegmentId;
 pub use shard_store::{Event, RecoveredQueue, Store};

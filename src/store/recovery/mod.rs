@@ -91,8 +91,40 @@ pub fn recover(
     shard_count: usize,
     owner: impl Fn(QueueId) -> Option<ShardId>,
     salvage: bool,
-    mut progress: impl FnMut(u64, u64),
+    progress: impl FnMut(u64, u64),
 ) -> Result<Vec<Recovered>, RecoveryError> {
+    examine(folder, shard_count, owner, salvage, progress)?.install(folder)
+}
+
+/// A folder that has been read, and not yet changed.
+pub struct Examined {
+    files: BTreeMap<FileName, u64>,
+    replay: Replay,
+    generation: u64,
+    indexes: Vec<Index>,
+    damage: Vec<Damage>,
+}
+
+impl Examined {
+    /// The second half of [`recover`], which drops the messages of queues that have no owner.
+    pub fn install(self, folder: &impl FileSystem) -> Result<Vec<Recovered>, RecoveryError> {
+        let Self { files, replay, generation, indexes, damage } = self;
+        let mut shards = install::install(folder, files, &replay, generation, indexes)?;
+        if let Some(first) = shards.first_mut() {
+            first.losses = damage;
+        }
+        Ok(shards)
+    }
+}
+
+/// The first half of [`recover`]. It asks `owner` about every queue that the journals name.
+pub fn examine(
+    folder: &impl FileSystem,
+    shard_count: usize,
+    owner: impl Fn(QueueId) -> Option<ShardId>,
+    salvage: bool,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<Examined, RecoveryError> {
     let files: BTreeMap<_, _> =
         folder.list().map_err(failed("the data folder"))?.into_iter().collect();
     let mut reading = Reading {
@@ -120,11 +152,7 @@ pub fn recover(
 
     let generations = journals(&files).map(|id| id.generation);
     let last = generations.chain(streams.iter().map(|stream| stream.generation)).max();
-    let mut shards = install::install(folder, files, &replay, last.unwrap_or(0) + 1, indexes)?;
-    if let Some(first) = shards.first_mut() {
-        first.losses = damage;
-    }
-    Ok(shards)
+    Ok(Examined { files, replay, generation: last.unwrap_or(0) + 1, indexes, damage })
 }
 
 fn journals(files: &BTreeMap<FileName, u64>) -> impl Iterator<Item = SegmentId> {
