@@ -96,10 +96,14 @@ impl Journal {
         self.trim_spares(ops);
     }
 
+    fn active_is_oversized(&self) -> bool {
+        self.log.active().is_some_and(|active| active.capacity / 4 > self.segment_bytes())
+    }
+
     /// What leaving the active segment would lead to getting back.
     fn active_waste_bytes(&self) -> u64 {
         let Some(active) = self.log.active() else { return 0 };
-        let oversized = active.capacity / 4 > self.segment_bytes();
+        let oversized = self.active_is_oversized();
         let size = u64::from(if oversized { active.capacity } else { active.written });
         let live = active.segment.live_bytes();
         if live < size / 2 { size - live } else { 0 }
@@ -146,10 +150,11 @@ impl Journal {
         let cost = if busy { 4 * index } else { index / 4 };
         let worthwhile = gain >= cost.max(self.options.tolerated_waste_bytes());
         self.usage.wasteful = active_waste >= self.options.min_segment_bytes.into();
-        self.checkpoints.reclaim = self.checkpoints.changed
-            && match &self.trouble {
-                None => worthwhile,
-                Some(trouble) => trouble.full && (worthwhile || dead_bytes > 0),
-            };
+        let changed = self.checkpoints.changed;
+        self.checkpoints.reclaim = match &self.trouble {
+            // A segment becomes too large only after the load, and its last checkpoint, are over.
+            None => worthwhile && (changed || (self.usage.wasteful && self.active_is_oversized())),
+            Some(trouble) => changed && trouble.full && (worthwhile || dead_bytes > 0),
+        };
     }
 }
