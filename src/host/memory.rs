@@ -7,8 +7,9 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
-use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicIsize, AtomicU64};
+use std::time::Duration;
 
 use mimalloc::MiMalloc;
 
@@ -21,6 +22,9 @@ const FLUSH_BYTES: usize = 64 << 10;
 struct Total(AtomicIsize);
 
 static TOTAL: Total = Total(AtomicIsize::new(0));
+
+/// What was resident and not allocated after the last trim by a [`Ceiling`], or less since.
+static OVERHEAD_BYTES: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     // Constant and without a destructor, so it can be used at any point in a thread's life.
@@ -35,7 +39,7 @@ pub fn allocated_bytes() -> u64 {
 }
 
 /// What the kernel says is resident, which adds code, stacks and the allocator's spare pages.
-/// It reads a file, so keep it off the shards.
+/// It reads a file in `/proc`, so it is too slow for every turn.
 pub fn resident_bytes() -> Option<u64> {
     let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
     let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
@@ -48,6 +52,51 @@ pub fn resident_bytes() -> Option<u64> {
 pub fn trim() {
     TOTAL.0.fetch_add(UNFLUSHED.replace(0), Relaxed);
     mimalloc::collect(true);
+}
+
+/// Makes the limit hold for resident memory. Near the limit it gives back the freed pages that the
+/// allocator keeps, and counts what is resident even so: code, stacks and gaps between blocks.
+pub struct Ceiling {
+    limit_bytes: u64,
+    least_since_trim_bytes: u64,
+    look_at: Duration,
+}
+
+impl Ceiling {
+    /// Faster than the kernel hands out new pages, so that far from the limit it rarely looks.
+    const GROWTH_BYTES_PER_MS: u64 = 8 << 20;
+
+    pub fn new(limit_bytes: u64) -> Self {
+        Self { limit_bytes, least_since_trim_bytes: 0, look_at: Duration::ZERO }
+    }
+
+    /// The memory that counts against the limit. Call it once a turn.
+    #[inline]
+    pub fn used_bytes(&mut self, now: Duration) -> u64 {
+        if now >= self.look_at {
+            self.look(now);
+        }
+        // Paging frees none of the overhead, so it must never be enough to raise the alarm.
+        allocated_bytes() + OVERHEAD_BYTES.load(Relaxed).min(self.limit_bytes / 4)
+    }
+
+    fn look(&mut self, now: Duration) {
+        let mut resident = resident_bytes().unwrap_or(0);
+        // Until resident memory has grown again, another trim would find nothing.
+        let grown = self.least_since_trim_bytes + self.limit_bytes / 32;
+        let threshold = grown.max(self.limit_bytes / 10 * 7);
+        if resident > threshold {
+            trim();
+            resident = resident_bytes().unwrap_or(resident);
+            self.least_since_trim_bytes = resident;
+            OVERHEAD_BYTES.store(resident.saturating_sub(allocated_bytes()), Relaxed);
+        } else {
+            OVERHEAD_BYTES.fetch_min(resident.saturating_sub(allocated_bytes()), Relaxed);
+        }
+        self.least_since_trim_bytes = self.least_since_trim_bytes.min(resident);
+        let headroom = threshold.saturating_sub(resident);
+        self.look_at = now + Duration::from_millis(1 + headroom / Self::GROWTH_BYTES_PER_MS);
+    }
 }
 
 #[inline(always)]

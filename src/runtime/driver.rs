@@ -69,6 +69,7 @@ pub struct Driver {
     disk_active: bool,
     /// The most memory in use since the last trim, and when that was.
     memory_peak: (u64, Duration),
+    ceiling: memory::Ceiling,
 }
 
 impl Driver {
@@ -83,6 +84,7 @@ impl Driver {
             disk_operations: 0,
             task,
             spin,
+            ceiling: memory::Ceiling::new(fleet.metrics.memory_limit.get()),
             fleet,
             connections: Connections::new(readiness),
             timer: Timer::new(Duration::ZERO),
@@ -199,7 +201,7 @@ impl Driver {
             self.fleet.metrics.disk_free.set(self.disk_free_bytes);
         }
         Conditions {
-            memory_used_bytes: memory::allocated_bytes(),
+            memory_used_bytes: self.ceiling.used_bytes(now),
             disk_free_bytes: self.disk_free_bytes,
         }
     }

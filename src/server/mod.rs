@@ -83,6 +83,7 @@ impl Server {
             },
             unfinished: Arc::new(UnfinishedPool::new(resources.memory_limit)),
             metrics: Arc::new(Metrics::new(shard_count)),
+            failing_stores: Arc::default(),
             stopping: Arc::new(AtomicBool::new(false)),
         };
         common.metrics.memory_limit.set(resources.memory_limit);

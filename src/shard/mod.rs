@@ -14,7 +14,7 @@ mod upkeep;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use ahash::AHashMap;
@@ -48,6 +48,8 @@ pub struct Common {
     pub limits: Limits,
     pub unfinished: Arc<UnfinishedPool>,
     pub metrics: Arc<Metrics>,
+    /// How many shards cannot write. They share a disk, and any publisher may feed any of them.
+    pub failing_stores: Arc<AtomicUsize>,
     /// Set before any shard begins to shut down.
     pub stopping: Arc<AtomicBool>,
 }

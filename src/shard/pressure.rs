@@ -50,6 +50,7 @@ pub(super) struct Pressure {
     pub evicting: bool,
     memory_alarm: bool,
     disk_alarm: bool,
+    store_failing: bool,
 }
 
 impl Shard {
@@ -64,6 +65,14 @@ impl Shard {
     /// Whether a publisher that was stopped for want of memory or disk space may get further.
     pub fn has_room(&self) -> bool {
         self.alarm().is_none() && self.unfinished().can_serve_someone()
+    }
+
+    /// Whether half-sent messages should wait for paging to make room. Each one that is finished
+    /// leaves the pool for a queue, so the pool alone does not bound them.
+    pub fn must_page_first(&self) -> bool {
+        // If they are themselves most of what is in memory, only finishing them can free it.
+        self.is_out_of_memory()
+            && self.unfinished().excess_bytes() < self.unfinished().capacity_bytes
     }
 
     pub fn is_short_of_memory(&self) -> bool {
@@ -84,6 +93,13 @@ impl Works {
         let limits = self.common.limits;
         let over = |percent| conditions.memory_used_bytes > limits.memory_bytes / 100 * percent;
         let before = &self.pressure;
+        let (store_failing, failing_stores) =
+            (self.store.is_failing(), &self.common.failing_stores);
+        match (before.store_failing, store_failing) {
+            (false, true) => _ = failing_stores.fetch_add(1, Relaxed),
+            (true, false) => _ = failing_stores.fetch_sub(1, Relaxed),
+            _ => {}
+        }
         let now = Pressure {
             evicting: over(EVICT_PERCENT),
             memory_alarm: over(if before.memory_alarm {
@@ -92,7 +108,8 @@ impl Works {
                 ALARM_PERCENT
             }),
             disk_alarm: conditions.disk_free_bytes < limits.disk_free_bytes
-                || self.store.is_failing(),
+                || failing_stores.load(Relaxed) > 0,
+            store_failing,
         };
         let (metrics, shard) = (&self.common.metrics, self.mail.here().0);
         if now.memory_alarm != before.memory_alarm {
@@ -139,7 +156,7 @@ impl Works {
     }
 
     pub(super) fn pressure_deadline(&self) -> Option<Duration> {
-        let Pressure { evicting, memory_alarm, disk_alarm } = self.pressure;
+        let Pressure { evicting, memory_alarm, disk_alarm, .. } = self.pressure;
         let wait = match self.store.resident_weight() {
             _ if memory_alarm => POLL_UNDER_PRESSURE,
             weight if evicting && weight > self.allowance() => POLL_UNDER_PRESSURE,

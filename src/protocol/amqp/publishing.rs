@@ -357,7 +357,13 @@ impl Session {
     ) -> Result<(), Stop> {
         let incoming = self.channels.get_mut(number).and_then(AmqpChannel::incoming);
         let pool = cx.shard.unfinished();
-        if !incoming.is_some_and(|incoming| incoming.charge.is_charged()) || !pool.is_full() {
+        if !incoming.is_some_and(|incoming| incoming.charge.is_charged()) {
+            return Ok(());
+        }
+        if cx.shard.must_page_first() {
+            return Err(Stop::Pause(Pause::Room));
+        }
+        if !pool.is_full() {
             return Ok(());
         }
         if self.admission.overdraft.is_none() {
@@ -431,6 +437,12 @@ impl Session {
         }
         if !shard.unfinished().is_full() {
             self.admission.overdraft = None;
+        }
+        if let Some((_, until)) = &mut self.admission.overdraft
+            && self.pause == Some(Pause::Room)
+        {
+            // The wait is the broker's doing.
+            *until = shard.clock().now + OVERDRAFT_TIME;
         }
         if self.admission.overdraft.take_if(|(_, until)| shard.clock().now >= *until).is_some() {
             let text = "a half-sent message kept other publishers waiting for memory for too long";
