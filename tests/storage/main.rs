@@ -1,0 +1,21 @@
+//! Storage, on the real binary. Every test that moves messages checks them against a [`ledger`].
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod alarm;
+mod crash;
+mod damage;
+mod faults;
+mod files;
+mod fixtures;
+mod folder;
+mod ledger;
+mod load;
+mod memory;
+mod publisher;
+mod restart;
+mod space;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
