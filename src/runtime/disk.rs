@@ -7,7 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -27,20 +28,50 @@ struct Shared {
     wake: Box<dyn Fn()>,
     done: RefCell<VecDeque<DiskDone>>,
     /// The most recently used is last.
-    open: RefCell<Vec<(FileName, Rc<File>)>>,
+    open: RefCell<Vec<(FileName, Access, Rc<File>)>>,
+    direct: bool,
     probed: Cell<bool>,
 }
 
+/// Each includes those before it. On overlayfs, opening an old segment for writing would copy it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Access {
+    Read,
+    Write,
+    Create,
+}
+
 enum File {
-    Synced(DmaFile),
-    Unsynced(BufferedFile),
+    Direct(DmaFile),
+    Buffered(BufferedFile),
+}
+
+/// Calls a method that both kinds of file have, with no trait in common.
+macro_rules! either {
+    ($file:expr, $($call:tt)+) => {
+        match $file {
+            File::Direct(file) => file.$($call)+.await.map_err(cause),
+            File::Buffered(file) => file.$($call)+.await.map_err(cause),
+        }
+    };
+}
+
+/// To open a direct file, glommio reads the queue settings of the device with the same major number
+/// and minor number 0, and panics if there are none. Under major 259, which NVMe disks share with
+/// other disks' partitions, that device can be a partition.
+fn allows_direct_files(file: &Path) -> bool {
+    let Ok(metadata) = file.metadata() else { return true };
+    let device = PathBuf::from(format!("/sys/dev/block/{}:0", rustix::fs::major(metadata.dev())));
+    !device.exists() || device.join("queue").exists()
 }
 
 impl Disk {
     /// `wake` is called on this thread whenever [`poll_done`](Self::poll_done) has something.
     pub fn new(folder: impl Into<PathBuf>, wake: impl Fn() + 'static) -> Self {
+        let folder = folder.into();
         Self(Rc::new(Shared {
-            folder: folder.into(),
+            direct: allows_direct_files(&folder.join(FileName::Manifest.to_string())),
+            folder,
             wake: Box::new(wake),
             done: RefCell::default(),
             open: RefCell::default(),
@@ -68,10 +99,11 @@ impl Shared {
         match action {
             Action::Create { len, from } => self.create(name, len.into(), from).await?,
             Action::Write { offset, data } => {
-                self.file(name, false).await?.write(offset.into(), data).await?;
+                self.file(name, Access::Write).await?.write(offset.into(), data).await?;
             }
             Action::Read { offset, len } => {
-                return self.file(name, false).await?.read(offset as usize, len as usize).await;
+                let file = self.file(name, Access::Read).await?;
+                return file.read(offset as usize, len as usize).await;
             }
             Action::Close => self.close(name).await,
             Action::Remove => {
@@ -90,22 +122,26 @@ impl Shared {
             self.close(from).await;
             glommio::io::rename(self.path(from), self.path(name)).await.map_err(cause)?;
         }
-        let File::Synced(file) = &*self.file(name, from.is_none()).await? else { return Ok(()) };
+        let access = if from.is_none() { Access::Create } else { Access::Write };
+        let file = self.file(name, access).await?;
+        if !name.is_synced() {
+            return Ok(());
+        }
         if from.is_none() {
-            file.pre_allocate(len, false).await.map_err(cause)?;
-            file.fdatasync().await.map_err(cause)?;
-        } else if file.file_size().await.map_err(cause)? > len {
-            file.truncate(len).await.map_err(cause)?;
+            either!(&*file, pre_allocate(len, false))?;
+            either!(&*file, fdatasync())?;
+        } else if either!(&*file, file_size())? > len {
+            either!(&*file, truncate(len))?;
         }
         let folder = Directory::open(&self.folder).await.map_err(cause)?;
         folder.sync().await.map_err(cause)?;
         folder.close().await.map_err(cause)
     }
 
-    async fn file(&self, name: FileName, create: bool) -> io::Result<Rc<File>> {
-        let file = match self.forget(name) {
-            Some(file) => file,
-            None => Rc::new(self.open(name, create).await?),
+    async fn file(&self, name: FileName, wanted: Access) -> io::Result<Rc<File>> {
+        let (access, file) = match self.forget(name).filter(|(access, _)| *access >= wanted) {
+            Some(open) => open,
+            None => (wanted, Rc::new(self.open(name, wanted).await?)),
         };
         // Another operation may have opened it meanwhile.
         self.forget(name);
@@ -113,15 +149,22 @@ impl Shared {
         if open.len() == OPEN_FILES {
             open.remove(0);
         }
-        open.push((name, file.clone()));
+        open.push((name, access, file.clone()));
         Ok(file)
     }
 
-    async fn open(&self, name: FileName, create: bool) -> io::Result<File> {
+    async fn open(&self, name: FileName, access: Access) -> io::Result<File> {
         let mut options = OpenOptions::new();
-        options.read(true).write(true).create_new(create).mode(0o600);
-        if !name.is_synced() {
-            return options.buffered_open(self.path(name)).await.map(File::Unsynced).map_err(cause);
+        options
+            .read(true)
+            .write(access >= Access::Write)
+            .create_new(access == Access::Create)
+            .mode(0o600);
+        if name.is_synced() {
+            options.custom_flags(OFlags::DSYNC.bits() as i32);
+        }
+        if !name.is_synced() || !self.direct {
+            return options.buffered_open(self.path(name)).await.map(File::Buffered).map_err(cause);
         }
         // Glommio decides whether a device can be polled by reading the first file that it opens
         // there. An empty or unwritten file can answer without asking the device.
@@ -130,24 +173,22 @@ impl Shared {
             manifest.close().await.map_err(cause)?;
             self.probed.set(true);
         }
-        options.custom_flags(OFlags::DSYNC.bits() as i32);
-        options.dma_open(self.path(name)).await.map(File::Synced).map_err(cause)
+        options.dma_open(self.path(name)).await.map(File::Direct).map_err(cause)
     }
 
     /// Closing before a removal leaves freeing the blocks to the removal, which is off the reactor.
     async fn close(&self, name: FileName) {
-        // The file is going, so nothing depends on how this ends.
-        let _ = match self.forget(name).and_then(Rc::into_inner) {
-            Some(File::Synced(file)) => file.close().await,
-            Some(File::Unsynced(file)) => file.close().await,
-            None => Ok(()),
-        };
+        if let Some(file) = self.forget(name).and_then(|(_, file)| Rc::into_inner(file)) {
+            // The file is going, so nothing depends on how this ends.
+            let _ = either!(file, close());
+        }
     }
 
-    fn forget(&self, name: FileName) -> Option<Rc<File>> {
+    fn forget(&self, name: FileName) -> Option<(Access, Rc<File>)> {
         let mut open = self.open.borrow_mut();
-        let index = open.iter().rposition(|(other, _)| *other == name)?;
-        Some(open.remove(index).1)
+        let index = open.iter().rposition(|(other, ..)| *other == name)?;
+        let (_, access, file) = open.remove(index);
+        Some((access, file))
     }
 
     fn path(&self, name: FileName) -> PathBuf {
@@ -162,7 +203,7 @@ impl File {
         while written < data.size() {
             let at = offset + written as u64;
             let result = match self {
-                File::Synced(file) => {
+                File::Direct(file) => {
                     let mut buffer = file.alloc_dma_buffer(data.size() - written);
                     match written {
                         0 => data.fill(buffer.as_bytes_mut()),
@@ -170,7 +211,7 @@ impl File {
                     }
                     file.write_at(buffer, at).await
                 }
-                File::Unsynced(file) => {
+                File::Buffered(file) => {
                     let mut buffer = data.to_vec();
                     buffer.drain(..written);
                     file.write_at(buffer, at).await
@@ -190,12 +231,12 @@ impl File {
         while bytes.len() < len {
             let (at, wanted) = (offset + bytes.len(), len - bytes.len());
             let (skip, result) = match self {
-                File::Synced(file) => {
+                File::Direct(file) => {
                     let skip = at % BLOCK;
                     let whole_blocks = (skip + wanted).next_multiple_of(BLOCK);
                     (skip, file.read_at_aligned((at - skip) as u64, whole_blocks).await)
                 }
-                File::Unsynced(file) => (0, file.read_at(at as u64, wanted).await),
+                File::Buffered(file) => (0, file.read_at(at as u64, wanted).await),
             };
             match result.map_err(cause)?.get(skip..) {
                 None | Some([]) => break,

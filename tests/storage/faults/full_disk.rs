@@ -87,9 +87,9 @@ fn a_broker_that_fills_its_disk_lets_consumers_drain_and_resumes() {
         let disk = Mount::ext4(&broker, DISK_BYTES);
         broker.restart(shards, &["--disk-free-limit", limit]);
         let mut publisher = declared(&broker, &ledger);
-        for _ in 0..2 {
+        // With one shard, the second time shows that the reserve was made again.
+        for _ in 0..if shards == 1 { 2 } else { 1 } {
             publish_until_blocked(&mut publisher, properties);
-            println!("{shards} shards, limit {limit}: blocked at {} free", free_bytes(disk.path()));
             drain(&broker, &ledger);
             await_space(&disk);
             await_resumption(&broker, &mut publisher);

@@ -1,6 +1,7 @@
 //! Power cuts on ext4, and kills on the file systems that containers use.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use super::mount::Mount;
 use crate::MIB;
@@ -9,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::load::{self, under_load};
 use crate::publisher::Publisher;
 use crate::support::frames::{self, DURABLE, PASSIVE, PERSISTENT};
-use crate::support::{Broker, eventually};
+use crate::support::{BINARY, Broker, command, eventually};
 
 fn await_confirms(ledger: &Ledger, count: usize) {
     let enough = ledger.confirmed() + count;
@@ -85,6 +86,28 @@ fn a_cut_just_after_an_answer_does_not_undo_it() {
     cut(&mut broker, 1);
     assert_eq!(broker.client().refused(frames::declare("deleted", PASSIVE)).code, 404);
     assert_eq!(ledger.audit(&broker, "kept").len(), 100);
+}
+
+#[test]
+#[ignore = "needs root: run tests/faults/power-cut"]
+fn a_cut_loses_nothing_where_the_first_device_of_the_disks_kind_is_a_partition() {
+    let (mut broker, ledger) = (Broker::stopped(), Ledger::default());
+    let disk = Mount::ext4(&broker, 256 * MIB);
+    // The broker alone sees a device that, like a partition, has no `queue` folder.
+    let major = rustix::fs::major(fs::metadata(disk.path()).unwrap().dev());
+    let script = "mount -t tmpfs none /sys/dev/block && mkdir /sys/dev/block/$1 && exec \"$0\"";
+    let mut disguised = command("unshare", disk.path());
+    disguised.args(["--mount", "sh", "-c", script, BINARY, &format!("{major}:0")]);
+    broker.launch(disguised);
+    load::declare(&broker, &ledger);
+    under_load(&mut broker, &ledger, 1, |broker| {
+        await_confirms(&ledger, 3000);
+        disk.cut_power();
+        broker.kill();
+    });
+    disk.remount();
+    broker.restart(2, &[]);
+    ledger.audit_all(&broker);
 }
 
 #[test]
