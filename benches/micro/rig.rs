@@ -88,6 +88,7 @@ impl Rig {
             limits: LIMITS,
             unfinished: Arc::new(UnfinishedPool::new(LIMITS.memory_bytes)),
             metrics: Arc::new(Metrics::new(1)),
+            failing_stores: Arc::default(),
             stopping: Arc::default(),
         };
         let shard = Shard::new(ShardId(0), common, reader.clone(), new_store(), Vec::new());

@@ -84,6 +84,7 @@ impl Cluster {
             limits: Limits { memory_bytes, disk_free_bytes: 1 },
             unfinished: Arc::new(UnfinishedPool::new(memory_bytes)),
             metrics: Arc::new(Metrics::new(shard_count)),
+            failing_stores: Arc::default(),
             stopping: Arc::default(),
         };
         let config = Config { handshake_timeout: Duration::from_secs(3600), ..Config::default() };
