@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::actions::Verdict;
 use super::clients::{Mode, World};
 use super::model::{Flags, Route};
 use crate::protocol::Signal;
@@ -89,4 +90,59 @@ fn a_close_straight_after_a_get_does_not_swallow_its_answer() {
     world.run(true);
     world.rest();
     assert_eq!(world.channels[channel].last_tag, 1);
+}
+
+#[test]
+fn a_close_ok_waits_until_the_acknowledgements_before_it_are_synced() {
+    let (mut world, channel, queue) = filled(1, 1);
+    world.get(channel, queue, false);
+    world.rest();
+    world.settle(channel, 1, false, Verdict::Ack);
+    world.close_channel(channel);
+    world.run(false);
+    assert!(world.channels[channel].open);
+    world.run(true);
+    world.restart(false, true);
+    world.drain();
+}
+
+/// Publishes on shard 0, and gives no other shard the turn in which it would hear of that.
+fn publish_unheard(world: &mut World, channel: usize, queue: usize) {
+    world.publish(channel, Route::Named(queue), 10, false);
+    (0..20).for_each(|_| _ = world.turn(0));
+}
+
+#[test]
+fn a_consumer_that_is_refused_just_as_its_channel_acknowledges_is_woken() {
+    let (mut world, publisher, queue) = filled(2, 1);
+    let channel = world.visit(1);
+    world.set_prefetch(channel, 1, true);
+    world.consume(channel, queue, false, false);
+    world.rest();
+    for tag in 1..10 {
+        publish_unheard(&mut world, publisher, queue);
+        world.settle(channel, tag, false, Verdict::Ack);
+        world.rest();
+        assert_eq!(world.channels[channel].last_tag, tag + 1);
+    }
+}
+
+#[test]
+fn deliveries_that_cross_a_new_channel_wide_prefetch_count_against_it() {
+    let (mut world, publisher, queue) = filled(2, 0);
+    for _ in 0..10 {
+        let channel = world.visit(1);
+        world.consume(channel, queue, false, false);
+        world.rest();
+        publish_unheard(&mut world, publisher, queue);
+        world.set_prefetch(channel, 1, true);
+        world.rest();
+        world.publish(publisher, Route::Named(queue), 10, false);
+        world.rest();
+        assert_eq!(world.channels[channel].last_tag, 1);
+        world.close_channel(channel);
+        world.rest();
+        world.purge(publisher, queue);
+        world.rest();
+    }
 }
