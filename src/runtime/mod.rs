@@ -37,6 +37,10 @@ use readiness::Readiness;
 /// glommio's default pool of 10 MiB serves small direct I/O, which the store does not do.
 const IO_MEMORY_BYTES: usize = 64 << 10;
 
+/// If glommio's preemption timer fires before it has run any task, as it does when the host holds
+/// the thread up, it takes that for idleness and sleeps with tasks ready. A shard bounds its own turns.
+const NEVER_PREEMPT: Duration = Duration::from_secs(365 * 24 * 3600);
+
 /// An entry in a shard's inbox.
 pub enum Mail {
     Parcel(Parcel),
@@ -87,8 +91,10 @@ pub fn spawn_shard(
 
 fn prepare_thread(core: usize) -> Result<(LocalExecutor, Readiness), Box<dyn Error>> {
     host::pin(core)?;
-    let executor =
-        LocalExecutorBuilder::new(Placement::Unbound).io_memory(IO_MEMORY_BYTES).make()?;
+    let executor = LocalExecutorBuilder::new(Placement::Unbound)
+        .io_memory(IO_MEMORY_BYTES)
+        .preempt_timer(NEVER_PREEMPT)
+        .make()?;
     Ok((executor, Readiness::new()?))
 }
 
