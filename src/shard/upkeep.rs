@@ -67,7 +67,11 @@ impl Works {
     /// Sends a notice now or, with `sync`, once all that is recorded so far is safely on disk.
     pub(super) fn answer_when(&mut self, sync: bool, to: ChannelRef, notice: Notice) {
         if sync {
-            self.upkeep.syncing.push_back((self.store.barrier(), to, notice));
+            let barrier = match notice {
+                Notice::Stored { .. } => self.store.barrier(),
+                _ => self.store.removal_barrier(),
+            };
+            self.upkeep.syncing.push_back((barrier, to, notice));
         } else {
             self.mail.notify(to, notice);
         }

@@ -202,6 +202,12 @@ impl Store {
         self.journal.barrier()
     }
 
+    /// Like [`barrier`](Self::barrier), but on a full disk it covers only removals, which can
+    /// still be written while refused messages wait for space.
+    pub fn removal_barrier(&mut self) -> Barrier {
+        self.journal.removal_barrier()
+    }
+
     /// About how much is queued or in flight in both logs.
     pub fn unwritten_bytes(&self) -> usize {
         self.books.unwritten_weight.get() + self.journal.pending_entries() * size_of::<Entry>()

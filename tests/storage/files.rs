@@ -36,6 +36,7 @@ pub fn free_bytes(folder: &Path) -> u64 {
 }
 
 /// Runs a subcommand on the broker's folder, and returns its exit status and all that it printed.
+/// One that starts to serve is killed, and has the status -1.
 #[track_caller]
 pub fn run(broker: &Broker, subcommand: &str) -> (i32, String) {
     let output = tempfile::NamedTempFile::new().unwrap();
@@ -47,8 +48,7 @@ pub fn run(broker: &Broker, subcommand: &str) -> (i32, String) {
         child.try_wait().unwrap().is_some() || printed().contains("\"ready\"")
     });
     child.kill().unwrap();
-    let status = child.wait().unwrap().code();
-    (status.unwrap_or_else(|| panic!("it did not exit:\n{}", printed())), printed())
+    (child.wait().unwrap().code().unwrap_or(-1), printed())
 }
 
 /// Checks that the broker refuses its folder and changes nothing in it, and returns the reason.

@@ -92,8 +92,22 @@ impl Journal {
     }
 
     pub fn barrier(&mut self) -> Barrier {
+        let logged = self.trouble.is_none() || self.log_all_that_is_parked();
+        self.end_with_barrier(logged)
+    }
+
+    pub fn removal_barrier(&mut self) -> Barrier {
+        let logged = self.trouble.is_none() || self.is_full() && self.log_removals();
+        if logged { self.end_with_barrier(true) } else { self.barrier() }
+    }
+
+    fn is_full(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.full)
+    }
+
+    fn end_with_barrier(&mut self, logged: bool) -> Barrier {
         self.last_barrier += 1;
-        if self.trouble.is_none() || self.log_all_that_is_parked() {
+        if logged {
             self.log.push(Entry::Barrier(self.last_barrier));
         } else {
             self.answer(self.last_barrier, false);

@@ -44,7 +44,6 @@ impl Journal {
             tracing::error!(%error, "cannot write the journal; persistent messages are refused");
         }
         self.backoff.fail(now);
-        self.answer(self.last_barrier, false);
         let trouble = self.trouble.get_or_insert_default();
         trouble.full = is_full(error);
         let was_probe = std::mem::take(&mut trouble.probing);
@@ -56,6 +55,7 @@ impl Journal {
         for entry in self.log.take_pending().into_iter().chain(newer) {
             trouble.parked.add(entry);
         }
+        self.answer(self.last_barrier, false);
         self.checkpoints.abandon();
         self.relocation.cancel(&mut self.log);
         self.trim_spares(ops);
@@ -99,14 +99,14 @@ impl Journal {
 
     /// What may be written on a full disk while leaving room for a checkpoint.
     pub(super) fn spare_room(&self) -> u64 {
-        if !self.trouble.as_ref().is_some_and(|trouble| trouble.full) {
+        if !self.is_full() {
             return 0;
         }
         let in_active = |active: &Active| (active.capacity / 2).saturating_sub(active.written);
         self.log.active().map_or(0, in_active).max(self.spares.reserve_bytes() / 2).into()
     }
 
-    fn log_removals(&mut self) -> bool {
+    pub(super) fn log_removals(&mut self) -> bool {
         let room = self.spare_room();
         let Some(Trouble { parked, flush_at, .. }) = &mut self.trouble else { return false };
         let fits = parked.removals() as u64 * REMOVAL_BYTES <= room;

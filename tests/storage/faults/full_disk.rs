@@ -154,20 +154,50 @@ fn a_purge_or_a_delete_makes_room_on_a_full_disk() {
 
 #[test]
 #[ignore = "needs root: run tests/faults/full-disk"]
+fn purges_and_acks_are_answered_and_last_while_refused_messages_wait_for_space() {
+    let (mut broker, ledger) = (Broker::stopped(), Ledger::default());
+    let disk = Mount::ext4(&broker, DISK_BYTES);
+    broker.restart(1, &NO_LIMIT);
+    let mut publisher = declared(&broker, &ledger);
+    ledger.declare_fanout(&mut publisher.client, "small", &["purged", "acked"]);
+    publisher.publish("small", PERSISTENT, 10, 100);
+    publish_until_blocked(&mut publisher, PERSISTENT);
+    assert!(publisher.nacked > 0);
+    fill(&disk);
+    broker.client().call(1, frames::purge("purged"));
+    ledger.strike("purged", |_| true);
+    assert_eq!(ledger.drain(&mut broker.client(), "acked"), 10);
+    disk.cut_power();
+    broker.kill();
+    disk.remount();
+    unfill(&disk);
+    broker.restart(2, &NO_LIMIT);
+    ledger.audit_all(&broker);
+}
+
+#[test]
+#[ignore = "needs root: run tests/faults/full-disk"]
 fn a_broker_restarts_on_a_full_disk_with_all_that_it_confirmed() {
     let (mut broker, ledger) = (Broker::stopped(), Ledger::default());
     let disk = Mount::ext4(&broker, DISK_BYTES);
+    fs::write(disk.path().join("foreign"), vec![1; 2 * MIB]).unwrap();
     broker.restart(2, &NO_LIMIT);
     publish_until_blocked(&mut declared(&broker, &ledger), PERSISTENT);
     fill(&disk);
     cut_and_audit(&mut broker, &disk, &ledger);
-    for shards in [3, 1] {
+    // The reserve pays for a start, but another process can take what that leaves.
+    for _ in 0..2 {
         fill(&disk);
         broker.signal(rustix::process::Signal::TERM);
-        println!("stopped with {}", broker.wait());
+        assert!(broker.wait().success() || broker.log().contains("could not be written"));
         fill(&disk);
-        broker.restart(shards, &NO_LIMIT);
+        let (_, printed) = run(&broker, "serve");
+        assert!(printed.contains("\"ready\"") || printed.contains("No space left"), "{printed}");
+        unfill(&disk);
+        broker.restart(3, &NO_LIMIT);
     }
+    broker.kill();
+    broker.restart(1, &NO_LIMIT);
     assert!(ledger.drain(&mut broker.client(), "jobs") > 200);
     broker.await_metric(ALARM, 0);
     await_space(&disk);
