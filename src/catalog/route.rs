@@ -13,6 +13,14 @@ pub struct Router {
     cache: RouteCache,
 }
 
+impl Router {
+    /// How much work routing has been since this was last asked, in steps of some nanoseconds.
+    #[inline]
+    pub fn take_steps(&mut self) -> usize {
+        std::mem::take(&mut self.walk.scratch.steps)
+    }
+}
+
 #[derive(Debug, Default)]
 struct Walk {
     scratch: Scratch,
@@ -80,14 +88,22 @@ impl Vhost {
         exchanges.clear();
         exchanges.insert(exchange.slot);
         loop {
-            exchange.queues.matches(message, scratch, |found| queues.insert_distinct(found));
+            let mut found_count = 0;
+            exchange.queues.matches(message, scratch, |found| {
+                found_count += found.len();
+                queues.insert_distinct(found);
+            });
             uses_key |= exchange.queues.uses_key();
             uses_headers |= exchange.queues.uses_headers();
             if let Some(onward) = &exchange.exchanges {
-                onward.matches(message, scratch, |found| exchanges.insert_distinct(found));
+                onward.matches(message, scratch, |found| {
+                    found_count += found.len();
+                    exchanges.insert_distinct(found);
+                });
                 uses_key |= onward.uses_key();
                 uses_headers |= onward.uses_headers();
             }
+            scratch.steps += 1 + found_count / 4;
             let Some(&slot) = exchanges.as_slice().get(visited) else { break };
             exchange = &self.exchanges[slot];
             visited += 1;

@@ -44,8 +44,9 @@ pub struct Exchange {
     /// The snapshot's generation when it was added, or when its bindings last changed.
     pub(super) generation: u64,
     pub(super) queues: Matcher<QueueRef>,
-    /// Leads to slots. Absent until there is such a binding, as for most there never is.
+    /// Leads to slots. Absent unless there is such a binding, as for most there never is.
     pub(super) exchanges: Option<Box<Matcher<usize>>>,
+    exchange_bindings: usize,
 }
 
 impl Snapshot {
@@ -147,6 +148,7 @@ impl Vhost {
             generation,
             queues: Matcher::new(def.kind),
             exchanges: None,
+            exchange_bindings: 0,
         });
         self.slots.insert(Slot { name: def.name.clone(), index });
     }
@@ -178,8 +180,11 @@ impl Vhost {
             Endpoint::Exchange(exchange) => {
                 let slot = self.slot(exchange);
                 let new = || Box::new(Matcher::new(binding.source.kind));
-                let matcher = self.exchanges[source].exchanges.get_or_insert_with(new);
-                set(matcher, binding.subject(), slot, bound);
+                let Exchange { exchanges, exchange_bindings, .. } = &mut self.exchanges[source];
+                set(exchanges.get_or_insert_with(new), binding.subject(), slot, bound);
+                *exchange_bindings =
+                    if bound { *exchange_bindings + 1 } else { *exchange_bindings - 1 };
+                exchanges.take_if(|_| *exchange_bindings == 0);
             }
         }
     }

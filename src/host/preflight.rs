@@ -25,8 +25,8 @@ const FEWEST_CONNECTIONS: u64 = 32;
 pub fn preflight(shards: usize) -> Result<(), HostError> {
     check_descriptors(raise_limit(Resource::Nofile), shards)?;
     check_memlock(raise_limit(Resource::Memlock), shards)?;
-    // The newest feature that the shards need.
-    let ring = IoUring::builder().setup_coop_taskrun().build(1);
+    // Before Linux 6.1, which brought this flag, a standing poll could miss a hang-up behind data.
+    let ring = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(1);
     let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::NOSYS);
     ring.map(|_: IoUring| ()).map_err(|error| io_uring_refusal(errno(error), Path::new("/")))
 }
@@ -82,7 +82,7 @@ fn io_uring_refusal(errno: Errno, root: &Path) -> HostError {
             "A seccomp filter is in force: in Docker, add `--security-opt \
              seccomp=tuning/seccomp.json`; in systemd, allow @aio."
         }
-        _ => "shardmq needs Linux 5.19 or later, with io_uring built in and allowed by its policy.",
+        _ => "shardmq needs Linux 6.1 or later, with io_uring built in and allowed by its policy.",
     };
     HostError::IoUring { error: errno.into(), fix }
 }
@@ -113,7 +113,7 @@ mod tests {
         for (errno, file, fix) in [
             (Errno::PERM, ("proc/sys/kernel/io_uring_disabled", "2\n"), "io_uring_disabled=0"),
             (Errno::PERM, ("proc/self/status", "Name:\tx\nSeccomp:\t2\n"), "seccomp.json"),
-            (Errno::NOSYS, ("proc/self/status", "Seccomp:\t0\n"), "Linux 5.19"),
+            (Errno::NOSYS, ("proc/self/status", "Seccomp:\t0\n"), "Linux 6.1"),
             (Errno::NOMEM, ("proc/self/status", "Seccomp:\t2\n"), "ulimit -l"),
         ] {
             let error = io_uring_refusal(errno, fake_root(&[file]).path()).to_string();

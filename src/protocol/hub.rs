@@ -126,6 +126,7 @@ impl Hub {
             catalog: &catalog,
             config: &self.config,
             vhost: None,
+            has_published: false,
         };
         entry.session.parse(&mut context);
         match entry.session.pause() {

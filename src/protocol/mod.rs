@@ -21,6 +21,8 @@ pub struct Context<'a> {
     pub config: &'a Config,
     /// The session's own, once it has opened one.
     pub vhost: Option<&'a Vhost>,
+    /// Whether it has published yet. It may always do so once, so that it cannot be starved.
+    pub has_published: bool,
 }
 
 impl<'a> Context<'a> {

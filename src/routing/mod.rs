@@ -36,6 +36,8 @@ pub struct Subject<'a> {
 pub struct Scratch {
     topic: topic::Scratch,
     headers: headers::Scratch,
+    /// Counts the nodes that matching visits, so that a caller can bound its time.
+    pub steps: usize,
 }
 
 /// What an exchange type provides. [`Matcher`] documents the methods.

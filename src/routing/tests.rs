@@ -181,6 +181,14 @@ fn a_pattern_that_would_make_backtracking_explode_is_matched() {
 }
 
 #[test]
+fn matching_reports_its_work_which_is_at_most_a_visit_to_each_node_for_each_word() {
+    let (mut matcher, mut scratch) = (Matcher::new(ExchangeKind::Topic), Scratch::default());
+    matcher.add(Owned::key(&"#.a.".repeat(50)).subject(), 1);
+    targets(&matcher, &Owned::key(&"a.".repeat(100)), &mut scratch);
+    assert!((2500..=102 * 101).contains(&scratch.steps), "{} steps", scratch.steps);
+}
+
+#[test]
 fn a_topic_exchange_with_only_catch_all_bindings_ignores_the_key() {
     let mut matcher = Matcher::new(ExchangeKind::Topic);
     matcher.add(Owned::key("#").subject(), 1);

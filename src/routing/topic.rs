@@ -261,6 +261,7 @@ impl<T: Target> Index<T> for Topic<T> {
             } else if current.is_empty() {
                 break;
             }
+            scratch.steps += current.len();
             next.clear();
             for &id in current.iter() {
                 let node = self.node(id);

@@ -158,6 +158,9 @@ impl Connections {
             let Some(connection) = &mut self.slots[slot as usize] else { continue };
             connection.in_readable = false;
             if !connection.has_input || !hub.wants_input(slot) {
+                if connection.is_hopeless(hub) {
+                    self.remove(slot, hub);
+                }
                 continue;
             }
             spent += CALL_BYTES;
@@ -179,8 +182,8 @@ impl Connections {
         }
     }
 
-    /// Writes once to each socket that has something. Those that the turn does not reach go first in
-    /// the next, by when they have more to send in the same one call.
+    /// Writes to the sockets that have something, in turn. Those that this turn does not reach go first
+    /// in the next, by when they have more to send in the same one call.
     pub fn write(&mut self, hub: &mut Hub) {
         let mut spent = 0;
         while let Some(slot) = self.writable.pop_front_if(|_| spent < TURN_BYTES) {
@@ -193,7 +196,7 @@ impl Connections {
             spent += CALL_BYTES + self.output.len();
             self.writes += 1;
             self.output.clear();
-            if result.is_err() {
+            if result.is_err() || connection.is_hopeless(hub) {
                 self.remove(slot, hub);
             } else if connection.socket.is_backed_up() {
                 connection.awaits_room = true;
@@ -206,6 +209,12 @@ impl Connections {
 }
 
 impl Connection {
+    /// The peer has hung up and takes no output, so the session will never read on to the end. On
+    /// some kernels a hang-up also answers every request for room at once, and the shard would spin.
+    fn is_hopeless(&self, hub: &Hub) -> bool {
+        self.ending && self.socket.is_backed_up() && !hub.wants_input(self.token.slot)
+    }
+
     fn list_readable(&mut self, readable: &mut VecDeque<u32>) {
         if self.has_input && !std::mem::replace(&mut self.in_readable, true) {
             readable.push_back(self.token.slot);

@@ -1,9 +1,12 @@
 //! Bodies of many frames.
 
+use std::net::Shutdown;
+
+use shardmq::amqp::Method;
 use socket2::SockRef;
 
 use crate::support::frames::*;
-use crate::support::{Broker, Client, noise};
+use crate::support::{Broker, Client, eventually, noise};
 
 const LARGEST: usize = 16 << 20;
 
@@ -80,6 +83,17 @@ fn closing_a_channel_in_the_middle_of_a_delivery_finishes_and_requeues_it(broker
     assert!(again.redelivered() && again.body == huge);
 }
 
+fn a_client_that_hangs_up_behind_a_full_socket_gives_its_message_back(broker: &Broker) {
+    let (mut client, mut other) = (narrow_client(broker), broker.client());
+    client.declare("q", PLAIN);
+    client.publish("", "q", TRANSIENT, &noise(6, LARGEST));
+    // The second get keeps the broker from reading on to the end of the input.
+    client.write(&methods(1, &[Method::BasicGet { queue: b"q", no_ack: false }; 2]));
+    client.socket().peek(&mut [0]).unwrap();
+    client.socket().shutdown(Shutdown::Write).unwrap();
+    eventually("the message is back", || other.depth("q") == 1);
+}
+
 fn frames_may_be_cut_anywhere_and_bodies_into_any_pieces(broker: &Broker) {
     let mut client = broker.client();
     client.declare("q", PLAIN);
@@ -102,5 +116,6 @@ on_one_and_four_shards! {
     a_small_publish_overtakes_a_huge_one_on_another_channel,
     a_small_delivery_overtakes_a_huge_one_on_another_channel,
     closing_a_channel_in_the_middle_of_a_delivery_finishes_and_requeues_it,
+    a_client_that_hangs_up_behind_a_full_socket_gives_its_message_back,
     frames_may_be_cut_anywhere_and_bodies_into_any_pieces,
 }

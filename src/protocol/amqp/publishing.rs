@@ -213,7 +213,7 @@ impl Session {
         if !channel.core.has_credit() || channel.core.is_congested() {
             return Err(Stop::Pause(Pause::Channel));
         }
-        if !cx.shard.has_budget() && channel.core.has_staged() {
+        if std::mem::replace(&mut cx.has_published, true) && !cx.shard.has_budget() {
             return Err(Stop::Pause(Pause::Yield));
         }
         let content = whole_content(following, number, self.peer.frame_max).filter(|_| !refused);

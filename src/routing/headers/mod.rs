@@ -224,6 +224,7 @@ impl<T: Target> Index<T> for Headers<T> {
             let node = &self.nodes[id as usize];
             node.targets.emit(&mut emit);
             let rest = &terms[from..];
+            scratch.steps += 1 + node.children.len().min(rest.len());
             // Walks the smaller side, so that a message with many headers is not quadratic.
             if node.children.len() < rest.len() {
                 for edge in &node.children {

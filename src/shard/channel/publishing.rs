@@ -78,7 +78,6 @@ impl Staging {
             return Err(Fault::new(ReplyCode::AccessRefused, text));
         }
         let route = vhost.route(exchange, key, headers, &mut shard.router);
-        shard.works.spend(route.queues.len() / 16);
         shard.widest_route = shard.widest_route.max(route.queues.len());
         let routed = !route.queues.is_empty();
         if !route.uses_headers {
@@ -91,6 +90,8 @@ impl Staging {
         if routed {
             self.open_placement(route.queues, persistent);
         }
+        let work = route.queues.len() + 2 * shard.router.take_steps();
+        shard.works.spend(work / 16);
         Ok(routed)
     }
 
