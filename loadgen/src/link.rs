@@ -36,6 +36,7 @@ struct Inbox {
     output: Vec<u8>,
     outstanding: usize,
     declared: Vec<(u16, Declared)>,
+    deleted_messages: u64,
     product: String,
     failure: Option<anyhow::Error>,
 }
@@ -74,6 +75,9 @@ impl Handler for Inbox {
             }
             Method::QueueDeclareOk { queue, message_count, .. } => {
                 self.declared.push((channel, Declared { name: queue.to_vec(), message_count }));
+            }
+            Method::QueueDeleteOk { message_count } => {
+                self.deleted_messages += u64::from(message_count);
             }
             _ => self.failure = self.failure.take().or(failure(method)),
         }
@@ -134,6 +138,11 @@ impl Link {
     /// The broker's name and version.
     pub fn product(&self) -> &str {
         &self.inbox.product
+    }
+
+    /// How many messages were in the queues that this link has deleted.
+    pub fn deleted_messages(&self) -> u64 {
+        self.inbox.deleted_messages
     }
 
     /// Queues a method that has a reply, without waiting for it.

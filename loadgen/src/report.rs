@@ -22,6 +22,8 @@ pub struct Report {
     pub confirmed: u64,
     pub delivered: u64,
     pub publish_rate: f64,
+    /// Whether it published at under 99% of its `--rate`, so that the latency is not of that load.
+    pub missed_rate: bool,
     pub confirm_rate: f64,
     pub delivery_rate: f64,
     /// From the intended send time to the read that completed the delivery.
@@ -70,6 +72,8 @@ impl Latency {
 pub struct ChurnReport {
     pub operation: Operation,
     pub rate: f64,
+    /// Whether that is under 99% of what `--churn-rate` asks for.
+    pub missed_rate: bool,
     pub latency: Option<Latency>,
 }
 

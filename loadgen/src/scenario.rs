@@ -55,7 +55,7 @@ scenarios! {
     "tx": "--tx 10",
     "channels": "--publishers 100 --queues 100 --channels 100 --window 10000",
     "churn": "--exchange topic --bindings 2000 --queues 20 --size 128 --window 10000 \
-        --churn connection,queue,binding",
+        --churn connection,queue,binding --churn-rate 20",
 }
 
 impl Scenario {

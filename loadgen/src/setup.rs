@@ -120,10 +120,10 @@ fn bind_queue(plan: &Plan, link: &mut Link, channel: u16, queue: u32, name: &[u8
     plan.bindings(queue).try_for_each(|it| link.request(channel, bind(name, &plan.exchange, &it)))
 }
 
-/// Deletes what [`declare`] made or found.
-pub fn remove(plan: &Plan, dialer: &Dialer) -> Result<()> {
+/// Deletes what [`declare`] made or found. Returns how many messages the queues still held.
+pub fn remove(plan: &Plan, dialer: &Dialer) -> Result<u64> {
     if plan.workload.no_traffic {
-        return Ok(());
+        return Ok(0);
     }
     let mut link = dialer.open()?;
     if !plan.exchange.is_empty() {
@@ -134,7 +134,8 @@ pub fn remove(plan: &Plan, dialer: &Dialer) -> Result<()> {
         link.request(1, delete_queue(plan.queue_name(queue).as_bytes()))?;
     }
     link.settle()?;
-    link.close()
+    let left = link.deleted_messages();
+    link.close().map(|()| left)
 }
 
 pub fn open_publishers(plan: &Plan, dialer: &Dialer) -> Result<Vec<PublisherLink>> {

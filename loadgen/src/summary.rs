@@ -35,12 +35,20 @@ impl Display for Report {
                 row(name, &format!("{} ({} in all)", per_second(rate), HumanCount(total)))?;
             }
         }
+        if self.missed_rate {
+            let asked = per_second(self.workload.rate.into());
+            row(
+                "MISSED RATE",
+                &format!("under 99% of {asked}, so the latency is not of that load"),
+            )?;
+        }
         if let Some(latency) = &self.latency {
             row("latency", latency)?;
         }
         for churn in &self.churn {
             let latency = churn.latency.map(|it| format!(", {it}")).unwrap_or_default();
-            row(&churn.operation.name(), &format!("{}{latency}", per_second(churn.rate)))?;
+            let missed = if churn.missed_rate { " (MISSED RATE)" } else { "" };
+            row(&churn.operation.name(), &format!("{}{missed}{latency}", per_second(churn.rate)))?;
         }
         if let Some(broker) = &self.broker {
             row("broker CPU", &broker_cpu(broker))?;
@@ -103,9 +111,10 @@ impl Display for Faults {
         if self.is_empty() {
             return f.write_str("none");
         }
-        let Self { lost, duplicated, reordered, corrupted, nacked, errors, examples } = self;
+        let Self { lost, duplicated, reordered, corrupted, nacked, leftover, errors, examples } =
+            self;
         write!(f, "{lost} lost, {duplicated} duplicated, {reordered} reordered, ")?;
-        write!(f, "{corrupted} corrupted, {nacked} nacked, {errors} errors")?;
+        write!(f, "{corrupted} corrupted, {nacked} nacked, {leftover} left over, {errors} errors")?;
         examples.iter().try_for_each(|example| write!(f, "\n  {example}"))
     }
 }

@@ -124,7 +124,7 @@ pub struct Workload {
     /// Consume nothing. A named queue is left in place for --consume-only
     #[arg(long, conflicts_with_all = ["consume_only", "no_traffic"])]
     pub publish_only: bool,
-    /// Check and delete the --queue that --publish-only filled, expecting at least --count messages
+    /// Check and delete the --queue that --publish-only filled, expecting at least --count messages in each
     #[arg(long, conflicts_with = "no_traffic")]
     pub consume_only: bool,
     /// Send no messages: only churn, or hold idle connections
@@ -206,6 +206,13 @@ impl Workload {
             "--stalled needs both publishers and consumers"
         );
         ensure!(!self.consume_only || self.queue.is_some(), "--consume-only needs --queue");
+        // A total of confirms does not say how they were shared among publishers or queues.
+        let one_stream = self.publishers == 1 && (self.queues == 1 || self.exchange == Fanout);
+        ensure!(
+            !self.consume_only || self.count.is_none() || one_stream,
+            "--consume-only with --count needs one publisher, and one queue or a fanout: a total \
+             does not say what each must hold. Without --count, gaps are still found"
+        );
         ensure!(!self.no_traffic || self.count.is_none(), "--count needs traffic");
         ensure!(
             self.queue.as_ref().is_none_or(|name| (1..=200).contains(&name.len())),

@@ -15,6 +15,8 @@ pub struct Faults {
     pub corrupted: u64,
     /// Publishes that the broker nacked.
     pub nacked: u64,
+    /// Still in a queue after all had been delivered and acknowledged.
+    pub leftover: u64,
     /// Lost connections, closed channels, wrong confirms and timeouts.
     pub errors: u64,
     /// The first few, in words.
@@ -50,6 +52,7 @@ impl Faults {
         self.reordered += other.reordered;
         self.corrupted += other.corrupted;
         self.nacked += other.nacked;
+        self.leftover += other.leftover;
         self.errors += other.errors;
         self.examples.extend(other.examples);
         self.examples.truncate(MAX_EXAMPLES);

@@ -83,16 +83,16 @@ impl Ledger {
     /// Counts what never arrived, once every checker has finished.
     ///
     /// A run that only consumes does not know what each publisher sent. It finds the gaps, and
-    /// compares the total with the count that it was given.
+    /// requires of each queue the count that it was given, so that no surplus can hide a loss.
     pub fn close(&mut self, plan: &Plan) {
-        let mut accounted = 0;
         for (stream, seen) in self.seen.iter().enumerate() {
             let queue = (stream / self.published.len()) as u32;
             let publisher = stream % self.published.len();
             let first = plan.first_sequence(queue);
             let named = |ordinal| Named(queue, publisher as u16, first + ordinal * plan.stride);
             let sent = self.published[publisher].saturating_sub(first).div_ceil(plan.stride);
-            let expected = if plan.workload.consume_only { seen.end() } else { sent };
+            let least = plan.workload.count.unwrap_or(0);
+            let expected = if plan.workload.consume_only { seen.end().max(least) } else { sent };
             let mut received = seen.clone();
             let strays = seen.end().saturating_sub(expected);
             let strays = received.insert(expected..expected + strays);
@@ -102,12 +102,6 @@ impl Ledger {
             }
             let lost = expected - (seen.len() - strays);
             let example = format_args!("{lost} lost, from {}", named(seen.first_missing()));
-            self.faults.add(|faults| &mut faults.lost, lost, example);
-            accounted += expected;
-        }
-        if let (true, Some(count)) = (plan.workload.consume_only, plan.workload.count) {
-            let lost = count.saturating_mul(plan.copies()).saturating_sub(accounted);
-            let example = format_args!("{lost} lost after the last message that was delivered");
             self.faults.add(|faults| &mut faults.lost, lost, example);
         }
     }

@@ -233,6 +233,23 @@ fn a_drain_finds_gaps_and_a_missing_tail_from_the_count_alone() {
 }
 
 #[test]
+fn a_surplus_in_one_queue_does_not_hide_a_missing_tail_in_another() {
+    let drain = "--consume-only --queue q --count 3 --exchange fanout --queues 2";
+    assert_eq!(verdict(drain, 0, &[&[0, 1, 2, 3], &[0, 1, 2]]), CLEAN);
+    assert_eq!(verdict(drain, 0, &[&[0, 1, 2, 3], &[0, 1]]), [1, 0, 0, 0]);
+}
+
+#[test]
+fn a_drain_refuses_a_count_that_it_cannot_check() {
+    let drain = Scenario::named("drain").unwrap();
+    for shape in ["--publishers=2", "--queues=2"] {
+        drain.workload(&[shape]).unwrap();
+        let error = drain.workload(&[shape, "--count=4"]).unwrap_err();
+        assert!(error.to_string().contains("needs one publisher"));
+    }
+}
+
+#[test]
 fn the_seen_set_agrees_with_a_plain_set() {
     let mut random = fastrand::Rng::with_seed(5);
     let (mut seen, mut model) = (Seen::default(), BTreeSet::new());

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::results::{Broker, Case, Measure, Results, Run, distinct, product_of};
+use super::results::{Broker, Case, MISSED_RATE, Measure, Results, Run, distinct, product_of};
 
 pub const SATURATED: &str = "†";
 pub const REUSED: &str = "‡";
@@ -103,7 +103,13 @@ impl<'a> Cell<'a> {
 
     /// Such as "1 of 3 timed out".
     pub fn trouble(&self) -> Option<String> {
-        let kinds = Vec::from_iter(self.runs.iter().filter_map(|run| Some(run.trouble()?.0)));
+        let kind = |run: &&Run| match run.report() {
+            Some(report) => {
+                (self.measure.churn(report)?["missed_rate"] == true).then_some(MISSED_RATE)
+            }
+            None => Some(run.trouble()?.0),
+        };
+        let kinds = Vec::from_iter(self.runs.iter().filter_map(kind));
         let counted = distinct(&kinds).into_iter().map(|kind| {
             match kinds.iter().filter(|other| *other == kind).count() {
                 count if count == self.runs.len() => kind.to_string(),
@@ -120,16 +126,20 @@ impl Measure {
             Self::Deliveries => report["delivery_rate"].as_f64(),
             Self::Publishes => report["publish_rate"].as_f64(),
             Self::P99 => report["latency"]["p99_us"].as_f64(),
-            Self::Operations(name) => {
-                let mut churn = report["churn"].as_array()?.iter();
-                churn.find(|churn| churn["operation"] == *name)?["rate"].as_f64()
-            }
+            Self::Operations(_) => self.churn(report)?["rate"].as_f64(),
+            Self::OperationP99(_) => self.churn(report)?["latency"]["p99_us"].as_f64(),
             Self::IdleMemory => report["broker"]["bytes_per_idle_connection"].as_f64(),
         }
     }
 
+    /// The part of a report about this measure's churn operation.
+    fn churn<'r>(&self, report: &'r Value) -> Option<&'r Value> {
+        let (Self::Operations(name) | Self::OperationP99(name)) = self else { return None };
+        report["churn"].as_array()?.iter().find(|churn| churn["operation"] == *name)
+    }
+
     pub fn less_is_better(&self) -> bool {
-        matches!(self, Self::P99 | Self::IdleMemory)
+        matches!(self, Self::P99 | Self::OperationP99(_) | Self::IdleMemory)
     }
 
     pub fn name(&self) -> String {
@@ -138,13 +148,14 @@ impl Measure {
             Self::Publishes => "publishes/s".into(),
             Self::P99 => "p99 latency".into(),
             Self::Operations(name) => format!("{name} operations/s"),
+            Self::OperationP99(name) => format!("{name} p99 latency"),
             Self::IdleMemory => "memory/connection".into(),
         }
     }
 
     fn show(&self, value: f64) -> String {
         match self {
-            Self::P99 => time(value * 1e3),
+            Self::P99 | Self::OperationP99(_) => time(value * 1e3),
             Self::IdleMemory => bytes(value),
             _ => scaled(value, 1e3, &["", "k", "M", "G"]),
         }

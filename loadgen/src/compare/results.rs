@@ -6,6 +6,8 @@ use serde_json::Value;
 
 use crate::Workload;
 
+pub const MISSED_RATE: &str = "missed its rate";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Results {
     /// The machine that the load ran on.
@@ -44,6 +46,8 @@ pub enum Measure {
     P99,
     /// The rate of the churn operation of this name.
     Operations(String),
+    /// Its p99, when the rate is given.
+    OperationP99(String),
     IdleMemory,
 }
 
@@ -138,7 +142,10 @@ impl Case {
             Workload { rate: 1.., .. } => Measure::P99,
             _ => Measure::Deliveries,
         });
-        let churn = workload.churn.iter().map(|operation| Measure::Operations(operation.name()));
+        let churn = workload.churn.iter().map(|operation| match workload.churn_rate {
+            0 => Measure::Operations(operation.name()),
+            _ => Measure::OperationP99(operation.name()),
+        });
         // With traffic, the broker's growth is not that of the idle connections alone.
         let idle = (workload.no_traffic && workload.idle > 0).then_some(Measure::IdleMemory);
         Self {
@@ -156,23 +163,28 @@ impl Case {
 }
 
 impl Run {
-    /// Only a run without faults has figures that count.
+    /// Only a run without faults that kept its rate has figures that count.
     pub fn report(&self) -> Option<&Value> {
         match &self.outcome {
-            Outcome::Passed(report) => Some(report),
+            Outcome::Passed(report) if report["missed_rate"] != true => Some(report),
             _ => None,
         }
     }
 
     /// What went wrong, in a word or two and then in full.
-    pub fn trouble(&self) -> Option<(&'static str, &str)> {
+    pub fn trouble(&self) -> Option<(&'static str, String)> {
         match &self.outcome {
-            Outcome::Passed(_) => None,
+            Outcome::Passed(report) => (report["missed_rate"] == true).then(|| {
+                let achieved = report["publish_rate"].as_f64().unwrap_or_default();
+                let asked = &report["workload"]["rate"];
+                (MISSED_RATE, format!("{achieved:.0} of {asked} publishes a second"))
+            }),
             Outcome::Faults(report) => {
-                Some(("had faults", report["faults"]["examples"][0].as_str().unwrap_or_default()))
+                let example = report["faults"]["examples"][0].as_str().unwrap_or_default();
+                Some(("had faults", example.into()))
             }
-            Outcome::Failed(why) => Some(("failed", why)),
-            Outcome::TimedOut(why) => Some(("timed out", why)),
+            Outcome::Failed(why) => Some(("failed", why.clone())),
+            Outcome::TimedOut(why) => Some(("timed out", why.clone())),
         }
     }
 }

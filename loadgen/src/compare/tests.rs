@@ -123,3 +123,31 @@ fn a_run_that_went_wrong_is_shown_and_does_not_count() {
     assert!(chart.contains("timed out") && !chart.contains("<b>"));
     assert!(!results.first_is_faultless());
 }
+
+#[test]
+fn a_run_that_missed_its_rate_is_trouble_and_shows_no_latency() {
+    let behind = json!({
+        "missed_rate": true,
+        "publish_rate": 900.0,
+        "workload": { "rate": 20000 },
+        "latency": { "p99_us": 1.0 },
+    });
+    let results = results("latency", vec![("a", Outcome::Passed(behind)), ("b", passed(300.0))]);
+    let row = first_row(&results);
+    assert_eq!([&row[2], &row[4]], ["**missed its rate**", "–"]);
+    assert!(table::render(&results).contains("missed its rate: 900 of 20000 publishes a second"));
+    assert!(!results.first_is_faultless());
+}
+
+#[test]
+fn paced_churn_is_judged_by_its_latency() {
+    let churned = |p99_us: f64, missed_rate: bool| {
+        let latency = json!({ "p99_us": p99_us });
+        let churn = json!({ "operation": "queue", "missed_rate": missed_rate, "latency": latency });
+        Outcome::Passed(json!({ "churn": [churn] }))
+    };
+    let outcomes = vec![("a", churned(100.0, false)), ("b", churned(400.0, true))];
+    let row = first_row(&results("churn --no-traffic --churn queue", outcomes));
+    let expected = ["queue p99 latency", "100 µs", "400 µs<br>**missed its rate**", "**4.00×**"];
+    assert_eq!(row[1..5], expected);
+}

@@ -74,6 +74,12 @@ impl Interval {
         if self.elapsed.is_zero() { 0.0 } else { count as f64 / self.elapsed.as_secs_f64() }
     }
 
+    /// Whether `count` is under 99% of what `rate` asks for. Up to `burst` fall due together, so
+    /// that many can lie just outside the interval.
+    pub fn falls_short(&self, count: u64, rate: u64, burst: u64) -> bool {
+        ((count + burst) as f64) < 0.99 * rate as f64 * self.elapsed.as_secs_f64()
+    }
+
     pub fn cores(&self, cpu: Duration) -> f64 {
         self.rate(cpu.as_nanos() as u64) / 1e9
     }
@@ -228,5 +234,19 @@ impl<'a> Conductor<'a> {
             }
             std::thread::sleep(POLL_EVERY);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_missed_under_99_percent_and_not_by_rounding() {
+        let interval = Interval { elapsed: Duration::from_millis(2500), ..Interval::default() };
+        assert!(interval.falls_short(2470, 1000, 1));
+        assert!(!interval.falls_short(2480, 1000, 1));
+        assert!(!interval.falls_short(2, 1, 1));
+        assert!(!interval.falls_short(0, 0, 1));
     }
 }

@@ -101,9 +101,19 @@ fn run_plan(options: &Options, plan: &Plan, cores: &[CoreId], observe: Observer)
     let emptied = result.as_ref().is_ok_and(|it| workload.consumes() && it.faults.is_empty());
     let removed = match workload.queue.is_none() || emptied {
         true => setup::remove(plan, &quiet_dialer),
-        false => Ok(()),
+        false => Ok(0),
     };
-    Ok(Report { cleanup_error: removed.err().map(|error| format!("{error:#}")), ..result? })
+    let mut report = result?;
+    match removed {
+        // Each consumer's close followed its acks and has been answered, so none is still on its way.
+        Ok(left) if emptied => {
+            let example = format_args!("{left} left in the queues after all were consumed");
+            report.faults.add(|faults| &mut faults.leftover, left, example);
+        }
+        Ok(_) => {}
+        Err(error) => report.cleanup_error = Some(format!("{error:#}")),
+    }
+    Ok(report)
 }
 
 struct Run<'a> {
@@ -181,10 +191,13 @@ impl Run<'_> {
         if let (Err(error), 0) = (close_all(idle), ledger.faults.errors) {
             ledger.faults.add_error(error.context("an idle connection did not last"));
         }
+        let churn_rate = u64::from(workload.churn_rate) * u64::from(workload.churners);
+        let burst = (u64::from(workload.tx) * u64::from(workload.publishers)).max(1);
         let churn = workload.churn.iter().zip(churn_latencies).zip(&interval.churned);
         let churn = churn.map(|((&operation, latencies), &count)| ChurnReport {
             operation,
             rate: interval.rate(count),
+            missed_rate: interval.falls_short(count, churn_rate, workload.churners.into()),
             latency: Latency::of(latencies),
         });
         Ok(Report {
@@ -197,6 +210,8 @@ impl Run<'_> {
             confirmed: shared.confirmed.load(SeqCst),
             delivered: shared.delivered.load(SeqCst) + shared.delivered_to_stalled.load(SeqCst),
             publish_rate: interval.rate(interval.published),
+            missed_rate: workload.publishes()
+                && interval.falls_short(interval.published, workload.rate.into(), burst),
             confirm_rate: interval.rate(interval.confirmed),
             delivery_rate: interval.rate(interval.delivered),
             latency,

@@ -62,6 +62,7 @@ fn each_mishap_fails_the_run_under_its_own_name() {
         (Mishap::Delay, "reordered"),
         (Mishap::Corrupt, "corrupted"),
         (Mishap::Nack, "nacked"),
+        (Mishap::Keep, "leftover"),
     ];
     for (mishap, name) in kinds {
         // Only a loss has to be waited out.
@@ -86,4 +87,14 @@ fn a_run_that_cannot_start_says_why() {
     let output = loadgen(&relay::start(Mishap::None), "--consume-only");
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("--consume-only needs --queue"));
+}
+
+#[test]
+fn a_rate_out_of_reach_is_marked_in_the_report_and_the_summary() {
+    let flags = "--rate 4000000000 --count 100 --window 1";
+    assert_eq!(report(Mishap::None, flags)["missed_rate"], true);
+    assert_eq!(report(Mishap::None, "--count 100")["missed_rate"], false);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_shardmq-loadgen"));
+    command.args(["--url", &relay::start(Mishap::None)]).args(flags.split_whitespace());
+    assert!(String::from_utf8_lossy(&command.output().unwrap().stdout).contains("MISSED RATE"));
 }

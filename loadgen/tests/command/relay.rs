@@ -16,6 +16,8 @@ pub enum Mishap {
     Delay,
     Corrupt,
     Nack,
+    /// It is delivered, and also stays in the queue.
+    Keep,
     HangUp,
 }
 
@@ -41,6 +43,7 @@ struct Consumer {
 struct Relay {
     consumers: Vec<Consumer>,
     taken: u64,
+    kept: u32,
     delayed: Option<Message>,
 }
 
@@ -64,6 +67,7 @@ impl Relay {
             Mishap::Lose => return,
             Mishap::Delay => return self.delayed = Some(message),
             Mishap::Duplicate => self.deliver(&message),
+            Mishap::Keep => self.kept += 1,
             Mishap::Corrupt => *message.body.last_mut().unwrap() ^= 1,
             _ => {}
         }
@@ -94,7 +98,7 @@ impl Relay {
     }
 }
 
-fn reply(method: Method<'_>) -> Option<Method<'static>> {
+fn reply(method: Method<'_>, kept: u32) -> Option<Method<'static>> {
     use Method::*;
     Some(match method {
         ConnectionStartOk { .. } => {
@@ -107,7 +111,7 @@ fn reply(method: Method<'_>) -> Option<Method<'static>> {
         ExchangeDelete { .. } => ExchangeDeleteOk {},
         QueueDeclare { .. } => QueueDeclareOk { queue: b"q", message_count: 0, consumer_count: 0 },
         QueueBind { .. } => QueueBindOk {},
-        QueueDelete { .. } => QueueDeleteOk { message_count: 0 },
+        QueueDelete { .. } => QueueDeleteOk { message_count: kept },
         BasicConsume { .. } => BasicConsumeOk { consumer_tag: b"c" },
         ConfirmSelect { .. } => ConfirmSelectOk {},
         TxSelect {} => TxSelectOk {},
@@ -142,7 +146,7 @@ fn serve(mut stream: TcpStream, relay: &Mutex<Relay>, mishap: Mishap) -> io::Res
             let confirm_tag = &mut confirm_tags[usize::from(channel)];
             if kind == FrameKind::Method {
                 let method = Method::decode(payload).unwrap();
-                reply(method).inspect(|reply| reply.encode(channel, &mut output));
+                reply(method, relay.kept).inspect(|reply| reply.encode(channel, &mut output));
                 match method {
                     Method::ConnectionClose { .. } => {
                         let peer = stream.peer_addr().ok();
