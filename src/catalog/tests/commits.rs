@@ -114,5 +114,6 @@ fn deleting_many_durable_bindings_takes_bounded_commits_that_others_share() {
     }
     assert!(rig.replies[&deletion].is_ok() && !rig.has_exchange("x"));
     assert!(sizes.iter().all(|&size| size < 5200), "{sizes:?}");
-    assert_eq!(sizes.iter().sum::<usize>(), 20_002);
+    // The exchange is removed again by each batch that was staged before the first was stored.
+    assert!((20_003..=20_004).contains(&sizes.iter().sum::<usize>()), "{sizes:?}");
 }

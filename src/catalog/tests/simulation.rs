@@ -113,7 +113,10 @@ impl Simulation<'_> {
                 let working = self.rig.step() || self.rig.commit.is_some();
                 assert!(working || self.rig.replies.len() == sent.len(), "a request is stuck");
                 let snapshot = self.rig.reader.enter();
-                View::of(&snapshot).assert_stored_as(&self.stored);
+                // The disk is ahead while a sliced deletion is under way.
+                if plan.slice.is_none() || self.rig.writer.is_idle() {
+                    View::of(&snapshot).assert_stored_as(&self.stored);
+                }
                 self.arguments_by_id
                     .extend(snapshot.queues().map(|def| (def.id, def.arguments.clone())));
             }
@@ -237,13 +240,29 @@ impl Disk for Stored {
             match (change, self.definitions.iter().position(same)) {
                 (Change::Add(definition), None) => self.definitions.push(definition.clone()),
                 (Change::Remove(_), Some(index)) => drop(self.definitions.remove(index)),
+                // A sliced deletion removes its queue or exchange first, and again last.
+                (Change::Remove(Definition::Queue(_) | Definition::Exchange(_)), None) => {}
                 _ => panic!("{change:?} does not follow from what is stored"),
             }
         }
     }
 
     fn load(&mut self) -> Stored {
-        self.clone()
+        let has = |end: &Endpoint| {
+            self.definitions.iter().any(|definition| match definition {
+                Definition::Queue(def) => *end == Endpoint::Queue(def.clone()),
+                Definition::Exchange(def) => *end == Endpoint::Exchange(def.clone()),
+                _ => false,
+            })
+        };
+        let mut loaded = self.clone();
+        loaded.definitions.retain(|definition| match definition {
+            Definition::Binding(def) => {
+                has(&Endpoint::Exchange(def.source.clone())) && has(&def.destination)
+            }
+            _ => true,
+        });
+        loaded
     }
 }
 

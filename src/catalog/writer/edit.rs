@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::condemned::Condemned;
 use super::held::{Fact, Held};
 use super::topology::{Names, Topology};
 use crate::amqp::{Fault, ReplyCode, TableBuf};
@@ -37,12 +38,15 @@ pub struct Cursor {
 pub struct Edit<'a> {
     pub topology: &'a mut Topology,
     pub held: &'a Held,
+    pub condemned: &'a Condemned,
     pub origin: &'a Origin,
-    /// Why a commit failed under this request, which from then on may store nothing.
+    /// Why a commit failed under this request, which from then on may not need the disk.
     pub disk_failure: Option<&'a str>,
     /// A deletion pauses after this many changes.
     pub slice: usize,
     pub changes: Vec<Change>,
+    /// What it paused in deleting, if the disk must record that along with the changes.
+    pub condemns: Option<Endpoint>,
     /// Whether the outcome rests on a held change.
     pub dependent: bool,
 }
@@ -138,17 +142,17 @@ impl Edit<'_> {
             let text = format!("{} in use", exchange.describe());
             return Err(Fault::new(ReplyCode::PreconditionFailed, text));
         }
-        self.check_disk(exchange.durable)?;
+        let endpoint = Endpoint::Exchange(exchange.clone());
+        self.check_disk(self.is_on_disk(&endpoint))?;
         while let Some(binding) = self.any_binding_from(&exchange) {
-            if self.is_spent() {
+            if self.pauses_deleting(&endpoint) {
                 return Ok(false);
             }
             self.apply(Change::Remove(Definition::Binding(binding)));
         }
-        let endpoint = Endpoint::Exchange(exchange.clone());
         while let Some(binding) = self.any_binding_to(&endpoint) {
             // A condition that has been tested must not change before the deletion is complete.
-            if self.is_spent() && !if_unused {
+            if !if_unused && self.pauses_deleting(&endpoint) {
                 return Ok(false);
             }
             self.remove_binding(binding);
@@ -160,10 +164,10 @@ impl Edit<'_> {
     fn drop_queue(&mut self, id: QueueId) -> Result<bool, Fault> {
         self.look_at(Fact::Queue(id));
         let Some(queue) = self.topology.queue(id).cloned() else { return Ok(true) };
-        self.check_disk(queue.is_stored())?;
         let endpoint = Endpoint::Queue(queue.clone());
+        self.check_disk(self.is_on_disk(&endpoint))?;
         while let Some(binding) = self.any_binding_to(&endpoint) {
-            if self.is_spent() {
+            if self.pauses_deleting(&endpoint) {
                 return Ok(false);
             }
             self.remove_binding(binding);
@@ -284,6 +288,17 @@ impl Edit<'_> {
 
     fn look_at(&mut self, fact: Fact<'_>) {
         self.dependent = self.dependent || self.held.alters(fact);
+    }
+
+    fn is_on_disk(&self, endpoint: &Endpoint) -> bool {
+        endpoint.is_stored() && !self.condemned.contains(endpoint)
+    }
+
+    fn pauses_deleting(&mut self, endpoint: &Endpoint) -> bool {
+        if self.is_spent() && self.is_on_disk(endpoint) {
+            self.condemns = Some(endpoint.clone());
+        }
+        self.is_spent()
     }
 
     fn is_spent(&self) -> bool {

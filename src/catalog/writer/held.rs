@@ -40,6 +40,12 @@ impl Fact<'_> {
 #[derive(Default)]
 pub struct Batch {
     pub changes: Vec<Change>,
+    /// What its commit writes, in order.
+    pub stored: Vec<Change>,
+    /// Whether any of that must be on disk before it is seen.
+    pub needs_disk: bool,
+    /// The queues and exchanges that its commit removes ahead of their bindings.
+    pub condemned: Vec<Endpoint>,
     /// Hashes of the facts altered. A collision only makes a command wait that need not have.
     altered: AHashSet<u64>,
     hasher: RandomState,
@@ -68,7 +74,21 @@ impl Batch {
                 alter(Fact::bindings_to(&def.destination));
             }
         }
+        if change.is_stored() {
+            self.stored.push(change.clone());
+        }
         self.changes.push(change);
+    }
+
+    pub fn condemn(&mut self, endpoint: Endpoint) {
+        if self.condemned.contains(&endpoint) {
+            return;
+        }
+        self.stored.push(Change::Remove(match endpoint.clone() {
+            Endpoint::Queue(queue) => Definition::Queue(queue),
+            Endpoint::Exchange(exchange) => Definition::Exchange(exchange),
+        }));
+        self.condemned.push(endpoint);
     }
 }
 

@@ -6,9 +6,12 @@
 //! held. Held changes are published in order when their commit succeeds. When it fails, all are
 //! undone and their commands run again, this time refused if they need the disk.
 //!
-//! A large deletion removes a slice of bindings at a time and their queue or exchange last. A crash
-//! or a failed commit in the middle, before any reply, leaves it in place with fewer bindings.
+//! A large deletion removes a slice of bindings at a time and their queue or exchange last. On disk
+//! that goes first: the commit of the first slice *condemns* it. From then on the deletion cannot
+//! fail. After a crash, loading discards the bindings that are left. After a failed commit, the
+//! rest is published without the disk, and stored ahead of the next addition.
 
+mod condemned;
 mod edit;
 mod held;
 mod lane;
@@ -23,8 +26,9 @@ use ahash::AHashMap;
 use super::reader::Publisher;
 use super::{Change, Command, Definition, Output, Reader, Request, Stored};
 use crate::ids::{ConnectionId, QueueId, ShardId};
+use condemned::Condemned;
 use edit::{Edit, Progress};
-use held::Held;
+use held::{Batch, Held};
 use lane::Lane;
 use topology::Topology;
 
@@ -48,6 +52,7 @@ pub struct Writer<T> {
     topology: Topology,
     publisher: Publisher,
     held: Held,
+    condemned: Condemned,
     slice: usize,
     lanes: AHashMap<LaneId, Lane<T>>,
     requests: u64,
@@ -73,6 +78,7 @@ impl<T> Writer<T> {
             topology,
             publisher,
             held: Held::default(),
+            condemned: Condemned::default(),
             slice: SLICE,
             lanes: AHashMap::new(),
             requests: 0,
@@ -129,7 +135,12 @@ impl<T> Writer<T> {
         let batch = self.held.committing.take().expect("a commit was asked for");
         let mut lanes = take(&mut self.committing_lanes);
         match result {
-            Ok(()) => self.release(self.held.staged_number - 1, batch.changes, lanes),
+            Ok(()) => {
+                if adds(&batch) {
+                    self.condemned.unstored = Vec::new();
+                }
+                self.release(batch, lanes);
+            }
             Err(cause) => {
                 let staged = self.held.take_staged();
                 for change in batch.changes.into_iter().chain(staged.changes).rev() {
@@ -162,23 +173,30 @@ impl<T> Writer<T> {
         while work < self.slice
             && let Some(job) = lane.current()
         {
+            // Without the disk, a job's only stored changes finish what is condemned.
+            let disk_works = job.disk_failure.is_none();
             let mut edit = Edit {
                 topology: &mut self.topology,
                 held: &self.held,
+                condemned: &self.condemned,
                 origin: &job.origin,
                 disk_failure: job.disk_failure.as_deref(),
                 slice: self.slice,
                 changes: Vec::new(),
+                condemns: None,
                 dependent: false,
             };
             let outcome = match job.commands.get(job.index) {
                 Some(command) => edit.run(command, &mut job.cursor),
                 None => Ok(Progress::Done(None)),
             };
-            let Edit { mut changes, dependent, .. } = edit;
+            let Edit { mut changes, condemns, dependent, .. } = edit;
             work += changes.len().max(1);
-            if dependent || lane.is_held() || changes.iter().any(Change::is_stored) {
+            let stores = condemns.is_some() || changes.iter().any(Change::is_stored);
+            if dependent || lane.is_held() || stores {
                 changes.into_iter().for_each(|change| self.held.staged.push(change));
+                condemns.into_iter().for_each(|endpoint| self.held.staged.condemn(endpoint));
+                self.held.staged.needs_disk |= stores && disk_works;
                 if lane.hold(self.held.staged_number) {
                     self.staged_lanes.push(id);
                 }
@@ -208,23 +226,30 @@ impl<T> Writer<T> {
         if self.held.committing.is_some() || self.staged_lanes.is_empty() {
             return;
         }
-        let (batch, lanes) = (self.held.take_staged(), take(&mut self.staged_lanes));
+        let (mut batch, lanes) = (self.held.take_staged(), take(&mut self.staged_lanes));
         self.ready.extend(self.stalled.drain(..));
-        let stored: Vec<_> =
-            batch.changes.iter().filter(|change| change.is_stored()).cloned().collect();
-        if stored.is_empty() {
-            self.release(self.held.staged_number - 1, batch.changes, lanes);
+        let mut stored = take(&mut batch.stored);
+        if !batch.needs_disk {
+            self.condemned.unstored.append(&mut stored);
+            self.release(batch, lanes);
         } else {
+            // A new exchange would inherit the rows of an old one of its name. Removals go without
+            // them, so that they stay small enough to make room on a full disk.
+            if adds(&batch) {
+                stored.splice(..0, self.condemned.unstored.iter().cloned());
+            }
             self.outputs.push_back(Output::Commit(stored));
             self.held.committing = Some(batch);
             self.committing_lanes = lanes;
         }
     }
 
-    fn release(&mut self, batch: u64, mut changes: Vec<Change>, lanes: Vec<LaneId>) {
-        self.unpublished.append(&mut changes);
+    fn release(&mut self, mut batch: Batch, lanes: Vec<LaneId>) {
+        let number = self.held.staged_number - 1;
+        self.condemned.settle(batch.condemned, &batch.changes);
+        self.unpublished.append(&mut batch.changes);
         for id in lanes {
-            self.lanes.get_mut(&id).expect("a held lane has a job").release(batch);
+            self.lanes.get_mut(&id).expect("a held lane has a job").release(number);
             self.tend(id);
         }
     }
@@ -246,4 +271,8 @@ impl<T> Writer<T> {
         }
         self.outputs.extend(self.replies.drain(..));
     }
+}
+
+fn adds(batch: &Batch) -> bool {
+    batch.changes.iter().any(|change| matches!(change, Change::Add(_)) && change.is_stored())
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
 
 use super::Cause;
 use crate::amqp::{MAX_TABLE_DEPTH, Table, TableBuf};
-use crate::catalog::{BindingDef, Definition, Endpoint, ExchangeDef, QueueDef, Stored, User};
+use crate::catalog::{
+    BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, Stored, User,
+};
 use crate::ids::QueueId;
 use crate::routing::ExchangeKind;
 
@@ -19,9 +21,20 @@ struct Loader {
     definitions: Vec<Definition>,
     vhosts: AHashMap<Arc<str>, Exchanges>,
     queues: AHashMap<i64, Arc<QueueDef>>,
+    next_queue_id: i64,
+    /// Whether any binding has lost an end, to a deletion that was cut short.
+    dangling: bool,
+    /// The auto-delete sources of those bindings.
+    unbound: Vec<Arc<ExchangeDef>>,
 }
 
-pub(super) fn load(connection: &Connection, shard_count: usize) -> Result<Stored, Cause> {
+pub(super) struct Loaded {
+    pub stored: Stored,
+    /// If bindings were discarded, the removals of the exchanges that went with them.
+    pub unfinished: Option<Vec<Change>>,
+}
+
+pub(super) fn load(connection: &Connection, shard_count: usize) -> Result<Loaded, Cause> {
     let each = |sql: &str, read: &mut dyn FnMut(&Row<'_>) -> Result<(), Cause>| {
         let mut statement = connection.prepare(sql)?;
         let mut rows = statement.query([])?;
@@ -30,7 +43,9 @@ pub(super) fn load(connection: &Connection, shard_count: usize) -> Result<Stored
         }
         Ok::<(), Cause>(())
     };
-    let mut loader = Loader::default();
+    let next_queue_id =
+        connection.query_row("SELECT next_queue_id FROM counters", [], |row| row.get(0))?;
+    let mut loader = Loader { next_queue_id, ..Loader::default() };
     each("SELECT name, password_hash FROM users", &mut |row| loader.user(row))?;
     each("SELECT name FROM vhosts", &mut |row| loader.vhost(row))?;
     let sql = "SELECT vhost, name, kind, auto_delete, internal, arguments FROM exchanges";
@@ -42,9 +57,9 @@ pub(super) fn load(connection: &Connection, shard_count: usize) -> Result<Stored
     }
     let sql = "SELECT vhost, source, destination, key, arguments FROM bindings";
     each(sql, &mut |row| loader.binding(row))?;
-    let next: i64 =
-        connection.query_row("SELECT next_queue_id FROM counters", [], |row| row.get(0))?;
-    Ok(Stored { definitions: loader.definitions, next_queue_id: QueueId(next as u64) })
+    let unfinished = loader.dangling.then(|| loader.finish_cascades());
+    let next_queue_id = QueueId(next_queue_id as u64);
+    Ok(Loaded { stored: Stored { definitions: loader.definitions, next_queue_id }, unfinished })
 }
 
 impl Loader {
@@ -101,20 +116,60 @@ impl Loader {
 
     fn binding(&mut self, row: &Row<'_>) -> Result<(), Cause> {
         let exchanges = self.vhost_of(row)?.1;
-        let exchange = |column| {
-            let name = text(row, column)?;
-            exchanges.get(name).cloned().ok_or_else(|| missing("exchange", name))
-        };
+        let exchange = |column| text(row, column).map(|name| exchanges.get(name).cloned());
         let destination = match row.get_ref(2)? {
-            ValueRef::Integer(id) => {
-                Endpoint::Queue(self.queues.get(&id).cloned().ok_or_else(|| missing("queue", id))?)
-            }
-            _ => Endpoint::Exchange(exchange(2)?),
+            ValueRef::Integer(id) if id >= self.next_queue_id => return Err(missing("queue", id)),
+            ValueRef::Integer(id) => self.queues.get(&id).cloned().map(Endpoint::Queue),
+            _ => exchange(2)?.map(Endpoint::Exchange),
         };
-        let (source, key, arguments) = (exchange(1)?, bytes(row, 3)?.into(), table(row, 4)?);
-        let binding = BindingDef { source, destination, key, arguments };
-        self.definitions.push(Definition::Binding(binding.into()));
+        match (exchange(1)?, destination) {
+            (Some(source), Some(destination)) => {
+                let (key, arguments) = (bytes(row, 3)?.into(), table(row, 4)?);
+                let binding = BindingDef { source, destination, key, arguments };
+                self.definitions.push(Definition::Binding(binding.into()));
+            }
+            (source, _) => {
+                self.dangling = true;
+                self.unbound.extend(source.filter(|source| source.auto_delete));
+            }
+        }
         Ok(())
+    }
+
+    /// Takes out each auto-delete exchange that has lost its last binding, and the bindings to it.
+    fn finish_cascades(&mut self) -> Vec<Change> {
+        let mut outgoing = AHashMap::<_, usize>::new();
+        let mut sources = AHashMap::<_, Vec<_>>::new();
+        for definition in &self.definitions {
+            if let Definition::Binding(binding) = definition
+                && binding.source.auto_delete
+            {
+                *outgoing.entry(Arc::as_ptr(&binding.source)).or_default() += 1;
+                if let Endpoint::Exchange(to) = &binding.destination {
+                    sources.entry(Arc::as_ptr(to)).or_default().push(binding.source.clone());
+                }
+            }
+        }
+        let (mut gone, mut removals) = (AHashSet::new(), Vec::new());
+        while let Some(exchange) = self.unbound.pop() {
+            let address = Arc::as_ptr(&exchange);
+            if outgoing.get(&address).is_none_or(|&count| count == 0) && gone.insert(address) {
+                for source in sources.remove(&address).unwrap_or_default() {
+                    outgoing.entry(Arc::as_ptr(&source)).and_modify(|count| *count -= 1);
+                    self.unbound.push(source);
+                }
+                removals.push(Change::Remove(Definition::Exchange(exchange)));
+            }
+        }
+        let is_gone = |exchange| gone.contains(&exchange);
+        self.definitions.retain(|definition| match definition {
+            Definition::Exchange(exchange) => !is_gone(Arc::as_ptr(exchange)),
+            Definition::Binding(binding) => {
+                !matches!(&binding.destination, Endpoint::Exchange(to) if is_gone(Arc::as_ptr(to)))
+            }
+            _ => true,
+        });
+        removals
     }
 
     fn vhost_of(&self, row: &Row<'_>) -> Result<(&Arc<str>, &Exchanges), Cause> {

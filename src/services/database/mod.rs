@@ -21,6 +21,16 @@ use crate::catalog::{Change, Definition, Endpoint, Stored};
 
 const SCHEMA_VERSION: i64 = 1;
 
+/// Built-in exchanges have no rows, and cannot be deleted.
+const DELETE_DANGLING_BINDINGS: &str = "
+    DELETE FROM bindings AS b
+    WHERE NOT (source GLOB 'amq.*'
+            OR EXISTS (SELECT 1 FROM exchanges WHERE vhost = b.vhost AND name = b.source))
+        OR NOT iif(typeof(destination) = 'integer',
+            EXISTS (SELECT 1 FROM queues WHERE id = b.destination),
+            destination GLOB 'amq.*'
+                OR EXISTS (SELECT 1 FROM exchanges WHERE vhost = b.vhost AND name = b.destination))";
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot open the catalog database {}: {cause}", path.display())]
 pub struct DatabaseError {
@@ -48,6 +58,8 @@ pub struct Database {
     file: File,
     /// How much of the file has disk space behind it.
     reserved_bytes: u64,
+    /// What loading discarded and the file still holds: see [`load::Loaded`].
+    unfinished: Option<Vec<Change>>,
 }
 
 impl Database {
@@ -57,8 +69,9 @@ impl Database {
         seed: &Seed,
     ) -> Result<(Self, Stored), DatabaseError> {
         let opened = Self::connect(path, seed).and_then(|database| {
-            let stored = load::load(&database.connection, shard_count)?;
-            Ok((database, stored))
+            let load::Loaded { stored, unfinished } =
+                load::load(&database.connection, shard_count)?;
+            Ok((Self { unfinished, ..database }, stored))
         });
         opened.map_err(|cause| DatabaseError { path: path.into(), cause })
     }
@@ -85,7 +98,12 @@ impl Database {
         connection.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA cache_size = -512; PRAGMA journal_size_limit = 8388608",
         )?;
-        Ok(Self { connection, file: File::options().write(true).open(path)?, reserved_bytes: 0 })
+        Ok(Self {
+            connection,
+            file: File::options().write(true).open(path)?,
+            reserved_bytes: 0,
+            unfinished: None,
+        })
     }
 
     /// Stores all of the changes or none, with one sync.
@@ -106,6 +124,13 @@ impl Database {
 
     fn transact(&mut self, changes: &[Change]) -> Result<(), Cause> {
         let transaction = self.connection.transaction()?;
+        // Only an addition can give old rows a meaning again. Starting and deleting go without
+        // this, so that they work on a full disk.
+        let adds = changes.iter().any(|change| matches!(change, Change::Add(_)));
+        if let Some(removals) = self.unfinished.as_ref().filter(|_| adds) {
+            removals.iter().try_for_each(|change| write(&transaction, change))?;
+            transaction.execute_batch(DELETE_DANGLING_BINDINGS)?;
+        }
         changes.iter().try_for_each(|change| write(&transaction, change))?;
         let added_ids = changes.iter().filter_map(|change| match change {
             Change::Add(Definition::Queue(queue)) => Some(queue.id.0 as i64),
@@ -125,7 +150,9 @@ impl Database {
                 Err(error) => return Err(Cause::Io(error.into())),
             }
         }
-        Ok(transaction.commit()?)
+        transaction.commit()?;
+        self.unfinished.take_if(|_| adds);
+        Ok(())
     }
 }
 
@@ -142,7 +169,8 @@ fn create(path: &Path, seed: &Seed) -> Result<(), Cause> {
     // SQLite gives its log the mode of the database.
     let file =
         OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    let mut database = Database { connection: open_file(&draft)?, file, reserved_bytes: 0 };
+    let mut database =
+        Database { connection: open_file(&draft)?, file, reserved_bytes: 0, unfinished: None };
     database.connection.execute_batch(
         "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY",
     )?;

@@ -4,9 +4,10 @@ use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;
 
 use super::*;
-use crate::amqp::TableBuf;
-use crate::catalog::QueueDef;
+use crate::amqp::{Table, TableBuf};
 use crate::catalog::tests::simulation::{Disk, Plan, simulate};
+use crate::catalog::tests::{exchange, reached, request, to_queue};
+use crate::catalog::{BindingSpec, Command, Output, QueueDef, Reader, Writer};
 use crate::ids::{QueueId, ShardId};
 
 fn open(folder: &TempDir, shard_count: usize) -> Result<(Database, Stored), DatabaseError> {
@@ -54,7 +55,7 @@ impl Disk for Database {
     }
 
     fn load(&mut self) -> Stored {
-        load::load(&self.connection, 3).unwrap()
+        load::load(&self.connection, 3).unwrap().stored
     }
 }
 
@@ -143,4 +144,98 @@ fn a_creation_that_was_cut_short_starts_again() {
     fs::write(folder.path().join("catalog.new"), "half a file").unwrap();
     drop(open(&folder, 1).unwrap());
     assert_eq!(files(&folder).len(), 1);
+}
+
+/// A writer on a database, whose commits start to fail when the test says so.
+struct Catalog(Database, Writer<()>, Reader);
+
+impl Catalog {
+    fn open(folder: &TempDir) -> Self {
+        let (database, stored) = open(folder, 3).unwrap();
+        let (writer, reader) = Writer::new(3, stored);
+        Self(database, writer, reader)
+    }
+
+    /// Returns whether the request succeeded.
+    fn call(&mut self, commands: Vec<Command>, mut good_commits: usize) -> bool {
+        let Self(database, writer, _) = self;
+        writer.submit(request(1, commands, ()));
+        loop {
+            while writer.step() {}
+            match writer.poll_output().expect("the request is stuck") {
+                Output::Commit(_) if good_commits == 0 => writer.committed(Err("full".into())),
+                Output::Commit(changes) => {
+                    good_commits -= 1;
+                    database.commit(&changes).unwrap();
+                    writer.committed(Ok(()));
+                }
+                Output::Reply { reply, .. } => return reply.is_ok(),
+                Output::QueuesDropped { .. } => {}
+            }
+        }
+    }
+
+    fn has(&self) -> [bool; 3] {
+        let snapshot = self.2.enter();
+        let vhost = snapshot.vhost("/").unwrap();
+        let exchange = |name: &[u8]| vhost.exchange(name).is_some();
+        [vhost.queue(b"q").is_some(), exchange(b"x"), exchange(b"upstream")]
+    }
+
+    fn binding_rows(&self) -> i64 {
+        self.0.connection.query_row("SELECT count(*) FROM bindings", [], |row| row.get(0)).unwrap()
+    }
+}
+
+/// More than one commit deletes.
+const BINDINGS: i64 = 6000;
+
+/// `upstream` leads to `x` and that to `q`. One more binding has nothing to do with them.
+fn with_many_bindings(folder: &TempDir, flags: &str) -> Catalog {
+    let (mut catalog, declare) = (Catalog::open(folder), crate::catalog::tests::queue);
+    let mut commands = vec![declare("q", "d"), declare("other", "d")];
+    commands.extend(["x", "upstream"].map(|name| exchange(name, "direct", flags)));
+    let upstream = BindingSpec::to_exchange(b"upstream", b"x", b"", Table::EMPTY).unwrap();
+    commands.extend([upstream, to_queue("amq.direct", "other", "")].map(Command::Bind));
+    commands.extend((0..BINDINGS).map(|n| Command::Bind(to_queue("x", "q", &n.to_string()))));
+    assert!(catalog.call(commands, usize::MAX));
+    catalog
+}
+
+#[test]
+fn a_large_deletion_is_refused_whole_or_completes_with_its_cascades() {
+    let folder = TempDir::new().unwrap();
+    let mut catalog = with_many_bindings(&folder, "da");
+    let drop_queue = || vec![Command::DropQueue(QueueId(1))];
+    assert!(!catalog.call(drop_queue(), 0));
+    assert_eq!((catalog.has(), catalog.binding_rows()), ([true; 3], BINDINGS + 2));
+    assert!(catalog.call(drop_queue(), 1) && !catalog.has()[0]);
+    assert!(catalog.binding_rows() > 2);
+    drop(catalog);
+
+    let mut catalog = Catalog::open(&folder);
+    assert_eq!(catalog.has(), [false; 3]);
+    assert!(catalog.call(vec![exchange("x", "direct", "d")], 1));
+    assert_eq!(catalog.binding_rows(), 1);
+}
+
+#[test]
+fn a_new_exchange_inherits_no_bindings_from_a_deletion_that_was_cut_short() {
+    for restart in [false, true] {
+        let folder = TempDir::new().unwrap();
+        let mut catalog = with_many_bindings(&folder, "d");
+        let delete = Command::DeleteExchange { name: "x".into(), if_unused: false };
+        assert!(catalog.call(vec![delete], 1) && catalog.binding_rows() > 2);
+        if restart {
+            drop(catalog);
+            catalog = Catalog::open(&folder);
+        }
+        assert_eq!(catalog.has(), [true, false, true]);
+        assert!(!catalog.call(vec![exchange("x", "direct", "d")], 0));
+        assert!(catalog.call(vec![exchange("x", "direct", "d")], 1));
+        drop(catalog);
+        let catalog = Catalog::open(&folder);
+        assert_eq!((catalog.has(), catalog.binding_rows()), ([true; 3], 1));
+        assert_eq!(reached(&catalog.2.enter(), "amq.direct", ""), ["other"]);
+    }
 }
