@@ -110,8 +110,8 @@ settings! {
     product: String = "RabbitMQ", "NAME", text;
     /// The version announced to clients
     product_version: String = "4.2.0", "VERSION", text;
-    /// How long an idle shard polls before it sleeps, such as 50us; trades CPU for latency
-    spin: Duration = "0", "TIME", duration(Duration::ZERO..=Duration::from_secs(1));
+    /// How long a shard polls before it sleeps, while work keeps coming that soon; 0 never polls
+    spin: Duration = "25us", "TIME", duration(Duration::ZERO..=Duration::from_secs(1));
     /// The administrator that a new data folder starts with
     default_user: String = "guest", "NAME", values::short_string;
     /// That administrator's password

@@ -24,7 +24,10 @@ fn the_defaults_are_rabbitmqs() {
     assert_eq!((config.frame_max, config.channel_max), (131_072, 2047));
     assert_eq!((config.heartbeat.as_secs(), config.handshake_timeout.as_secs()), (60, 10));
     assert_eq!((config.max_message_size, config.disk_free_limit), (16 << 20, 50_000_000));
-    assert_eq!((config.shards, config.memory_limit, config.spin), (None, None, Duration::ZERO));
+    assert_eq!(
+        (config.shards, config.memory_limit, config.spin),
+        (None, None, Duration::from_micros(25))
+    );
 }
 
 #[test]

@@ -8,10 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use slab::Slab;
 
-use super::amqp::{Pause, Session};
+use super::amqp::{Pause, Session, Traveller};
 use super::{Context, Filled, Output};
 use crate::catalog::Reader;
 use crate::config::Config;
+use crate::ids::ShardId;
 use crate::queue::threshold;
 use crate::shard::{Clock, Conditions, Shard};
 
@@ -36,6 +37,8 @@ pub enum Signal {
     Read,
     /// Close it, and call [`Hub::disconnect`].
     Drop,
+    /// It would be better off at that shard. Call [`Hub::depart`].
+    Move(ShardId),
 }
 
 struct Entry {
@@ -87,23 +90,49 @@ impl Hub {
     pub fn connect(&mut self, peer: SocketAddr) -> u32 {
         let slot = self.sessions.vacant_key() as u32;
         let session = Session::new(slot, peer, &mut self.shard, &self.config);
-        let entry = Entry {
+        self.shard.metrics().connections_opened.add(1);
+        self.insert(session)
+    }
+
+    /// Takes in a session from another shard, and returns its slot.
+    pub fn arrive(&mut self, traveller: Traveller) -> u32 {
+        let slot = self.sessions.vacant_key() as u32;
+        let session = Session::arrive(slot, traveller, &mut self.shard, &self.config);
+        self.insert(session);
+        self.sessions[slot as usize].list_retry(slot, &mut self.retries);
+        slot
+    }
+
+    fn insert(&mut self, session: Session) -> u32 {
+        self.shard.metrics().connections.add(1);
+        self.sessions.insert(Box::new(Entry {
             session,
             write_signalled: false,
             retry_listed: false,
             blocked_listed: false,
             drop_signalled: false,
-        };
-        self.sessions.insert(entry.into());
-        self.shard.metrics().connections.add(1);
-        self.shard.metrics().connections_opened.add(1);
-        slot
+        })) as u32
+    }
+
+    /// Answers [`Signal::Move`]. The session stays for good unless it is `welcome` and can still go.
+    pub fn depart(&mut self, slot: u32, welcome: bool) -> Option<Traveller> {
+        let entry = &mut self.sessions[slot as usize];
+        if welcome && entry.session.can_depart() {
+            return Some(self.remove(slot).depart(&self.shard));
+        }
+        entry.session.stay();
+        entry.list_retry(slot, &mut self.retries);
+        None
     }
 
     /// Ends a session whose socket is gone.
     pub fn disconnect(&mut self, slot: u32) {
-        self.sessions.remove(slot as usize).session.vanish(&mut self.shard);
+        self.remove(slot).vanish(&mut self.shard);
+    }
+
+    fn remove(&mut self, slot: u32) -> Session {
         self.shard.metrics().connections.sub(1);
+        self.sessions.remove(slot as usize).session
     }
 
     pub fn wants_input(&self, slot: u32) -> bool {
@@ -131,6 +160,7 @@ impl Hub {
         entry.session.parse(&mut context);
         match entry.session.pause() {
             Some(Pause::Yield) => entry.list_retry(slot, &mut self.retries),
+            Some(Pause::Move(to)) => self.signals.push_back((slot, Signal::Move(to))),
             Some(Pause::Room) if !std::mem::replace(&mut entry.blocked_listed, true) => {
                 self.blocked.push(slot);
             }
@@ -154,7 +184,11 @@ impl Hub {
     pub fn poll_signal(&mut self) -> Option<(u32, Signal)> {
         std::iter::from_fn(|| self.signals.pop_front()).find(|&(slot, signal)| {
             let entry = self.sessions.get(slot as usize);
-            entry.is_some_and(|entry| signal != Signal::Drop || entry.drop_signalled)
+            entry.is_some_and(|entry| match signal {
+                Signal::Read | Signal::Write => true,
+                Signal::Drop => entry.drop_signalled,
+                Signal::Move(to) => entry.session.pause() == Some(Pause::Move(to)),
+            })
         })
     }
 

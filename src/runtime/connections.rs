@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::readiness::{Readiness, Ready, Token};
 use super::socket::{Read, ReadBuffer, Socket};
+use super::{Fleet, Mail};
+use crate::ids::ShardId;
+use crate::protocol::amqp::Traveller;
 use crate::protocol::{Filled, Hub, Output, Signal};
 
 /// A turn's reading, and its writing, each stop after this many bytes: about a millisecond.
@@ -50,7 +53,7 @@ pub struct Connections {
     read_buffer: ReadBuffer,
     output: Output,
     generation: u16,
-    /// How many have ended since this was last taken.
+    /// How many have ended or left since this was last taken.
     pub ended: usize,
 }
 
@@ -70,16 +73,16 @@ impl Connections {
         }
     }
 
-    pub fn add(&mut self, stream: TcpStream, peer: SocketAddr, hub: &mut Hub) {
-        let slot = hub.connect(peer);
+    /// Starts serving the socket of the session in `slot`.
+    pub fn add(&mut self, socket: Socket, slot: u32) {
         if self.slots.len() <= slot as usize {
             self.slots.resize_with(slot as usize + 1, || None);
         }
         self.generation = self.generation.wrapping_add(1);
         let token = Token { slot, generation: self.generation };
-        self.readiness.watch_input(&stream, token);
+        self.readiness.watch_input(&socket, token);
         self.slots[slot as usize] = Some(Box::new(Connection {
-            socket: Socket::new(stream),
+            socket,
             token,
             in_readable: false,
             in_writable: false,
@@ -92,11 +95,16 @@ impl Connections {
     }
 
     fn remove(&mut self, slot: u32, hub: &mut Hub) {
-        if let Some(connection) = self.slots[slot as usize].take() {
-            self.readiness.forget(connection.token, connection.awaits_room);
+        if self.take(slot).is_some() {
             hub.disconnect(slot);
-            self.ended += 1;
         }
+    }
+
+    fn take(&mut self, slot: u32) -> Option<Socket> {
+        let connection = self.slots[slot as usize].take()?;
+        self.readiness.forget(connection.token, connection.awaits_room);
+        self.ended += 1;
+        Some(connection.socket)
     }
 
     pub fn remove_all(&mut self, hub: &mut Hub) {
@@ -131,7 +139,7 @@ impl Connections {
         }
     }
 
-    pub fn hear_hub(&mut self, hub: &mut Hub) {
+    pub fn hear_hub(&mut self, hub: &mut Hub, fleet: &Fleet) {
         while let Some((slot, signal)) = hub.poll_signal() {
             let Some(connection) = &mut self.slots[slot as usize] else { continue };
             match signal {
@@ -141,7 +149,35 @@ impl Connections {
                 }
                 Signal::Read => connection.list_readable(&mut self.readable),
                 Signal::Drop => self.remove(slot, hub),
+                Signal::Move(to) => {
+                    let welcome = !connection.socket.is_backed_up()
+                        && fleet.has_room_at(to, hub.shard().id());
+                    if let Some(traveller) = hub.depart(slot, welcome) {
+                        let socket = self.take(slot).expect("it was just here");
+                        self.send_away(socket, traveller, to, fleet, hub);
+                    }
+                }
             }
+        }
+    }
+
+    fn send_away(
+        &mut self,
+        socket: Socket,
+        traveller: Traveller,
+        to: ShardId,
+        fleet: &Fleet,
+        hub: &mut Hub,
+    ) {
+        let inbox = &fleet.inboxes[to.index()];
+        inbox.connections.fetch_add(1, Relaxed);
+        if let Err(Mail::Moving(socket, traveller)) =
+            inbox.push(Mail::Moving(socket, traveller.into()))
+        {
+            // The ring is full, so it stays after all.
+            inbox.connections.fetch_sub(1, Relaxed);
+            self.ended -= 1;
+            self.add(socket, hub.arrive(*traveller));
         }
     }
 

@@ -13,6 +13,7 @@ use glommio::timer::Timer;
 use super::connections::Connections;
 use super::disk::Disk;
 use super::readiness::Readiness;
+use super::socket::Socket;
 use super::{Fleet, Mail};
 use crate::catalog::Output as CatalogOutput;
 use crate::host::memory;
@@ -60,6 +61,8 @@ pub struct Driver {
     /// Wakes this task when one of them is done.
     task: Rc<OnceCell<Waker>>,
     spin: Duration,
+    /// Whether the last wait was shorter than that.
+    brisk: bool,
     timer: Timer,
     started: Instant,
     stage: Stage,
@@ -84,6 +87,7 @@ impl Driver {
             disk_operations: 0,
             task,
             spin,
+            brisk: false,
             ceiling: memory::Ceiling::new(fleet.metrics.memory_limit.get()),
             fleet,
             connections: Connections::new(readiness),
@@ -105,45 +109,51 @@ impl Driver {
             self.task.get_or_init(|| context.waker().clone());
             loop {
                 let wait = self.turn();
-                let wait = self.prepare_to_wait(wait);
                 if self.disk_operations > 0 {
                     self.yield_to_executor(wait, context);
                     return Poll::Pending;
                 }
-                self.connections.readiness.wait(wait);
+                self.wait(wait);
             }
         })
         .await
     }
 
-    /// Spins if so configured, and has other threads ring the doorbell. Returns how long to wait.
-    fn prepare_to_wait(&mut self, wait: Option<Duration>) -> Option<Duration> {
+    /// Waits on the readiness ring. While the next request keeps coming sooner than `spin`, polling
+    /// for it costs less than sleeping and being woken. One late request ends that.
+    fn wait(&mut self, wait: Option<Duration>) {
         if wait == Some(Duration::ZERO) {
-            return wait;
+            return self.connections.readiness.refresh();
         }
         let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
-        let readiness = &mut self.connections.readiness;
-        if !self.spin.is_zero() && self.disk_operations == 0 {
-            let until = Instant::now() + wait.map_or(self.spin, |wait| wait.min(self.spin));
-            while inbox.is_empty() && !readiness.has_events() && Instant::now() < until {
-                readiness.wait(Some(Duration::ZERO));
-            }
+        let (readiness, began) = (&mut self.connections.readiness, Instant::now());
+        while self.brisk
+            && inbox.is_empty()
+            && !readiness.has_events()
+            && began.elapsed() < self.spin
+        {
+            readiness.refresh();
         }
-        if readiness.has_events() || !inbox.may_sleep(readiness.waker()) {
-            Some(Duration::ZERO)
-        } else {
-            wait
+        if !readiness.has_events() && inbox.may_sleep(readiness.waker()) {
+            readiness.sleep(wait);
+        } else if readiness.has_requests() {
+            readiness.refresh();
         }
+        self.brisk = began.elapsed() < self.spin;
     }
 
     /// Lets glommio run the disk operations. A task that woke itself would be polled again without
     /// the reactor running, so even a busy shard goes by the timer, set for the present.
     fn yield_to_executor(&mut self, mut wait: Option<Duration>, context: &mut Context<'_>) {
+        let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
         let readiness = &mut self.connections.readiness;
-        readiness.wait(Some(Duration::ZERO));
-        if wait != Some(Duration::ZERO)
-            && (readiness.has_events() || !readiness.wake_on_event(context))
-        {
+        readiness.refresh();
+        let mut may_sleep = || {
+            !readiness.has_events()
+                && inbox.may_sleep(readiness.waker())
+                && readiness.wake_on_event(context)
+        };
+        if wait != Some(Duration::ZERO) && !may_sleep() {
             wait = Some(Duration::ZERO);
         }
         let Some(wait) = wait else { return };
@@ -170,7 +180,7 @@ impl Driver {
         let others_are_done = self.fleet.serving.load(Acquire) == 0;
         let inbox_is_empty = self.read_inbox(now);
 
-        self.connections.hear_hub(&mut self.hub);
+        self.connections.hear_hub(&mut self.hub, &self.fleet);
         self.connections.read(&mut self.hub);
         self.advance();
         self.connections.write(&mut self.hub);
@@ -238,7 +248,12 @@ impl Driver {
                     CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
                 },
                 Some(Mail::Connection(stream, peer)) => {
-                    self.connections.add(stream, peer, &mut self.hub)
+                    self.connections.add(Socket::new(stream), self.hub.connect(peer))
+                }
+                // One that crossed with the shutdown is simply dropped.
+                Some(Mail::Moving(..)) if self.stage != Stage::Serving => {}
+                Some(Mail::Moving(socket, traveller)) => {
+                    self.connections.add(socket, self.hub.arrive(*traveller))
                 }
                 Some(Mail::Stop) => {
                     self.hub.close_all();
@@ -252,7 +267,7 @@ impl Driver {
     /// Lets the hub work, and sends off all that it has for other threads and for the disk.
     fn advance(&mut self) {
         self.hub.advance();
-        self.connections.hear_hub(&mut self.hub);
+        self.connections.hear_hub(&mut self.hub, &self.fleet);
         let (shard, fleet) = (self.hub.shard(), &self.fleet);
         self.parcels_refused = !shard.send_parcels(|to, parcel| {
             fleet.inboxes[to.index()].push(Mail::Parcel(parcel)).map_err(|mail| match mail {

@@ -15,6 +15,7 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -28,11 +29,13 @@ use crate::host;
 use crate::ids::ShardId;
 use crate::metrics::Metrics;
 use crate::protocol::Hub;
+use crate::protocol::amqp::Traveller;
 use crate::services::CatalogHandle;
 use crate::shard::{Asker, Parcel};
 use crate::store::Folder;
 use driver::Driver;
 use readiness::Readiness;
+use socket::Socket;
 
 /// glommio's default pool of 10 MiB serves small direct I/O, which the store does not do.
 const IO_MEMORY_BYTES: usize = 64 << 10;
@@ -41,11 +44,16 @@ const IO_MEMORY_BYTES: usize = 64 << 10;
 /// the thread up, it takes that for idleness and sleeps with tasks ready. A shard bounds its own turns.
 const NEVER_PREEMPT: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// Connections stop moving to a shard that has this many more than the one they would leave.
+const MOST_IMBALANCE: usize = 32;
+
 /// An entry in a shard's inbox.
 pub enum Mail {
     Parcel(Parcel),
     Catalog(Box<Output<Asker>>),
     Connection(TcpStream, SocketAddr),
+    /// A connection from another shard.
+    Moving(Socket, Box<Traveller>),
     Stop,
 }
 
@@ -65,6 +73,14 @@ pub struct Fleet {
     /// How many shards may still have sessions. It falls only at shutdown.
     pub serving: Arc<AtomicUsize>,
     pub reports: Sender<Report>,
+}
+
+impl Fleet {
+    /// Whether a connection may move. The crowd at one busy queue must not all end up on one core.
+    fn has_room_at(&self, to: ShardId, from: ShardId) -> bool {
+        let load = |shard: ShardId| self.inboxes[shard.index()].connections.load(Relaxed);
+        load(to) < load(from) + MOST_IMBALANCE
+    }
 }
 
 /// Starts a shard's thread, which lasts as long as the process. `hub` is called on it.

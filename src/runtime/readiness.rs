@@ -9,11 +9,11 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::AsyncRead;
 use glommio::net::TcpStream;
-use io_uring::types::{Fd, SubmitArgs, Timespec};
+use io_uring::types::{Fd, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use rustix::event::{EventfdFlags, PollFlags, eventfd};
 use rustix::io::Errno;
@@ -26,7 +26,11 @@ const COMPLETION_ENTRIES: u32 = 4096;
 const READ: u64 = 0;
 const WRITE: u64 = 1;
 const DOORBELL: u64 = 2;
-const IGNORED: u64 = 3;
+const TIMER: u64 = 3;
+const IGNORED: u64 = 4;
+
+/// A deadline that is worked out anew each turn wavers by about this much.
+const TIMER_SLACK: Duration = Duration::from_micros(100);
 
 /// A socket's slot, and a number that tells it from earlier sockets in that slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +45,7 @@ impl Token {
     }
 
     fn decode(bits: u64) -> (Self, u64) {
-        (Self { slot: (bits >> 32) as u32, generation: (bits >> 16) as u16 }, bits & 3)
+        (Self { slot: (bits >> 32) as u32, generation: (bits >> 16) as u16 }, bits & 7)
     }
 }
 
@@ -71,6 +75,9 @@ pub struct Readiness {
     waker: Waker,
     /// Completions that were taken early, to make room for submissions.
     early: Vec<cqueue::Entry>,
+    /// When each standing timer is due, soonest last, and where the kernel reads the newest from.
+    timers: Vec<Instant>,
+    timeout: Box<Timespec>,
     /// This ring as one of glommio's streams.
     bridge: Option<TcpStream>,
 }
@@ -83,12 +90,20 @@ impl Readiness {
         let doorbell =
             Arc::new(Doorbell(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
         let waker = doorbell.clone().into();
-        let mut readiness = Self { ring, doorbell, waker, early: Vec::new(), bridge: None };
+        let mut readiness = Self {
+            ring,
+            doorbell,
+            waker,
+            early: Vec::new(),
+            timers: Vec::new(),
+            timeout: Box::default(),
+            bridge: None,
+        };
         readiness.watch_doorbell();
         Ok(readiness)
     }
 
-    /// Ends a [`wait`](Self::wait). Unlike a glommio task's waker, it is safe on any thread.
+    /// Ends a [`sleep`](Self::sleep). Unlike a glommio task's waker, it is safe on any thread.
     pub fn waker(&self) -> &Waker {
         &self.waker
     }
@@ -119,26 +134,43 @@ impl Readiness {
     }
 
     fn push(&mut self, entry: squeue::Entry) {
-        // SAFETY: polls and cancellations refer to no memory.
+        // SAFETY: only a timeout refers to memory: `self.timeout`, which lives as long as the ring.
         while unsafe { self.ring.submission().push(&entry) }.is_err() {
             self.early.extend(self.ring.completion());
-            self.wait(Some(Duration::ZERO));
+            self.refresh();
         }
     }
 
-    /// Submits requests, and sleeps until there is an event or `timeout` has passed.
-    pub fn wait(&mut self, timeout: Option<Duration>) {
-        let wanted = usize::from(timeout != Some(Duration::ZERO) && self.early.is_empty());
-        let submitter = self.ring.submitter();
-        let result = match timeout.filter(|_| wanted > 0).map(Timespec::from) {
-            Some(time) => submitter.submit_with_args(wanted, &SubmitArgs::new().timespec(&time)),
-            None => submitter.submit_and_wait(wanted),
-        };
+    /// Sleeps until there is an event, or `timeout` has passed, or perhaps an earlier one has.
+    pub fn sleep(&mut self, timeout: Option<Duration>) {
+        // Starting and stopping a kernel timer for each sleep costs as much as the rest of it, so
+        // one that is due soon enough is left to stand.
+        if let Some(timeout) = timeout {
+            let due = Instant::now() + timeout;
+            if self.timers.last().is_none_or(|soonest| due + TIMER_SLACK < *soonest) {
+                self.timers.push(due);
+                *self.timeout = timeout.into();
+                self.push(opcode::Timeout::new(&*self.timeout).build().user_data(TIMER));
+            }
+        }
+        self.enter(usize::from(self.early.is_empty()));
+    }
+
+    /// Submits requests, and collects the events that are due.
+    pub fn refresh(&mut self) {
+        self.enter(0);
+    }
+
+    fn enter(&mut self, wanted: usize) {
+        let result = self.ring.submit_and_wait(wanted);
         match result.as_ref().map_err(Errno::from_io_error) {
-            Ok(_)
-            | Err(Some(Errno::TIME | Errno::INTR | Errno::BUSY | Errno::AGAIN | Errno::NOMEM)) => {}
+            Ok(_) | Err(Some(Errno::INTR | Errno::BUSY | Errno::AGAIN | Errno::NOMEM)) => {}
             Err(_) => panic!("io_uring_enter failed: {result:?}"),
         }
+    }
+
+    pub fn has_requests(&mut self) -> bool {
+        !self.ring.submission().is_empty()
     }
 
     pub fn has_events(&mut self) -> bool {
@@ -176,6 +208,7 @@ impl Readiness {
                     return Some((token, Ready::ToRead { ending, lapsed }));
                 }
                 (token, WRITE) => return Some((token, Ready::ToWrite)),
+                (_, TIMER) => _ = self.timers.pop(),
                 (_, DOORBELL) if lapsed => self.watch_doorbell(),
                 _ => {}
             }

@@ -208,6 +208,8 @@ impl Cluster {
                 Signal::Write => self.socket(id).has_output = true,
                 Signal::Read => self.socket(id).readable = true,
                 Signal::Drop => self.hang_up(id),
+                // Staying keeps consumers and queues apart, which is where the races are.
+                Signal::Move(_) => _ = self.nodes[shard].hub.depart(slot, false),
             }
         }
     }

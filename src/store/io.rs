@@ -85,8 +85,8 @@ pub struct Ticket(pub(super) Purpose);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Purpose {
-    Journal,
-    Scratch,
+    Journal { offset: u32 },
+    Scratch { offset: u32 },
     Head,
     Reserve,
     Read(PageId),

@@ -50,8 +50,15 @@ impl Scratch {
         }
     }
 
-    pub fn complete(&mut self, result: io::Result<()>, now: Duration, ops: &mut Ops) {
-        match self.log.complete(result, ops) {
+    pub fn complete(&mut self, offset: u32, result: io::Result<()>, now: Duration, ops: &mut Ops) {
+        self.log.complete(offset, result);
+        while let Some(outcome) = self.log.next_outcome(ops) {
+            self.take(outcome, now);
+        }
+    }
+
+    fn take(&mut self, outcome: Outcome, now: Duration) {
+        match outcome {
             Outcome::Created => {}
             Outcome::Written(_) => self.backoff.reset(),
             Outcome::NotCreated { error, .. } | Outcome::NotWritten(error) => {

@@ -275,10 +275,15 @@ impl Store {
     pub fn complete(&mut self, DiskDone { ticket, result }: DiskDone) {
         let (now, ops) = (self.now, &mut self.ops);
         ops.finish(ticket.0);
-        self.stirred |= matches!(ticket.0, Purpose::Journal | Purpose::Scratch | Purpose::Head);
+        self.stirred |=
+            matches!(ticket.0, Purpose::Journal { .. } | Purpose::Scratch { .. } | Purpose::Head);
         match ticket.0 {
-            Purpose::Journal => self.journal.complete(result.map(drop), now, ops),
-            Purpose::Scratch => self.scratch.complete(result.map(drop), now, ops),
+            Purpose::Journal { offset } => {
+                self.journal.complete(offset, result.map(drop), now, ops)
+            }
+            Purpose::Scratch { offset } => {
+                self.scratch.complete(offset, result.map(drop), now, ops)
+            }
             Purpose::Head => self.journal.complete_head(result.map(drop), now, ops),
             Purpose::Reserve => self.journal.complete_reserve(result.map(drop), ops),
             Purpose::Read(id) => self.complete_read(id, result),

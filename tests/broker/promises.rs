@@ -172,6 +172,26 @@ fn no_delivery_follows_a_cancel_ok_and_none_is_lost(broker: &Broker) {
     });
 }
 
+fn a_connection_keeps_its_channels_and_modes_when_it_starts_to_consume(broker: &Broker) {
+    let mut clients = [(); 4].map(|()| broker.client());
+    clients[0].declare("q", PLAIN);
+    for client in &mut clients {
+        client.open_channel(2);
+        client.select_confirms();
+        client.fill("q", 3);
+        client.await_confirms(3);
+        let qos = Method::BasicQos { prefetch_size: 0, prefetch_count: 2, global: true };
+        client.write(&methods(2, &[qos, consume("q", "c", PLAIN)]));
+        assert!(client.deliveries(2).iter().all(|delivery| delivery.channel == 2));
+        client.publish("", "q", TRANSIENT, b"after");
+        assert_eq!(client.confirmed(), 4);
+    }
+    assert_eq!(clients[0].depth("q"), 8);
+    let busiest = |line: &str| line.starts_with("shardmq_connections{") && line.ends_with(" 4");
+    assert!(broker.metrics().lines().any(busiest), "they are all with the queue");
+    broker.await_metric("rabbitmq_channels", 8);
+}
+
 fn thousands_of_exclusive_queues_end_with_their_connection(broker: &Broker) {
     let (mut owner, mut other) = (broker.client(), broker.client());
     owner.call(1, declare_exchange("events", "topic", AUTO_DELETE));
@@ -204,5 +224,6 @@ on_one_and_four_shards! {
     an_exclusive_name_is_free_once_its_connections_close_is_answered,
     consumers_that_vanish_lose_and_reorder_nothing,
     no_delivery_follows_a_cancel_ok_and_none_is_lost,
+    a_connection_keeps_its_channels_and_modes_when_it_starts_to_consume,
     thousands_of_exclusive_queues_end_with_their_connection,
 }

@@ -105,6 +105,9 @@ impl Session {
         if !matches!(method, Method::BasicNack { .. } | Method::BasicReject { .. }) {
             self.flush_staged(false, cx.shard);
         }
+        if let Method::BasicConsume { queue, .. } = method {
+            self.consider_moving(number, queue, cx)?;
+        }
         cx.shard.spend(4);
         let result = self.channel_method(number, method, cx);
         self.note_activity(number);

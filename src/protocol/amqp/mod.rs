@@ -10,6 +10,7 @@ mod extensions;
 mod framing;
 mod handshake;
 mod methods;
+mod moving;
 mod publishing;
 mod replies;
 mod topology;
@@ -25,11 +26,12 @@ use smallvec::SmallVec;
 use crate::amqp::{FRAME_MIN, HEARTBEAT, Method};
 use crate::auth::Identity;
 use crate::config::Config;
-use crate::ids::{ChannelRef, ConnectionId};
+use crate::ids::{ChannelRef, ConnectionId, ShardId};
 use crate::shard::Shard;
 use channels::Channels;
 use closing::Closing;
 use framing::Input;
+pub use moving::Traveller;
 use publishing::Admission;
 
 /// Why a session has stopped parsing.
@@ -41,6 +43,8 @@ pub enum Pause {
     Room,
     /// It has had its share of the turn.
     Yield,
+    /// It would like to go on at another shard.
+    Move(ShardId),
 }
 
 enum Phase {
@@ -99,6 +103,8 @@ pub struct Session {
     /// When the handshake, or the peer's part in closing, must be over.
     deadline: Option<Duration>,
     hung_up: bool,
+    /// Whether it is on this shard for good.
+    settled: bool,
 }
 
 impl Session {
@@ -131,6 +137,7 @@ impl Session {
             last_spoke: now,
             deadline: Some(now + config.handshake_timeout),
             hung_up: false,
+            settled: false,
         }
     }
 

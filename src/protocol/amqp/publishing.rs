@@ -69,7 +69,7 @@ impl Incoming {
 
 #[derive(Default)]
 pub(super) struct Admission {
-    told_blocked: bool,
+    pub told_blocked: bool,
     published_under_alarm: usize,
     overdraft: Option<(Overdraft, Duration)>,
 }

@@ -34,6 +34,20 @@ pub(super) struct Tickets {
 }
 
 impl Tickets {
+    pub fn resumed(confirmed: Option<u64>) -> Self {
+        let count = confirmed.unwrap_or(0);
+        Self {
+            confirming: confirmed.is_some(),
+            published: count,
+            confirmed: count,
+            ..Self::default()
+        }
+    }
+
+    pub fn confirmed_count(&self) -> Option<u64> {
+        self.confirming.then_some(self.confirmed)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }

@@ -41,6 +41,13 @@ pub enum Update {
     Failed(Box<Fault>),
 }
 
+/// All that there is to a channel that has nothing in flight and has never taken a message.
+pub struct Modes {
+    /// How many publishes have been confirmed, if confirms are on.
+    confirmed: Option<u64>,
+    shared_prefetch: u16,
+}
+
 pub struct Channel {
     address: ChannelRef,
     outbox: Outbox,
@@ -95,6 +102,20 @@ impl Channel {
     /// Whether every question is answered and every publish stored.
     pub fn is_quiet(&self) -> bool {
         self.questions == 0 && self.tickets.is_empty()
+    }
+
+    /// What another shard needs to take the channel over, if that is all there is to it.
+    pub fn modes(&self) -> Option<Modes> {
+        let fresh = self.sources.is_empty() && self.transaction.is_none() && !self.has_staged();
+        (fresh && self.is_quiet() && self.is_drained()).then(|| Modes {
+            confirmed: self.tickets.confirmed_count(),
+            shared_prefetch: self.subscriptions.shared_limit(),
+        })
+    }
+
+    pub fn resume(&mut self, modes: Modes, shard: &mut Shard) {
+        self.tickets = Tickets::resumed(modes.confirmed);
+        self.set_shared_prefetch(modes.shared_prefetch, shard);
     }
 
     /// Asks the owner of a queue something, after all that the channel has flushed.

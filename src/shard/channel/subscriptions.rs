@@ -96,6 +96,11 @@ impl Subscriptions {
         subscription
     }
 
+    /// Zero is unlimited.
+    pub fn shared_limit(&self) -> u16 {
+        self.shared.as_ref().and_then(|shared| shared.limit.try_into().ok()).unwrap_or(0)
+    }
+
     pub fn report_windows(&self, shard: &mut Shard) {
         self.slots.iter().for_each(|(_, subscription)| subscription.wrote(0, false, shard));
     }

@@ -188,8 +188,15 @@ impl Journal {
         self.head.poll(now, ops);
     }
 
-    pub fn complete(&mut self, result: io::Result<()>, now: Duration, ops: &mut Ops) {
-        match self.log.complete(result, ops) {
+    pub fn complete(&mut self, offset: u32, result: io::Result<()>, now: Duration, ops: &mut Ops) {
+        self.log.complete(offset, result);
+        while let Some(outcome) = self.log.next_outcome(ops) {
+            self.take(outcome, now, ops);
+        }
+    }
+
+    fn take(&mut self, outcome: Outcome, now: Duration, ops: &mut Ops) {
+        match outcome {
             Outcome::Created => {
                 self.segment_created();
                 if self.trouble.is_none() {

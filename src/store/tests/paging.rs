@@ -84,7 +84,8 @@ fn one_commit_covers_all_that_arrived_during_the_last_and_removals_wait_for_a_ri
         broker.turn();
     }
     broker.settle();
-    assert_eq!((broker.disk.written_bytes() - written, broker.unanswered()), (2 * 4096, 0));
+    // The first goes alone, a second follows it once enough is waiting, and the third has the rest.
+    assert_eq!((broker.disk.written_bytes() - written, broker.unanswered()), (3 * 4096, 0));
 }
 
 #[test]
