@@ -70,7 +70,10 @@ impl Session {
 
     /// Whether a move that it asked for can still be made.
     pub fn can_depart(&mut self) -> bool {
-        matches!(self.pause, Some(Pause::Move(_))) && !self.has_output() && self.is_movable()
+        matches!(self.pause, Some(Pause::Move(_)))
+            && !self.has_output()
+            && self.is_movable()
+            && self.channels.iter_mut().all(|channel| channel.core.is_drained())
     }
 
     pub fn stay(&mut self) {

@@ -104,10 +104,10 @@ impl Channel {
         self.questions == 0 && self.tickets.is_empty()
     }
 
-    /// What another shard needs to take the channel over, if that is all there is to it.
+    /// What another shard needs to take the channel over, if but for its outbox that is all there is.
     pub fn modes(&self) -> Option<Modes> {
         let fresh = self.sources.is_empty() && self.transaction.is_none() && !self.has_staged();
-        (fresh && self.is_quiet() && self.is_drained()).then(|| Modes {
+        (fresh && self.is_quiet()).then(|| Modes {
             confirmed: self.tickets.confirmed_count(),
             shared_prefetch: self.subscriptions.shared_limit(),
         })
