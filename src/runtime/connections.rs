@@ -55,6 +55,8 @@ pub struct Connections {
     generation: u16,
     /// How many have ended or left since this was last taken.
     pub ended: usize,
+    /// How much has been read and written since this was last taken.
+    pub moved_bytes: usize,
 }
 
 impl Connections {
@@ -70,6 +72,7 @@ impl Connections {
             output: Output::default(),
             generation: 0,
             ended: 0,
+            moved_bytes: 0,
         }
     }
 
@@ -203,6 +206,7 @@ impl Connections {
             match connection.socket.read(&mut self.read_buffer, most_bytes) {
                 Read::Bytes(bytes, more) => {
                     spent += 4 * bytes.len();
+                    self.moved_bytes += bytes.len();
                     connection.has_input = more || connection.ending;
                     hub.shard().metrics().socket_reads.add(1);
                     let reach = hub.receive(slot, bytes);
@@ -231,6 +235,7 @@ impl Connections {
             let result = connection.write(&mut self.output, hub);
             spent += CALL_BYTES + self.output.len();
             self.writes += 1;
+            self.moved_bytes += self.output.len();
             self.output.clear();
             if result.is_err() || connection.is_hopeless(hub) {
                 self.remove(slot, hub);

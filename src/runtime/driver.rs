@@ -22,6 +22,9 @@ use crate::shard::{Clock, Conditions};
 
 const MAIL_PER_TURN: usize = 256;
 
+/// Traffic of this much between waits is not requests and replies.
+const BULK_BYTES: usize = 8 << 10;
+
 /// When to try a full ring again, or to look at the other shards while stopping.
 const RETRY: Duration = Duration::from_micros(200);
 
@@ -63,6 +66,8 @@ pub struct Driver {
     spin: Duration,
     /// Whether the last wait was shorter than that.
     brisk: bool,
+    /// What the sockets have moved, halved at each wait.
+    recent_bytes: usize,
     timer: Timer,
     started: Instant,
     stage: Stage,
@@ -88,6 +93,7 @@ impl Driver {
             task,
             spin,
             brisk: false,
+            recent_bytes: 0,
             ceiling: memory::Ceiling::new(fleet.metrics.memory_limit.get()),
             fleet,
             connections: Connections::new(readiness),
@@ -120,18 +126,18 @@ impl Driver {
     }
 
     /// Waits on the readiness ring. While the next request keeps coming sooner than `spin`, polling
-    /// for it costs less than sleeping and being woken. One late request ends that.
+    /// for it costs less than sleeping and being woken. One late request ends that. So does bulk
+    /// traffic, whose batches only grow during a sleep.
     fn wait(&mut self, wait: Option<Duration>) {
         if wait == Some(Duration::ZERO) {
             return self.connections.readiness.refresh();
         }
         let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
         let (readiness, began) = (&mut self.connections.readiness, Instant::now());
-        while self.brisk
-            && inbox.is_empty()
-            && !readiness.has_events()
-            && began.elapsed() < self.spin
-        {
+        let moved_bytes = std::mem::take(&mut self.connections.moved_bytes);
+        self.recent_bytes = moved_bytes + self.recent_bytes / 2;
+        let polls = self.brisk && self.recent_bytes < BULK_BYTES;
+        while polls && inbox.is_empty() && !readiness.has_events() && began.elapsed() < self.spin {
             readiness.refresh();
         }
         if !readiness.has_events() && inbox.may_sleep(readiness.waker()) {
