@@ -21,7 +21,7 @@ use clap::Args;
 use humantime::parse_duration;
 
 use results::{Outcome, Results, Run};
-use runner::Runner;
+use runner::{Frozen, Runner};
 use selection::Named;
 
 const RESULTS_FILE: &str = "results.json";
@@ -66,6 +66,10 @@ pub struct Comparison {
     /// The longest wait before a run for every broker with a --pid to go quiet
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration)]
     settle: Duration,
+    /// Suspend the other brokers that have a --pid during each run, so that their idle work does not
+    /// show in its latency
+    #[arg(long)]
+    freeze: bool,
     /// The folder for results.json, table.md and chart.svg
     #[arg(long, value_name = "DIR", default_value = "target/comparison")]
     out: PathBuf,
@@ -112,7 +116,11 @@ impl Comparison {
                 for turn in 0..targets.len() {
                     let index = (turn + round as usize - 1) % targets.len();
                     let quiet = runner.wait_for_quiet();
+                    let others = targets.iter().filter(|_| self.freeze).filter_map(|it| it.pid);
+                    let frozen =
+                        Frozen::new(others.filter(|pid| Some(*pid) != targets[index].pid))?;
                     let outcome = runner.run(trial, &targets[index]);
+                    drop(frozen);
                     if stop.load(Relaxed) {
                         return Ok(());
                     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use humantime::format_duration;
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Comparison;
@@ -86,6 +87,29 @@ impl<'a> Runner<'a> {
     }
 }
 
+/// Processes that are suspended until this is dropped.
+pub struct Frozen(Vec<Pid>);
+
+impl Frozen {
+    pub fn new(pids: impl Iterator<Item = i32>) -> Result<Self> {
+        let mut frozen = Self(Vec::new());
+        for pid in pids.filter_map(Pid::from_raw) {
+            match kill_process(pid, Signal::STOP) {
+                // A broker that has died is reported by its own runs.
+                Ok(()) | Err(Errno::SRCH) => frozen.0.push(pid),
+                Err(error) => bail!("cannot suspend process {pid}: {error}"),
+            }
+        }
+        Ok(frozen)
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|pid| _ = kill_process(*pid, Signal::CONT));
+    }
+}
+
 /// Returns whether the child has exited.
 fn wait(child: &mut Child, limit: Duration, give_up: impl Fn() -> bool) -> Result<bool> {
     let began = Instant::now();
@@ -96,4 +120,21 @@ fn wait(child: &mut Child, limit: Duration, give_up: impl Fn() -> bool) -> Resul
         sleep(POLL_EVERY);
     }
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::process::{WaitOptions, waitpid};
+
+    use super::*;
+
+    #[test]
+    fn a_frozen_process_stops_and_then_goes_on() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let pid = Pid::from_child(&child);
+        let frozen = Frozen::new([pid.as_raw_pid()].into_iter()).unwrap();
+        assert!(waitpid(Some(pid), WaitOptions::UNTRACED).unwrap().unwrap().1.stopped());
+        drop(frozen);
+        assert!(child.wait().unwrap().success());
+    }
 }
