@@ -12,13 +12,13 @@ use glommio::timer::Timer;
 
 use super::connections::Connections;
 use super::disk::Disk;
+use super::gauges::Gauges;
 use super::readiness::Readiness;
 use super::socket::Socket;
 use super::{Fleet, Mail};
 use crate::catalog::Output as CatalogOutput;
-use crate::host::memory;
 use crate::protocol::Hub;
-use crate::shard::{Clock, Conditions};
+use crate::shard::Clock;
 
 const MAIL_PER_TURN: usize = 256;
 
@@ -27,15 +27,6 @@ const BULK_BYTES: usize = 8 << 10;
 
 /// When to try a full ring again, or to look at the other shards while stopping.
 const RETRY: Duration = Duration::from_micros(200);
-
-/// How often free disk space is measured while the store is writing, and otherwise.
-const DISK_CHECK_WHILE_WRITING: Duration = Duration::from_millis(5);
-const DISK_CHECK: Duration = Duration::from_millis(200);
-
-/// Freed memory goes back to the system when a shard has been idle this long, or when the process
-/// holds this much less than it did.
-const TRIM_AFTER: Duration = Duration::from_secs(1);
-const TRIM_FROM_BYTES: u64 = 4 << 20;
 
 /// How long clients get to take their leave at shutdown, and the disk to take the last records.
 const FAREWELL_TIME: Duration = Duration::from_secs(2);
@@ -72,12 +63,7 @@ pub struct Driver {
     started: Instant,
     stage: Stage,
     parcels_refused: bool,
-    disk_free_bytes: u64,
-    disk_checked: Option<Duration>,
-    disk_active: bool,
-    /// The most memory in use since the last trim, and when that was.
-    memory_peak: (u64, Duration),
-    ceiling: memory::Ceiling,
+    gauges: Gauges,
 }
 
 impl Driver {
@@ -94,17 +80,13 @@ impl Driver {
             spin,
             brisk: false,
             recent_bytes: 0,
-            ceiling: memory::Ceiling::new(fleet.metrics.memory_limit.get()),
+            gauges: Gauges::new(fleet.metrics.memory_limit.get()),
             fleet,
             connections: Connections::new(readiness),
             timer: Timer::new(Duration::ZERO),
             started: Instant::now(),
             stage: Stage::Serving,
             parcels_refused: false,
-            disk_free_bytes: u64::MAX,
-            disk_checked: None,
-            disk_active: false,
-            memory_peak: (0, Duration::ZERO),
         }
     }
 
@@ -172,7 +154,7 @@ impl Driver {
     fn turn(&mut self) -> Option<Duration> {
         let now = self.started.elapsed();
         let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
-        let conditions = self.conditions(now);
+        let conditions = self.gauges.conditions(now, &self.fleet);
         self.hub.begin_turn(Clock { now, unix_ms }, conditions);
         while let Some(done) = self.disk.poll_done() {
             self.disk_operations -= 1;
@@ -205,37 +187,8 @@ impl Driver {
         }
         let retry = (self.parcels_refused || self.stage != Stage::Serving).then_some(now + RETRY);
         let deadline =
-            [retry, self.trim(now), self.hub.next_deadline()].into_iter().flatten().min();
+            [retry, self.gauges.trim(now), self.hub.next_deadline()].into_iter().flatten().min();
         deadline.map(|deadline| deadline.saturating_sub(now))
-    }
-
-    fn conditions(&mut self, now: Duration) -> Conditions {
-        let interval = if self.disk_active { DISK_CHECK_WHILE_WRITING } else { DISK_CHECK };
-        if self.disk_checked.is_none_or(|checked| now >= checked + interval) {
-            (self.disk_checked, self.disk_active) = (Some(now), false);
-            self.disk_free_bytes = self.fleet.folder.free_bytes().unwrap_or(self.disk_free_bytes);
-            self.fleet.metrics.disk_free.set(self.disk_free_bytes);
-        }
-        Conditions {
-            memory_used_bytes: self.ceiling.used_bytes(now),
-            disk_free_bytes: self.disk_free_bytes,
-        }
-    }
-
-    /// Returns when to look again.
-    fn trim(&mut self, now: Duration) -> Option<Duration> {
-        let used = memory::allocated_bytes();
-        let (peak, at) = self.memory_peak;
-        if used + TRIM_FROM_BYTES > peak {
-            self.memory_peak = (used.max(peak), now);
-            return None;
-        }
-        if now < at + TRIM_AFTER {
-            return Some(at + TRIM_AFTER);
-        }
-        memory::trim();
-        self.memory_peak = (used, now);
-        None
     }
 
     /// Returns whether it emptied the inbox.
@@ -289,7 +242,7 @@ impl Driver {
 
     fn submit_disk_operations(&mut self) {
         while let Some(operation) = self.hub.shard().store().poll_op() {
-            self.disk_active = true;
+            self.gauges.disk_active = true;
             self.disk_operations += 1;
             self.disk.submit(operation);
         }

@@ -6,6 +6,7 @@ mod acceptor;
 mod connections;
 pub mod disk;
 mod driver;
+mod gauges;
 mod inbox;
 mod readiness;
 mod socket;

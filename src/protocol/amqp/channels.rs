@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::publishing::Incoming;
+use super::assembly::Incoming;
 use super::replies::{Awaited, Pending};
 use super::topology::Commands;
 use super::{Peer, Session};

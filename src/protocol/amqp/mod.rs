@@ -3,9 +3,12 @@
 //! A channel that awaits a reply from a queue or the catalog does not stop the others. Only when a
 //! frame arrives for that same channel does parsing pause, with the frame left in the input.
 
+mod admission;
+mod assembly;
 mod channels;
 mod closing;
 mod consuming;
+mod encoder;
 mod extensions;
 mod framing;
 mod handshake;
@@ -28,11 +31,11 @@ use crate::auth::Identity;
 use crate::config::Config;
 use crate::ids::{ChannelRef, ConnectionId, ShardId};
 use crate::shard::Shard;
+use admission::Admission;
 use channels::Channels;
 use closing::Closing;
 use framing::Input;
 pub use moving::Traveller;
-use publishing::Admission;
 
 /// Why a session has stopped parsing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
