@@ -14,6 +14,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use glommio::GlommioError;
 use glommio::io::{BufferedFile, Directory, DmaFile, OpenOptions};
+use glommio::sync::Semaphore;
 use rustix::fs::OFlags;
 
 use crate::store::{Action, BLOCK_BYTES, DiskDone, DiskOp, FileName, Payload};
@@ -30,6 +31,9 @@ struct Shared {
     /// The most recently used is last.
     open: RefCell<Vec<(FileName, Access, Rc<File>)>>,
     direct: bool,
+    /// A failed write-back is reported once for each open file, so of two buffered synced writes at
+    /// once, one could take the other's error.
+    buffered_sync: Semaphore,
     probed: Cell<bool>,
 }
 
@@ -71,6 +75,7 @@ impl Disk {
         let folder = folder.into();
         Self(Rc::new(Shared {
             direct: allows_direct_files(&folder.join(FileName::Manifest.to_string())),
+            buffered_sync: Semaphore::new(1),
             folder,
             wake: Box::new(wake),
             done: RefCell::default(),
@@ -99,6 +104,10 @@ impl Shared {
         match action {
             Action::Create { len, from } => self.create(name, len.into(), from).await?,
             Action::Write { offset, data } => {
+                let _turn = match name.is_synced() && !self.direct {
+                    true => Some(self.buffered_sync.acquire_permit(1).await.map_err(cause)?),
+                    false => None,
+                };
                 self.file(name, Access::Write).await?.write(offset.into(), data).await?;
             }
             Action::Read { offset, len } => {

@@ -119,11 +119,12 @@ impl Driver {
         let moved_bytes = std::mem::take(&mut self.connections.moved_bytes);
         self.recent_bytes = moved_bytes + self.recent_bytes / 2;
         let polls = self.brisk && self.recent_bytes < BULK_BYTES;
-        while polls && inbox.is_empty() && !readiness.has_events() && began.elapsed() < self.spin {
+        let until = began + wait.map_or(self.spin, |wait| wait.min(self.spin));
+        while polls && inbox.is_empty() && !readiness.has_events() && Instant::now() < until {
             readiness.refresh();
         }
         if !readiness.has_events() && inbox.may_sleep(readiness.waker()) {
-            readiness.sleep(wait);
+            readiness.sleep(wait.map(|wait| wait.saturating_sub(began.elapsed())));
         } else if readiness.has_requests() {
             readiness.refresh();
         }
