@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::arguments::queue::check_may_be_unnamed;
 use super::names::{check_not_reserved, check_utf8, generate_name, parse_name};
 use super::{Change, QueueDef};
 use crate::amqp::{Fault, Table, TableBuf};
@@ -31,7 +32,12 @@ impl QueueSpec {
     ) -> Result<Self, Fault> {
         let name = parse_name(name)?;
         check_not_reserved("queue", &name)?;
-        let name = if name.is_empty() { generate_name("amq.gen-").into() } else { name };
+        let name = if name.is_empty() {
+            check_may_be_unnamed(arguments)?;
+            generate_name("amq.gen-").into()
+        } else {
+            name
+        };
         Ok(Self { name, durable, exclusive, auto_delete, arguments: arguments.to_buf() })
     }
 }

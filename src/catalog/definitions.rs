@@ -3,9 +3,10 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::arguments::{self, Comparison};
+use super::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
 use super::names::{Named, check_not_default_exchange, describe};
-use super::{ExchangeSpec, QueueSpec};
+use super::settings::PLAIN;
+use super::{ExchangeSpec, QueueSettings, QueueSpec};
 use crate::amqp::{Fault, ReplyCode, TableBuf};
 use crate::ids::{ConnectionId, QueueId, QueueRef, ShardId};
 use crate::routing::{ExchangeKind, Subject};
@@ -34,9 +35,16 @@ pub struct QueueDef {
     /// The connection that an exclusive queue belongs to.
     pub owner: Option<ConnectionId>,
     pub arguments: TableBuf,
+    /// What the arguments come to. A plain queue has none.
+    pub settings: Option<Arc<QueueSettings>>,
 }
 
 impl QueueDef {
+    #[inline]
+    pub fn settings(&self) -> &QueueSettings {
+        self.settings.as_deref().unwrap_or(&PLAIN)
+    }
+
     #[inline]
     pub fn reference(&self) -> QueueRef {
         QueueRef::new(self.id, self.shard)
@@ -70,7 +78,8 @@ impl QueueDef {
         let compare = Comparison { describe: || self.describe() };
         compare.field("durable", spec.durable && !spec.exclusive, self.is_stored())?;
         compare.field("auto_delete", spec.auto_delete, self.auto_delete)?;
-        compare.arguments(arguments::QUEUE, spec.arguments.as_table(), self.arguments.as_table())
+        let (received, current) = (spec.arguments.as_table(), self.arguments.as_table());
+        arguments::queue::check_equivalent(&compare, received, current)
     }
 
     fn locked(&self) -> Fault {
@@ -133,7 +142,8 @@ impl ExchangeDef {
         compare.field("durable", spec.durable, self.durable)?;
         compare.field("auto_delete", spec.auto_delete, self.auto_delete)?;
         compare.field("internal", spec.internal, self.internal)?;
-        compare.arguments(arguments::EXCHANGE, spec.arguments.as_table(), self.arguments.as_table())
+        let tables = [spec.arguments.as_table(), self.arguments.as_table()];
+        compare.argument(ALTERNATE_EXCHANGE, tables.map(|it| it.get(ALTERNATE_EXCHANGE.as_bytes())))
     }
 }
 

@@ -12,11 +12,13 @@ mod names;
 mod reader;
 mod route;
 mod route_cache;
+mod settings;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
 mod writer;
 
+pub use crate::routing::{Content, delay_ms};
 pub use change::{Change, Definition, Stored};
 pub use command::{
     BindingSpec, Command, Declared, Destination, ExchangeSpec, Output, QueueSpec, Refusal, Reply,
@@ -26,5 +28,6 @@ pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef, User};
 pub use names::{check_not_default_exchange, check_utf8, generate_name, parse_name};
 pub use reader::{Guard, Reader};
 pub use route::{Route, Router};
+pub use settings::{ConsumerSettings, DeadLetter, Overflow, QueueKind, QueueSettings};
 pub use snapshot::{Exchange, Snapshot, Vhost};
 pub use writer::Writer;

@@ -1,10 +1,11 @@
 //! The walk from an exchange to its queues.
 
+use std::iter::once;
+
 use super::route_cache::RouteCache;
 use super::{Exchange, Vhost};
-use crate::amqp::Table;
 use crate::ids::QueueRef;
-use crate::routing::{ExchangeKind, Scratch, Seen, Subject};
+use crate::routing::{Content, ExchangeKind, Scratch, Seen, Subject};
 
 /// Working memory for routing in one catalog. Reuse it, and routing does not allocate.
 #[derive(Debug, Default)]
@@ -46,7 +47,7 @@ impl Vhost {
         &self,
         exchange: &Exchange,
         key: &[u8],
-        headers: Table<'_>,
+        content: Content<'_>,
         router: &'r mut Router,
     ) -> Route<'r> {
         let Router { walk, cache } = router;
@@ -56,10 +57,10 @@ impl Vhost {
             || exchange.exchanges.is_some()
             || uses_key == uses_headers
         {
-            return self.walk(exchange, key, headers, walk);
+            return self.walk(exchange, once(key), content, walk);
         }
-        let subject = if uses_key { key } else { headers.as_bytes() };
-        let route = |walk| self.walk(exchange, key, headers, walk).queues;
+        let subject = if uses_key { key } else { content.headers.as_bytes() };
+        let route = |walk| self.walk(exchange, once(key), content, walk).queues;
         Route {
             queues: cache.get_or_route(exchange.generation, subject, || route(walk)),
             uses_key,
@@ -67,39 +68,55 @@ impl Vhost {
         }
     }
 
-    fn walk<'r>(
+    /// Like [`route`](Self::route), for a message with further keys in `CC` or `BCC`. Its own
+    /// routing key comes first.
+    pub fn route_keys<'r, 'k>(
         &self,
         exchange: &Exchange,
-        key: &[u8],
-        headers: Table<'_>,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+        content: Content<'_>,
+        router: &'r mut Router,
+    ) -> Route<'r> {
+        self.walk(exchange, keys, content, &mut router.walk)
+    }
+
+    fn walk<'r, 'k>(
+        &self,
+        exchange: &Exchange,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+        content: Content<'_>,
         walk: &'r mut Walk,
     ) -> Route<'r> {
         let Walk { scratch, queues, exchanges } = walk;
         queues.clear();
         if exchange.is_default {
-            if let Some(queue) = self.queue(key) {
+            for queue in keys.filter_map(|key| self.queue(key)) {
                 queues.insert(queue.reference());
             }
             return Route { queues: queues.as_slice(), uses_key: true, uses_headers: false };
         }
-        let message = Subject { key, table: headers };
+        let messages = keys.map(|key| Subject { key, table: content.headers });
         let (mut uses_key, mut uses_headers) = (false, false);
         let (mut exchange, mut visited) = (exchange, 1);
         exchanges.clear();
         exchanges.insert(exchange.slot);
         loop {
             let mut found_count = 0;
-            exchange.queues.matches(message, scratch, |found| {
-                found_count += found.len();
-                queues.insert_distinct(found);
-            });
+            for message in messages.clone() {
+                exchange.queues.matches(message, scratch, |found| {
+                    found_count += found.len();
+                    queues.insert_distinct(found);
+                });
+            }
             uses_key |= exchange.queues.uses_key();
             uses_headers |= exchange.queues.uses_headers();
             if let Some(onward) = &exchange.exchanges {
-                onward.matches(message, scratch, |found| {
-                    found_count += found.len();
-                    exchanges.insert_distinct(found);
-                });
+                for message in messages.clone() {
+                    onward.matches(message, scratch, |found| {
+                        found_count += found.len();
+                        exchanges.insert_distinct(found);
+                    });
+                }
                 uses_key |= onward.uses_key();
                 uses_headers |= onward.uses_headers();
             }

@@ -4,6 +4,7 @@
 //! them back in slices. To add an exchange type, implement `Index` in a new file and add a line
 //! to `exchange_kinds!` below.
 
+mod delay;
 mod direct;
 mod fanout;
 mod headers;
@@ -16,7 +17,8 @@ use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
-use crate::amqp::{Fault, ReplyCode, Table, Value};
+use crate::amqp::{Fault, Properties, ReplyCode, Table, Value};
+pub use delay::{TEN_YEARS_MS, delay_ms};
 pub(crate) use sets::{Seen, trim};
 
 /// What a binding leads to.
@@ -29,6 +31,19 @@ impl<T: Copy + Eq + Hash> Target for T {}
 pub struct Subject<'a> {
     pub key: &'a [u8],
     pub table: Table<'a>,
+}
+
+/// What routing may look at in a message, besides its keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Content<'a> {
+    pub headers: Table<'a>,
+    /// The flags and values of its content header.
+    pub properties: &'a [u8],
+}
+
+impl Content<'_> {
+    pub const EMPTY: Content<'static> =
+        Content { headers: Table::EMPTY, properties: Properties::NONE };
 }
 
 /// Working memory for matching, which keeps its capacity so that routing does not allocate.

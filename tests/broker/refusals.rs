@@ -93,8 +93,8 @@ fn an_extension_that_is_missing_is_refused_and_not_ignored() {
     let (replies, no_replies) =
         ("amq.rabbitmq.reply-to", "shardmq does not support direct reply-to");
     let asks_reply = Properties { reply_to: Some(replies.as_bytes()), ..Properties::default() };
-    let [ttl, priority] =
-        ["x-message-ttl", "x-priority"].map(|name| TableBuf::new().with(name, Value::I32(5)));
+    let stream = TableBuf::new().with("x-queue-type", "stream".into());
+    let priority = TableBuf::new().with("x-priority", Value::I32(5));
     let mut favoured = consume("q", "", PLAIN);
     if let Method::BasicConsume { arguments, .. } = &mut favoured {
         *arguments = priority.as_table();
@@ -108,9 +108,9 @@ fn an_extension_that_is_missing_is_refused_and_not_ignored() {
         (method(1, declare(replies, PASSIVE)), (50, 10), no_replies),
         (method(1, declare(replies, PLAIN)), (50, 10), no_replies),
         (
-            method(1, declare_with("new", PLAIN, ttl.as_table())),
+            method(1, declare_with("new", PLAIN, stream.as_table())),
             (50, 10),
-            "invalid arg 'x-message-ttl'",
+            "invalid arg 'x-queue-type'",
         ),
         (method(1, favoured), (60, 20), "invalid arg 'x-priority'"),
     ];

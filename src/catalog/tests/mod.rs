@@ -61,7 +61,7 @@ pub fn request<T>(connection: u64, commands: Vec<Command>, token: T) -> Request<
 pub fn reached(snapshot: &Snapshot, exchange: &str, key: &str) -> Vec<String> {
     let (vhost, mut router) = (snapshot.vhost("/").unwrap(), Router::default());
     let exchange = vhost.exchange(exchange.as_bytes()).unwrap();
-    let route = vhost.route(exchange, key.as_bytes(), Table::EMPTY, &mut router);
+    let route = vhost.route(exchange, key.as_bytes(), Content::EMPTY, &mut router);
     let queues = route.queues.iter().map(|queue| snapshot.queue(queue.id()).unwrap());
     let mut names: Vec<_> = queues.map(|queue| queue.name.to_string()).collect();
     names.sort();

@@ -34,7 +34,7 @@ fn a_route_says_what_it_depended_on() {
         let (snapshot, mut router) = (rig.reader.enter(), Router::default());
         let vhost = snapshot.vhost("/").unwrap();
         let route =
-            vhost.route(vhost.exchange(b"amq.fanout").unwrap(), b"k", Table::EMPTY, &mut router);
+            vhost.route(vhost.exchange(b"amq.fanout").unwrap(), b"k", Content::EMPTY, &mut router);
         (route.uses_key, route.uses_headers)
     };
     rig.call(1, vec![queue("q", ""), Bind(to_queue("amq.fanout", "q", "ignored"))]).unwrap();

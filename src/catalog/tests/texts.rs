@@ -152,13 +152,7 @@ fn x_match_is_checked_by_headers_exchanges_only() {
 #[test]
 fn an_argument_that_asks_for_what_we_lack_is_refused() {
     for (name, value, problem) in [
-        ("x-message-ttl", Value::I32(5), "shardmq does not support message expiry yet"),
-        (
-            "x-single-active-consumer",
-            Value::Bool(true),
-            "shardmq does not support single active consumers yet",
-        ),
-        ("x-queue-type", "quorum".into(), "shardmq does not support quorum queues yet"),
+        ("x-queue-type", "stream".into(), "shardmq does not support stream queues yet"),
         ("x-queue-type", "nope".into(), "\"unsupported queue type 'nope'\""),
         ("x-queue-type", Value::I8(1), "{unacceptable_type,byte}"),
     ] {

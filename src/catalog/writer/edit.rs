@@ -6,10 +6,12 @@ use super::condemned::Condemned;
 use super::held::{Fact, Held};
 use super::topology::{Names, Topology};
 use crate::amqp::{Fault, ReplyCode, TableBuf};
+use crate::catalog::arguments::ALTERNATE_EXCHANGE;
 use crate::catalog::names::{RESERVED_PREFIX, check_not_reserved, describe, not_found};
 use crate::catalog::{
     BindingDef, BindingSpec, Change, Command, Declared, Definition, Destination, Endpoint,
-    ExchangeDef, ExchangeSpec, QueueDef, QueueSpec, arguments, check_not_default_exchange,
+    ExchangeDef, ExchangeSpec, QueueDef, QueueSettings, QueueSpec, arguments,
+    check_not_default_exchange,
 };
 use crate::ids::{ConnectionId, QueueId, ShardId};
 
@@ -75,8 +77,7 @@ impl Edit<'_> {
             return Ok(Declared { queue, created: false });
         }
         let vhost = self.names()?.vhost.clone();
-        let describe = || describe("queue", &spec.name, &vhost);
-        arguments::check_supported(arguments::QUEUE, spec.arguments.as_table(), describe)?;
+        arguments::queue::check_new(spec, &describe("queue", &spec.name, &vhost))?;
         self.check_disk(spec.durable && !spec.exclusive)?;
         let private = spec.exclusive || spec.auto_delete;
         let queue = Arc::new(QueueDef {
@@ -88,6 +89,7 @@ impl Edit<'_> {
             auto_delete: spec.auto_delete,
             owner: spec.exclusive.then_some(connection),
             arguments: spec.arguments.clone(),
+            settings: QueueSettings::from_arguments(spec.arguments.as_table()).unless_plain(),
         });
         self.apply(Change::Add(Definition::Queue(queue.clone())));
         Ok(Declared { queue, created: true })
@@ -99,8 +101,8 @@ impl Edit<'_> {
         }
         check_not_reserved("exchange", &spec.name)?;
         let vhost = self.names()?.vhost.clone();
-        let describe = || describe("exchange", &spec.name, &vhost);
-        arguments::check_supported(arguments::EXCHANGE, spec.arguments.as_table(), describe)?;
+        let subject = describe("exchange", &spec.name, &vhost);
+        arguments::check_names_exchange(ALTERNATE_EXCHANGE, spec.arguments.as_table(), &subject)?;
         self.check_disk(spec.durable)?;
         let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments } = spec.clone();
         let exchange = ExchangeDef { vhost, name, kind, durable, auto_delete, internal, arguments };

@@ -9,7 +9,7 @@ use rusqlite::{Connection, Row};
 use super::Cause;
 use crate::amqp::{MAX_TABLE_DEPTH, Table, TableBuf};
 use crate::catalog::{
-    BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, Stored, User,
+    BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, QueueSettings, Stored, User,
 };
 use crate::ids::QueueId;
 use crate::routing::ExchangeKind;
@@ -98,7 +98,7 @@ impl Loader {
     }
 
     fn queue(&mut self, row: &Row<'_>, shard_count: usize) -> Result<(), Cause> {
-        let id: i64 = row.get(1)?;
+        let (id, arguments) = (row.get::<_, i64>(1)?, table(row, 4)?);
         let queue = Arc::new(QueueDef {
             id: QueueId(id as u64),
             shard: Stored::shard_of(self.queues.len(), shard_count),
@@ -107,7 +107,8 @@ impl Loader {
             durable: true,
             auto_delete: row.get(3)?,
             owner: None,
-            arguments: table(row, 4)?,
+            settings: QueueSettings::from_arguments(arguments.as_table()).unless_plain(),
+            arguments,
         });
         self.queues.insert(id, queue.clone());
         self.definitions.push(Definition::Queue(queue));

@@ -24,6 +24,7 @@ fn queue(id: u64) -> Definition {
             durable: true,
             auto_delete: false,
             owner: None,
+            settings: None,
             arguments: TableBuf::new(),
         }
         .into(),

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Channel, Item, Kind};
 use crate::amqp::{Fault, ReplyCode, Table, split_address};
-use crate::catalog::Vhost;
+use crate::catalog::{Content, Vhost};
 use crate::ids::{QueueRef, ShardId};
 use crate::message::{BatchBuilder, Message};
 use crate::shard::Shard;
@@ -58,7 +58,8 @@ impl Staging {
         {
             return Ok(latest.routed);
         }
-        self.route_anew(message.address, persistent, headers, vhost, shard)
+        let content = Content { headers, properties: message.properties };
+        self.route_anew(message.address, persistent, content, vhost, shard)
     }
 
     #[inline(never)]
@@ -66,7 +67,7 @@ impl Staging {
         &mut self,
         address: &[u8],
         persistent: bool,
-        headers: Table<'_>,
+        content: Content<'_>,
         vhost: &Vhost,
         shard: &mut Shard,
     ) -> Result<bool, Fault> {
@@ -77,7 +78,7 @@ impl Staging {
             let text = format!("cannot publish to internal {}", exchange.def().describe());
             return Err(Fault::new(ReplyCode::AccessRefused, text));
         }
-        let route = vhost.route(exchange, key, headers, &mut shard.router);
+        let route = vhost.route(exchange, key, content, &mut shard.router);
         shard.widest_route = shard.widest_route.max(route.queues.len());
         let routed = !route.queues.is_empty();
         if !route.uses_headers {

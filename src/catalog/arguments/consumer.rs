@@ -1,0 +1,23 @@
+//! The arguments of a consume.
+
+use super::queue::Type;
+use super::{checks, invalid};
+use crate::amqp::{Fault, Table};
+use crate::catalog::{ConsumerSettings, QueueDef};
+
+const STREAMS_ONLY: [&str; 3] = ["x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"];
+
+impl ConsumerSettings {
+    pub fn parse(arguments: Table<'_>, queue: &QueueDef) -> Result<Self, Fault> {
+        let priority = arguments.get(b"x-priority").map_or(Ok(0), checks::integer);
+        let priority =
+            priority.map_err(|problem| invalid("x-priority", &queue.describe(), &problem))?;
+        for (name, _) in arguments.iter() {
+            if let Some(name) = STREAMS_ONLY.iter().find(|only| only.as_bytes() == name) {
+                return Err(Type::of(queue.arguments.as_table()).refuses(name, &queue.describe()));
+            }
+        }
+        let own_timeout_ms = arguments.get(b"x-consumer-timeout").and_then(checks::timeout_ms);
+        Ok(Self { priority, timeout_ms: own_timeout_ms.or(queue.settings().consumer_timeout_ms) })
+    }
+}
