@@ -35,6 +35,15 @@ impl QueueRef {
     }
 }
 
+/// A queue may keep several FIFO *lanes*, up to 1024. The sequence numbers of each start at
+/// `lane << LANE_SHIFT`.
+pub const LANE_SHIFT: u32 = 54;
+
+#[inline]
+pub fn lane_of(seq: u64) -> u16 {
+    (seq >> LANE_SHIFT) as u16
+}
+
 /// A client connection. Never reused while the process runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConnectionId(pub u64);

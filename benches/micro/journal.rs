@@ -45,6 +45,7 @@ fn batch(size: usize, messages: u32) -> Batch {
     let message = Message {
         address: b"\0\x04jobs",
         properties: &properties,
+        notes: &[],
         body: Body::Whole(&vec![7; size]),
         persistent: true,
         published_ms: 1_700_000_000_000,

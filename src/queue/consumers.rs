@@ -24,6 +24,7 @@ pub struct ConsumerSpec {
     pub prefetch: Option<u16>,
     pub shared: Option<Arc<SharedPrefetch>>,
     pub exclusive: bool,
+    pub priority: i64,
 }
 
 pub(super) struct Consumer {

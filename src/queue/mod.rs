@@ -83,7 +83,8 @@ impl Queue {
     }
 
     pub fn recovered(def: Arc<QueueDef>, content: RecoveredQueue) -> Self {
-        let messages = Messages::recovered(content.runs, content.delivered_below);
+        let lane = content.lanes.into_iter().next().unwrap_or_default();
+        let messages = Messages::recovered(lane.runs, lane.delivered_below);
         Self { messages, ..Self::new(def) }
     }
 

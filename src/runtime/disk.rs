@@ -314,7 +314,14 @@ mod tests {
         async fn page_out(&mut self, seq: u64, body: &[u8], persistent: bool) -> Run {
             let mut builder = BatchBuilder::default();
             let (address, properties, body) = (&[0, 0], &[0, 0], Body::Whole(body));
-            builder.push_copy(Message { address, properties, body, persistent, published_ms: 1 });
+            builder.push_copy(Message {
+                address,
+                properties,
+                notes: &[],
+                body,
+                persistent,
+                published_ms: 1,
+            });
             let page = self.store.admit(Arc::new(builder.finish()), persistent);
             let run = Run { page, start: 0, count: 1, seq };
             self.store.record_run(QUEUE, &run);
@@ -359,8 +366,8 @@ mod tests {
         driver.until(Store::is_closed).await;
 
         let (mut driver, queues) = Driver::open(&folder);
-        assert!(queues[0].runs.iter().map(|run| run.seq).eq(60..120));
-        for run in &queues[0].runs {
+        assert!(queues[0].lanes[0].runs.iter().map(|run| run.seq).eq(60..120));
+        for run in &queues[0].lanes[0].runs {
             assert!(driver.body(run).await == body(run.seq));
         }
         driver.store.shut_down();

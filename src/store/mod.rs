@@ -32,4 +32,4 @@ pub use page::{Page, PageId, Resident, Run};
 pub use reader::ReadError;
 pub use recovery::{Damage, Examined, Recovered, RecoveryError, examine, recover};
 pub use segment::SegmentId;
-pub use shard_store::{Event, RecoveredQueue, Store};
+pub use shard_store::{Event, RecoveredLane, RecoveredQueue, Store};

@@ -46,7 +46,7 @@ impl Deref for Resident {
 }
 
 /// What is known of a page without reading it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Shape {
     pub len: u32,
     pub weight: u32,
@@ -54,6 +54,7 @@ pub(super) struct Shape {
     /// Without it, any transient messages in the page's block are from before a restart, and are
     /// not part of the page.
     pub has_transient: bool,
+    pub may_expire: bool,
 }
 
 impl Shape {
@@ -64,6 +65,7 @@ impl Shape {
             weight: batch.weight(0..len) as u32,
             body_bytes: batch.body_bytes(0..len) as u32,
             has_transient: batch.persistent_count() < len,
+            may_expire: batch.may_expire(),
         }
     }
 }
@@ -162,6 +164,12 @@ impl Page {
     #[inline]
     pub fn body_bytes(&self) -> usize {
         self.shape.body_bytes as usize
+    }
+
+    /// Whether any of its messages has the `expiration` property.
+    #[inline]
+    pub fn may_expire(&self) -> bool {
+        self.shape.may_expire
     }
 
     /// Whether it goes to the journal, and not the scratch log, when it is written.
@@ -289,16 +297,5 @@ impl Run {
     #[inline]
     pub fn end_seq(&self) -> u64 {
         self.seq + u64::from(self.count)
-    }
-
-    /// Takes the first `count` messages, and leaves the rest.
-    #[inline]
-    pub fn split_front(&mut self, count: u32) -> Run {
-        debug_assert!(count <= self.count);
-        let front = Run { page: self.page.clone(), start: self.start, count, seq: self.seq };
-        self.start += count;
-        self.count -= count;
-        self.seq += u64::from(count);
-        front
     }
 }

@@ -61,6 +61,21 @@ impl<T: Clone + PartialEq> RangeMap<T> {
         self.0.retain(|&(queue, start), (_, value)| keep(queue, start, value));
     }
 
+    /// What lies within a range, cut to it, in order.
+    pub fn within(
+        &self,
+        queue: QueueId,
+        seqs: Range<u64>,
+    ) -> impl Iterator<Item = (Range<u64>, &T)> {
+        let before = self.0.range((queue, 0)..(queue, seqs.start)).next_back();
+        let ranges = before.into_iter().chain(self.0.range((queue, seqs.start)..(queue, seqs.end)));
+        ranges
+            .map(move |(&(_, start), (end, value))| {
+                (start.max(seqs.start)..seqs.end.min(*end), value)
+            })
+            .filter(|(seqs, _)| !seqs.is_empty())
+    }
+
     /// In order of queue, then of sequence number.
     pub fn iter(&self) -> impl Iterator<Item = (QueueId, Range<u64>, &T)> {
         self.0.iter().map(|(&(queue, start), (end, value))| (queue, start..*end, value))
@@ -88,6 +103,10 @@ mod tests {
             let each =
                 map.iter().flat_map(|(id, seqs, value)| seqs.map(move |at| ((id, at), *value)));
             assert!(each.eq(plain.clone()));
+            let window = start / 2..start + 3;
+            let within = map.within(queue, window.clone());
+            let within = within.flat_map(|(seqs, value)| seqs.map(move |at| (at, value)));
+            assert!(within.eq(window.filter_map(|at| Some((at, plain.get(&(queue, at))?)))));
             let starts = plain
                 .iter()
                 .filter(|((id, seq), value)| plain.get(&(*id, seq.wrapping_sub(1))) != Some(value));

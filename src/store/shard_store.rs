@@ -14,7 +14,7 @@ use super::log::{Entry, Segments};
 use super::options::Options;
 use super::page::{Books, Page, PageId, Resident, Run, Shape};
 use super::reader::{ReadError, Reader};
-use super::recovery::Recovered;
+use super::recovery::{IndexedLane, Recovered};
 use super::scratch::Scratch;
 use super::segment::Segment;
 use crate::ids::QueueId;
@@ -41,11 +41,19 @@ pub enum Event {
 #[derive(Debug)]
 pub struct RecoveredQueue {
     pub id: QueueId,
+    /// Those that have messages, in order.
+    pub lanes: Vec<RecoveredLane>,
+}
+
+#[derive(Debug, Default)]
+pub struct RecoveredLane {
     /// In sequence order. Where a run had transient messages, those after them have moved up.
     pub runs: Vec<Run>,
     pub body_bytes: u64,
     /// Messages below this may have been delivered. It is at most the end of the last run.
     pub delivered_below: u64,
+    /// How often messages have been given back, in sequence order, for those in `runs`.
+    pub deliveries: Vec<(Range<u64>, u32)>,
 }
 
 pub struct Store {
@@ -81,26 +89,25 @@ impl Store {
             page
         });
         let pages: Vec<_> = pages.collect();
-        let queues = index.queues.into_iter().map(|queue| {
-            let runs = queue.runs.into_iter().map(|run| Run {
+        let lane = |lane: IndexedLane| {
+            let runs = lane.runs.into_iter().map(|run| Run {
                 page: pages[run.page].clone(),
                 start: run.start,
                 count: run.count,
                 seq: run.seq,
             });
-            RecoveredQueue {
-                id: queue.id,
-                runs: runs.collect(),
-                body_bytes: queue.body_bytes,
-                delivered_below: queue.delivered_below,
-            }
+            let IndexedLane { body_bytes, delivered_below, deliveries, .. } = lane;
+            RecoveredLane { runs: runs.collect(), body_bytes, delivered_below, deliveries }
+        };
+        let queues = index.queues.into_iter().map(|queue| RecoveredQueue {
+            id: queue.id,
+            lanes: queue.lanes.into_iter().map(lane).collect(),
         });
         let queues: Vec<_> = queues.collect();
-        let runs = queues.iter().flat_map(|queue| queue.runs.iter().map(|run| (queue.id, run)));
         let mut ops = Ops::default();
         let store = Store {
             books,
-            journal: Journal::new(identity, head, segments, runs, options, &mut ops),
+            journal: Journal::new(identity, head, segments, &queues, options, &mut ops),
             scratch: Scratch::new(identity, options),
             reader: Reader::default(),
             ops,
@@ -191,7 +198,18 @@ impl Store {
         }
     }
 
-    /// Records how far a queue has delivered. It counts only if a clean stop follows.
+    /// Records that these messages have been given back `count` times, in place of any earlier
+    /// count. It lasts until they are removed, and a checkpoint must record it again.
+    ///
+    /// The queue must have only persistent messages, whose numbers a restart does not change.
+    pub fn record_deliveries(&mut self, queue: QueueId, seqs: Range<u64>, count: u32) {
+        if !seqs.is_empty() {
+            self.busy |= !self.journal.is_recording_checkpoint();
+            self.journal.push(Entry::Deliveries(queue, seqs, count));
+        }
+    }
+
+    /// Records how far the lane of `below_seq` has delivered. It counts only if a clean stop follows.
     pub fn record_delivered(&mut self, queue: QueueId, below_seq: u64) {
         self.journal.push(Entry::Delivered(queue, below_seq));
     }

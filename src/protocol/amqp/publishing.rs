@@ -94,8 +94,14 @@ pub(super) fn take_message(
     let Received { address, mandatory, header, body, buffer } = received;
     let (headers, persistent) = check(&header, peer, cx.config)?;
     let published_ms = cx.shard.clock().unix_ms;
-    let message =
-        Message { address, properties: header.properties, body, persistent, published_ms };
+    let message = Message {
+        address,
+        properties: header.properties,
+        notes: &[],
+        body,
+        persistent,
+        published_ms,
+    };
     channel.publish(message, Origin { buffer, headers, mandatory }, cx.vhost()?, cx.shard)?;
     Ok(message.weight())
 }

@@ -42,6 +42,10 @@ struct LatestRoute {
 }
 
 impl Staging {
+    pub(super) fn restamp(&mut self, published_ms: u64) {
+        self.builder.restamp(published_ms);
+    }
+
     /// Finds the message's queues and opens a placement for it. Returns whether there are any.
     #[inline(always)]
     fn route(

@@ -137,6 +137,7 @@ impl Channel {
             prefetch: (!no_ack && prefetch > 0).then_some(prefetch),
             shared: shared.map(|shared| shared.prefetch.clone()),
             exclusive,
+            priority: 0,
         };
         self.draw_on(queue);
         self.ask(shard, queue.reference(), Question::Consume(spec.into()));

@@ -95,7 +95,11 @@ impl Channel {
         let Transaction { batches, returns, settled, .. } = self.end_transaction()?;
         self.take_failure();
         returns.into_iter().for_each(|item| self.push(item));
-        batches.into_iter().for_each(|staging| self.send(staging, shard));
+        for mut staging in batches {
+            // A time to live starts when the message reaches its queue.
+            staging.restamp(shard.clock().unix_ms);
+            self.send(staging, shard);
+        }
         if !settled.is_empty() {
             for (tags, outcome) in settled {
                 self.settle_tags(tags, outcome, shard);

@@ -13,7 +13,7 @@ fn fields(message: &Message<'_>, previous_ms: &mut u64) -> [u64; 4] {
     [
         varint::step(std::mem::replace(previous_ms, message.published_ms), message.published_ms),
         (message.address.len() as u64) << 1 | u64::from(message.persistent),
-        message.properties.len() as u64,
+        (message.properties.len() as u64) << 1 | u64::from(!message.notes.is_empty()),
         message.body.len() as u64,
     ]
 }
@@ -22,7 +22,11 @@ pub fn len(batch: &Batch) -> u32 {
     let mut previous_ms = 0;
     let lens = batch.messages(0..batch.len()).map(|message| {
         let fields: usize = fields(&message, &mut previous_ms).map(varint::len).iter().sum();
-        fields + message.address.len() + message.properties.len() + message.body.len()
+        let notes = match message.notes.len() {
+            0 => 0,
+            len => varint::len(len as u64) + len,
+        };
+        fields + message.address.len() + message.properties.len() + notes + message.body.len()
     });
     (HEADER_BYTES + lens.sum::<usize>()) as u32
 }
@@ -37,8 +41,14 @@ pub fn fill(batch: &Batch, segment: SegmentId, offset: u32, buffer: &mut [u8]) {
         for field in fields(&message, &mut previous_ms) {
             varint::put(&mut out, field);
         }
+        if !message.notes.is_empty() {
+            varint::put(&mut out, message.notes.len() as u64);
+        }
         varint::put_slice(&mut out, message.address);
         varint::put_slice(&mut out, message.properties);
+        if !message.notes.is_empty() {
+            varint::put_slice(&mut out, message.notes);
+        }
         message.body.slices().for_each(|slice| varint::put_slice(&mut out, slice));
     }
     let sum = checksum(segment, offset, &buffer[4..]);
@@ -64,9 +74,11 @@ pub fn decode(bytes: &Bytes, place: Place, expected_messages: u32) -> Option<Bat
         let address: usize = varint::get(&mut input)?;
         let properties: usize = varint::get(&mut input)?;
         let body: usize = varint::get(&mut input)?;
+        let notes: usize = if properties & 1 == 1 { varint::get(&mut input)? } else { 0 };
         let message = Message {
             address: input.split_off(..address >> 1)?,
-            properties: input.split_off(..properties)?,
+            properties: input.split_off(..properties >> 1)?,
+            notes: input.split_off(..notes)?,
             body: Body::Whole(input.split_off(..body)?),
             persistent: address & 1 == 1,
             published_ms,

@@ -104,10 +104,6 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn is_empty(&self) -> bool {
-        self.records.bytes().is_empty() && self.blocks.is_empty()
-    }
-
     pub fn len(&self) -> u32 {
         padded_len(self.records_len().into(), self.blocks_len.into()) as u32
     }

@@ -12,6 +12,7 @@ const OWN_PAGE: u64 = 2;
 const RUN: u64 = 3;
 const REMOVED: u64 = 4;
 const DELIVERED: u64 = 5;
+const DELIVERIES: u64 = 6;
 
 /// The most that one call to a [`Writer`] adds.
 pub const MAX_BYTES: usize = 15 * varint::MAX_BYTES;
@@ -51,7 +52,8 @@ impl Writer {
                 }
                 Location::Own { offset, len } => self.put([OWN_PAGE, offset.into(), len.into()]),
             }
-            let len = u64::from(shape.len) << 1 | u64::from(shape.has_transient);
+            let flags = u64::from(shape.may_expire) << 1 | u64::from(shape.has_transient);
+            let len = u64::from(shape.len) << 2 | flags;
             self.put([len, shape.weight.into(), shape.body_bytes.into()]);
         }
         let step = self.step_to(seq);
@@ -67,6 +69,11 @@ impl Writer {
     pub fn delivered(&mut self, queue: QueueId, below: u64) {
         let step = self.step_to(below);
         self.put([DELIVERED, queue.0, step]);
+    }
+
+    pub fn deliveries(&mut self, queue: QueueId, seqs: &Range<u64>, count: u32) {
+        let step = self.step_to(seqs.start);
+        self.put([DELIVERIES, queue.0, step, seqs.end - seqs.start, count.into()]);
     }
 
     fn step_to(&mut self, seq: u64) -> u64 {
@@ -88,6 +95,7 @@ pub enum Record {
     Run { seqs: Range<u64>, start: u32, place: Place, shape: Shape },
     Removed(Range<u64>),
     Delivered { below: u64 },
+    Deliveries { seqs: Range<u64>, count: u32 },
 }
 
 /// Visits the records of a commit whose blocks start at `blocks_at`. `None` if they are malformed.
@@ -112,7 +120,8 @@ pub fn read(
             };
             let place = Place { segment, offset: base.checked_add(get(input)?)?, len: get(input)? };
             let (len, weight, body_bytes): (u32, _, _) = (get(input)?, get(input)?, get(input)?);
-            let shape = Shape { len: len >> 1, weight, body_bytes, has_transient: len & 1 == 1 };
+            let (has_transient, may_expire) = (len & 1 != 0, len & 2 != 0);
+            let shape = Shape { len: len >> 2, weight, body_bytes, has_transient, may_expire };
             page = Some((place, shape));
             continue;
         }
@@ -127,6 +136,9 @@ pub fn read(
             }
             REMOVED => Record::Removed(seq..seq.checked_add(get(input)?)?),
             DELIVERED => Record::Delivered { below: seq },
+            DELIVERIES => {
+                Record::Deliveries { seqs: seq..seq.checked_add(get(input)?)?, count: get(input)? }
+            }
             _ => return None,
         };
         visit(queue, record);

@@ -2,7 +2,7 @@
 
 use ahash::AHashMap;
 
-use crate::ids::QueueId;
+use crate::ids::{QueueId, lane_of};
 use crate::store::format::Position;
 use crate::store::log::Segments;
 use crate::store::options::Options;
@@ -48,8 +48,8 @@ pub struct Checkpoints {
     new_runs: u64,
     /// The cost of replaying from the beginning of the last one.
     replay_bytes: u64,
-    /// For each queue, the end of the highest run synced since, and before, that beginning.
-    high_water: [AHashMap<QueueId, u64>; 2],
+    /// For each lane, the end of the highest run synced since, and before, that beginning.
+    high_water: [AHashMap<(QueueId, u16), u64>; 2],
 }
 
 impl Checkpoints {
@@ -73,7 +73,8 @@ impl Checkpoints {
 
     /// Whether a run that starts here may replace messages that were confirmed.
     pub fn may_be_confirmed(&self, queue: QueueId, seq: u64) -> bool {
-        self.high_water.iter().any(|ends| ends.get(&queue).is_some_and(|end| seq < *end))
+        let lane = (queue, lane_of(seq));
+        self.high_water.iter().any(|ends| ends.get(&lane).is_some_and(|end| seq < *end))
     }
 
     pub fn begin(&mut self, recording: Recording) {
@@ -95,8 +96,13 @@ impl Checkpoints {
 
     pub fn run_synced(&mut self, queue: QueueId, run: &Run) {
         self.new_runs += 1;
-        let end = self.high_water[0].entry(queue).or_default();
+        let end = self.high_water[0].entry((queue, lane_of(run.seq))).or_default();
         *end = run.end_seq().max(*end);
+    }
+
+    /// A checkpoint restates delivery counts too, so each range of them is reckoned as a run.
+    pub fn deliveries_synced(&mut self, ranges: usize) {
+        self.new_runs += ranges as u64;
     }
 
     /// No record from `start` on can name a segment that is dead now: the commit at `start` still
@@ -104,8 +110,8 @@ impl Checkpoints {
     pub fn beginning_synced(&mut self, start: Position, segments: &Segments) {
         self.begun = Some(Begun { start, dead: segments.dead() });
         (self.new_runs, self.replay_bytes) = (0, 0);
-        for (queue, end) in std::mem::take(&mut self.high_water[0]) {
-            let older = self.high_water[1].entry(queue).or_default();
+        for (lane, end) in std::mem::take(&mut self.high_water[0]) {
+            let older = self.high_water[1].entry(lane).or_default();
             *older = end.max(*older);
         }
     }

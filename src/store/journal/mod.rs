@@ -22,10 +22,10 @@ use super::format::manifest::Head;
 use super::io::Ops;
 use super::log::{Entry, Identity, Log, Outcome, Segments, Step, Written};
 use super::options::Options;
-use super::page::{Page, Resident, Run};
+use super::page::{Page, Resident};
 use super::reader::Reader;
 use super::relocation::Relocation;
-use crate::ids::QueueId;
+use super::shard_store::RecoveredQueue;
 
 /// Everything recorded before some moment. Later ones are greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,12 +51,12 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// Continues a journal whose base checkpoint holds `runs`.
-    pub fn new<'a>(
+    /// Continues a journal whose base checkpoint holds these queues.
+    pub fn new(
         identity: Identity,
         head: Head,
         segments: Segments,
-        runs: impl Iterator<Item = (QueueId, &'a Run)>,
+        queues: &[RecoveredQueue],
         options: Options,
         ops: &mut Ops,
     ) -> Self {
@@ -77,7 +77,12 @@ impl Journal {
             options,
         };
         journal.log.segments = segments;
-        runs.for_each(|(queue, run)| journal.checkpoints.run_synced(queue, run));
+        for queue in queues {
+            for lane in &queue.lanes {
+                lane.runs.iter().for_each(|run| journal.checkpoints.run_synced(queue.id, run));
+                journal.checkpoints.deliveries_synced(lane.deliveries.len());
+            }
+        }
         journal.checkpoints.count_as_index();
         journal.fit_reserve(ops);
         journal
@@ -220,6 +225,7 @@ impl Journal {
         for entry in entries {
             match entry {
                 Entry::Run(queue, run) => self.checkpoints.run_synced(*queue, run),
+                Entry::Deliveries(..) => self.checkpoints.deliveries_synced(1),
                 Entry::Barrier(barrier) => self.answer(*barrier, true),
                 Entry::Move(..) => self.checkpoints.changed = true,
                 Entry::BeginCheckpoint => self.checkpoints.beginning_synced(at, &self.log.segments),

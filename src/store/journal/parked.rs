@@ -38,6 +38,7 @@ impl PartialEq for Source {
 pub struct Parked {
     runs: RangeMap<Source>,
     removed: RangeMap<()>,
+    deliveries: RangeMap<u32>,
     pages: BTreeMap<PageId, Weak<Page>>,
     delivered: Vec<(QueueId, u64)>,
 }
@@ -62,9 +63,11 @@ impl Parked {
             }
             Entry::Removed(queue, seqs) => {
                 self.runs.remove(queue, seqs.clone());
+                self.deliveries.remove(queue, seqs.clone());
                 self.removed.insert(queue, seqs, ());
             }
             Entry::Delivered(queue, below) => self.delivered.push((queue, below)),
+            Entry::Deliveries(queue, seqs, count) => self.deliveries.insert(queue, seqs, count),
             Entry::Page(page) => page.upgrade().iter().for_each(|page| self.add_page(page)),
             Entry::Move(..) | Entry::Barrier(_) | Entry::BeginCheckpoint | Entry::EndCheckpoint => {
             }
@@ -89,6 +92,11 @@ impl Parked {
         removed.iter().map(|(queue, seqs, ())| Entry::Removed(queue, seqs)).collect()
     }
 
+    pub fn take_deliveries(&mut self) -> Vec<Entry> {
+        let counts = std::mem::take(&mut self.deliveries);
+        counts.iter().map(|(queue, seqs, count)| Entry::Deliveries(queue, seqs, *count)).collect()
+    }
+
     /// Takes the runs that are chosen by their queue and first sequence number.
     pub fn take_runs(&mut self, chosen: impl Fn(QueueId, u64) -> bool) -> Vec<Entry> {
         let runs = self.runs.iter().filter(|(queue, seqs, _)| chosen(*queue, seqs.start));
@@ -102,6 +110,7 @@ impl Parked {
     pub fn into_entries(mut self) -> Vec<Entry> {
         let mut entries = self.take_removals();
         entries.extend(self.take_runs(|_, _| true));
+        entries.extend(self.take_deliveries());
         entries.extend(self.pages.into_values().map(Entry::Page));
         entries.extend(self.delivered.into_iter().map(|(id, below)| Entry::Delivered(id, below)));
         entries

@@ -139,7 +139,8 @@ impl Journal {
     /// because their old page may be in a segment that the checkpoint frees. New runs stay parked.
     pub(super) fn log_parked_checkpoint(&mut self) {
         let Some(Trouble { parked, .. }) = &mut self.trouble else { return };
-        let runs = parked.take_runs(|queue, seq| self.checkpoints.may_be_confirmed(queue, seq));
+        let mut runs = parked.take_runs(|queue, seq| self.checkpoints.may_be_confirmed(queue, seq));
+        runs.extend(parked.take_deliveries());
         let mut pages = AHashSet::new();
         let cost = runs.iter().map(|entry| match entry {
             Entry::Run(_, run) if !run.page.is_on_disk() && pages.insert(run.page.id()) => {

@@ -20,6 +20,8 @@ pub enum Entry {
     Run(QueueId, Run),
     Removed(QueueId, Range<u64>),
     Delivered(QueueId, u64),
+    /// How often these messages have been given back.
+    Deliveries(QueueId, Range<u64>, u32),
     /// Writes a page, unless by then it is on disk or gone.
     Page(Weak<Page>),
     /// Writes a page again, to empty the segment that it is in.
@@ -38,6 +40,11 @@ impl Entry {
                 if queue == next_queue && next.start <= seqs.end && seqs.start <= next.end =>
             {
                 *seqs = seqs.start.min(next.start)..seqs.end.max(next.end);
+            }
+            (Entry::Deliveries(queue, seqs, count), Entry::Deliveries(next_queue, next, same))
+                if queue == next_queue && count == same && seqs.end == next.start =>
+            {
+                seqs.end = next.end;
             }
             (Entry::Barrier(barrier), Entry::Barrier(next)) => *barrier = *next,
             _ => return false,
@@ -128,6 +135,7 @@ fn add_record(draft: &mut Draft, entry: &Entry, own_pages: &AHashMap<PageId, Loc
         }
         Entry::Removed(queue, seqs) => draft.records.removed(*queue, seqs),
         Entry::Delivered(queue, below) => draft.records.delivered(*queue, *below),
+        Entry::Deliveries(queue, seqs, count) => draft.records.deliveries(*queue, seqs, *count),
         _ => {}
     }
 }

@@ -174,7 +174,8 @@ impl Log {
 
     #[inline]
     pub fn push(&mut self, entry: Entry) {
-        self.urgent |= !matches!(entry, Entry::Removed(..) | Entry::Move(..));
+        self.urgent |=
+            !matches!(entry, Entry::Removed(..) | Entry::Deliveries(..) | Entry::Move(..));
         if let Entry::Run(_, Run { page, .. }) = &entry
             && !page.is_on_disk()
             && self.new_weight.1.replace(page.id()) != Some(page.id())

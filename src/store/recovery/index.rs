@@ -7,7 +7,7 @@ use ahash::AHashMap;
 
 use super::replay::Replay;
 use super::{Damage, Reading, RecoveryError};
-use crate::ids::{QueueId, ShardId};
+use crate::ids::{QueueId, ShardId, lane_of};
 use crate::message::Batch;
 use crate::store::io::FileName;
 use crate::store::page::Shape;
@@ -23,9 +23,15 @@ pub struct Index {
 #[derive(Debug)]
 pub struct IndexedQueue {
     pub id: QueueId,
+    pub lanes: Vec<IndexedLane>,
+}
+
+#[derive(Debug)]
+pub struct IndexedLane {
     pub runs: Vec<IndexedRun>,
     pub body_bytes: u64,
     pub delivered_below: u64,
+    pub deliveries: Vec<(Range<u64>, u32)>,
 }
 
 #[derive(Debug)]
@@ -65,20 +71,38 @@ pub fn build(
         let id = pieces[0].queue;
         let Some(shard) = owner(id) else { continue };
         let (index, positions) = &mut shards[shard.index()];
-        let runs = pieces.iter().map(|Piece { place, shape, messages, seq, .. }| {
-            let page = *positions.entry(*place).or_insert_with(|| {
-                index.pages.push((*place, *shape));
+        let mut position = |piece: &Piece| {
+            *positions.entry(piece.place).or_insert_with(|| {
+                index.pages.push((piece.place, piece.shape));
                 index.pages.len() - 1
-            });
-            IndexedRun { page, start: messages.start, count: messages.len() as u32, seq: *seq }
-        });
-        let runs: Vec<_> = runs.collect();
-        let end = runs.last().map_or(0, |run| run.seq + u64::from(run.count));
-        let delivered_below = replay.delivered_below.get(&id).map_or(end, |below| end.min(*below));
-        let body_bytes = pieces.iter().map(|piece| piece.body_bytes).sum();
-        index.queues.push(IndexedQueue { id, runs, body_bytes, delivered_below });
+            })
+        };
+        let lanes = pieces.chunk_by(|a, b| lane_of(a.seq) == lane_of(b.seq));
+        let lanes = lanes.map(|pieces| lane(pieces, replay, &mut position)).collect();
+        index.queues.push(IndexedQueue { id, lanes });
     }
     Ok(shards.into_iter().map(|(index, _)| index).collect())
+}
+
+/// `pieces` are all that one lane holds, in order. `position` finds a page in the shard's index.
+fn lane(
+    pieces: &[Piece],
+    replay: &Replay,
+    mut position: impl FnMut(&Piece) -> usize,
+) -> IndexedLane {
+    let queue = pieces[0].queue;
+    let (mut runs, mut deliveries, mut end) = (Vec::with_capacity(pieces.len()), Vec::new(), 0);
+    for piece in pieces {
+        let (seq, start, count) = (piece.seq, piece.messages.start, piece.messages.len() as u32);
+        runs.push(IndexedRun { page: position(piece), start, count, seq });
+        end = seq + u64::from(count);
+        let counts = replay.deliveries.within(queue, seq..end).filter(|(_, count)| **count > 0);
+        deliveries.extend(counts.map(|(seqs, count)| (seqs, *count)));
+    }
+    let mark = replay.delivered_below.get(&(queue, lane_of(pieces[0].seq)));
+    let delivered_below = mark.map_or(end, |below| end.min(*below));
+    let body_bytes = pieces.iter().map(|piece| piece.body_bytes).sum();
+    IndexedLane { runs, body_bytes, delivered_below, deliveries }
 }
 
 /// The runs. One that is about to close up over transient messages is first cut where delivery
@@ -87,7 +111,8 @@ fn pieces(replay: &Replay) -> Vec<Piece> {
     let mut pieces = Vec::with_capacity(replay.runs.len());
     for (queue, seqs, source) in replay.runs.iter() {
         let (place, shape) = (source.place, source.shape);
-        let mark = replay.delivered_below.get(&queue).filter(|_| shape.has_transient);
+        let mark = replay.delivered_below.get(&(queue, lane_of(seqs.start)));
+        let mark = mark.filter(|_| shape.has_transient);
         let cut = mark.map_or(seqs.end, |mark| seqs.end.min(*mark).max(seqs.start));
         for seqs in [seqs.start..cut, cut..seqs.end].into_iter().filter(|seqs| !seqs.is_empty()) {
             let index = |seq: u64| seq.wrapping_sub(source.origin) as u32;
@@ -161,7 +186,7 @@ fn check_pages(
 /// Makes the pieces of one block refer to its persistent messages alone. The block stays as it
 /// is: a page whose shape has no transient messages is read without them.
 fn measure(pieces: &mut [Piece], block: &Batch) -> Option<()> {
-    let mut shape = Shape { len: 0, weight: 0, body_bytes: 0, has_transient: false };
+    let mut shape = Shape::default();
     // For each index in the block, then in the page without them, the totals before it.
     let (mut kept_before, mut body_before) = (vec![0], vec![0]);
     for message in block.messages(0..block.len()) {
@@ -169,6 +194,7 @@ fn measure(pieces: &mut [Piece], block: &Batch) -> Option<()> {
             shape.len += 1;
             shape.weight += message.weight() as u32;
             shape.body_bytes += message.body.len() as u32;
+            shape.may_expire |= message.may_expire();
             body_before.push(shape.body_bytes);
         }
         kept_before.push(shape.len);

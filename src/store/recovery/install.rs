@@ -108,19 +108,19 @@ fn make_room(
 }
 
 fn base(identity: Identity, index: &Index) -> Vec<u8> {
-    let mut drafts = vec![Draft::default()];
+    let mut drafts = Vec::new();
     for queue in &index.queues {
-        for run in &queue.runs {
-            let last = drafts.len() - 1;
-            let (place, shape) = index.pages[run.page];
-            let (messages, page) = (run.start..run.start + run.count, Location::Earlier(place));
-            drafts[last].records.run(queue.id, run.seq, messages, (page, shape));
-            if drafts[last].effort() >= COMMIT_EFFORT {
-                drafts.push(Draft::default());
+        for lane in &queue.lanes {
+            for run in &lane.runs {
+                let (place, shape) = index.pages[run.page];
+                let (messages, page) = (run.start..run.start + run.count, Location::Earlier(place));
+                with_room(&mut drafts).records.run(queue.id, run.seq, messages, (page, shape));
+            }
+            for (seqs, count) in &lane.deliveries {
+                with_room(&mut drafts).records.deliveries(queue.id, seqs, *count);
             }
         }
     }
-    drafts.pop_if(|draft| draft.is_empty());
     let capacity = drafts.iter().map(Draft::len).sum();
     let (mut bytes, mut offset) = (vec![0; capacity as usize], 0);
     for draft in drafts {
@@ -131,6 +131,13 @@ fn base(identity: Identity, index: &Index) -> Vec<u8> {
         offset += commit.len();
     }
     bytes
+}
+
+fn with_room(drafts: &mut Vec<Draft>) -> &mut Draft {
+    if drafts.last().is_none_or(|draft| draft.effort() >= COMMIT_EFFORT) {
+        drafts.push(Draft::default());
+    }
+    drafts.last_mut().expect("there is one")
 }
 
 fn write_synced(

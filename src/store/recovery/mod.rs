@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use self::index::Index;
+pub(super) use self::index::IndexedLane;
 use self::replay::{Replay, Stream};
 use super::folder::FileSystem;
 use super::format::manifest::{Head, Manifest};

@@ -6,7 +6,7 @@ use ahash::AHashMap;
 
 use super::scan::{Bounds, Scan, scan};
 use super::{Damage, Reading, RecoveryError};
-use crate::ids::QueueId;
+use crate::ids::{QueueId, lane_of};
 use crate::store::format::Position;
 use crate::store::format::manifest::Head;
 use crate::store::format::record::{self, Record};
@@ -52,8 +52,10 @@ impl Stream {
 #[derive(Default)]
 pub struct Replay {
     pub runs: RangeMap<Source>,
-    /// Only from journals that were closed cleanly.
-    pub delivered_below: AHashMap<QueueId, u64>,
+    /// These may cover messages that no run has.
+    pub deliveries: RangeMap<u32>,
+    /// For each lane, and only from journals that were closed cleanly.
+    pub delivered_below: AHashMap<(QueueId, u16), u64>,
     pub segments: BTreeSet<SegmentId>,
     /// The last segment of each journal, and where the journal ends in it.
     pub tails: Vec<(SegmentId, u32)>,
@@ -98,8 +100,14 @@ impl Replay {
                 let origin = seqs.start.wrapping_sub(start.into());
                 self.runs.insert(queue, seqs, Source { place, shape, origin });
             }
-            Record::Removed(seqs) => self.runs.remove(queue, seqs),
-            Record::Delivered { below } if clean => drop(self.delivered_below.insert(queue, below)),
+            Record::Removed(seqs) => {
+                self.runs.remove(queue, seqs.clone());
+                self.deliveries.remove(queue, seqs);
+            }
+            Record::Deliveries { seqs, count } => self.deliveries.insert(queue, seqs, count),
+            Record::Delivered { below } if clean => {
+                self.delivered_below.insert((queue, lane_of(below)), below);
+            }
             Record::Delivered { .. } => {}
         }
     }

@@ -22,6 +22,7 @@ impl Label {
         visit(Message {
             address: &[0, 1, self.id as u8],
             properties: &id,
+            notes: if self.id.is_multiple_of(5) { &id[..3] } else { &[] },
             body: Body::Whole(&body),
             persistent: self.persistent,
             published_ms: 1_700_000_000_000 + self.id * 37 % 1000,
@@ -34,6 +35,7 @@ impl Label {
         let label = Label { id, body_len: message.body.len(), persistent: message.persistent };
         label.with_message(|expected| {
             assert_eq!(message.address, expected.address);
+            assert_eq!(message.notes, expected.notes);
             assert_eq!(message.published_ms, expected.published_ms);
             assert!(message.body.slices().eq(expected.body.slices()), "the body of {id} changed");
         });

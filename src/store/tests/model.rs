@@ -9,8 +9,8 @@ use super::ledger::{Contents, Fate, Label, Ledger, batch};
 use crate::ids::{QueueId, ShardId};
 use crate::store::fake::{FakeDisk, FakePort};
 use crate::store::{
-    Barrier, Damage, Event, FileName, FileSystem, Options, Page, ReadError, RecoveryError, Run,
-    Store, recover,
+    Barrier, Damage, Event, FileName, FileSystem, Options, Page, ReadError, RecoveredQueue,
+    RecoveryError, Run, Store, recover,
 };
 
 pub struct Held {
@@ -77,12 +77,13 @@ impl Broker {
         let mut queues: BTreeMap<_, _> = ids.iter().map(|id| (*id, Queue::default())).collect();
         let shards = recovered.into_iter().map(|recovered| {
             let (store, recovered) = Store::open(recovered, Options::small());
-            for found in recovered {
+            for RecoveredQueue { id, mut lanes } in recovered {
+                let found = lanes.remove(0);
                 let next_seq = found.runs.last().unwrap().end_seq();
                 let runs =
                     found.runs.into_iter().map(|run| (run.seq, Held { run, labels: Vec::new() }));
                 let delivered_below = found.delivered_below;
-                queues.insert(found.id, Queue { runs: runs.collect(), next_seq, delivered_below });
+                queues.insert(id, Queue { runs: runs.collect(), next_seq, delivered_below });
             }
             Shard { store, port: disk.port(), promises: VecDeque::new(), checkpoint: None }
         });
@@ -174,8 +175,9 @@ impl Broker {
                 && held.run.end_seq() > cut
             {
                 let count = (cut - held.run.seq) as usize;
-                let front = held.run.split_front(count as u32);
-                let run = std::mem::replace(&mut held.run, front);
+                let (start, rest) = (held.run.start + count as u32, held.run.count - count as u32);
+                let run = Run { page: held.run.page.clone(), start, count: rest, seq: cut };
+                held.run.count = count as u32;
                 let labels = held.labels.split_off(count);
                 queue.runs.insert(cut, Held { run, labels });
             }

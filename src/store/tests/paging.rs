@@ -107,6 +107,7 @@ fn a_body_in_pieces_and_larger_than_a_segment_comes_back_whole() {
     builder.push_assembled(Message {
         address: &[0, 0],
         properties: &[],
+        notes: &[],
         body,
         persistent: true,
         published_ms: 7,
@@ -132,9 +133,9 @@ fn recovery_measures_partial_runs_and_leaves_transient_messages_out() {
         let recovered = recover(&broker.disk, 1, |_| Some(ShardId(0)), false, |_, _| {}).unwrap();
         let sent: Box<dyn Iterator<Item = Recovered> + Send> = Box::new(recovered.into_iter());
         let (_, queues) = Store::open(sent.last().unwrap(), Options::default());
-        assert_eq!([queues[0].body_bytes, queues[1].body_bytes], [300, 100]);
+        assert_eq!([queues[0].lanes[0].body_bytes, queues[1].lanes[0].body_bytes], [300, 100]);
         let [Run { page: first, .. }, Run { page: second, .. }] =
-            [0, 1].map(|at| &queues[at].runs[0]);
+            [0, 1].map(|at| &queues[at].lanes[0].runs[0]);
         assert!(first == second && first.len() == 4);
     }
 }
