@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion};
 use shardmq::amqp::TableBuf;
-use shardmq::routing::{ExchangeKind, Matcher, Scratch, Subject};
+use shardmq::routing::{Matcher, MatcherKind, Scratch, Subject};
 
 const BINDINGS: [u32; 4] = [10, 1_000, 100_000, 1_000_000];
 
@@ -19,21 +19,21 @@ struct OwnedSubject {
 
 impl OwnedSubject {
     /// Topic bindings alternate between the load generator's two shapes.
-    fn binding(kind: ExchangeKind, number: u32) -> Self {
+    fn binding(kind: MatcherKind, number: u32) -> Self {
         match kind {
-            ExchangeKind::Topic if number.is_multiple_of(2) => {
+            MatcherKind::Topic if number.is_multiple_of(2) => {
                 Self::key(format!("app.*.k{number}.#"))
             }
-            ExchangeKind::Topic => Self::key(format!("*.eu.k{number}.*.created.*")),
+            MatcherKind::Topic => Self::key(format!("*.eu.k{number}.*.created.*")),
             _ => Self::message(kind, number),
         }
     }
 
     /// It matches the binding of that number alone, except in a fanout.
-    fn message(kind: ExchangeKind, number: u32) -> Self {
+    fn message(kind: MatcherKind, number: u32) -> Self {
         match kind {
-            ExchangeKind::Fanout => Self::default(),
-            ExchangeKind::Headers => {
+            MatcherKind::Fanout => Self::default(),
+            MatcherKind::Headers => {
                 let table = TableBuf::new().with("region", "eu".into());
                 let table = table.with("tenant", format!("k{number}").as_str().into());
                 Self { table, ..Self::default() }
@@ -52,12 +52,12 @@ impl OwnedSubject {
 }
 
 pub fn run(criterion: &mut Criterion) {
-    for &kind in ExchangeKind::ALL {
+    for &kind in MatcherKind::ALL {
         BINDINGS.into_iter().for_each(|bindings| run_one(criterion, kind, bindings));
     }
 }
 
-fn run_one(criterion: &mut Criterion, kind: ExchangeKind, bindings: u32) {
+fn run_one(criterion: &mut Criterion, kind: MatcherKind, bindings: u32) {
     let id = || BenchmarkId::new(kind.name(), bindings);
     // Built on first use, so that a benchmark that is filtered out costs nothing.
     let mut matcher = None;
@@ -70,7 +70,7 @@ fn run_one(criterion: &mut Criterion, kind: ExchangeKind, bindings: u32) {
     let mut random = fastrand::Rng::with_seed(1);
     let messages = (0..SAMPLES).map(|_| OwnedSubject::message(kind, random.u32(..bindings)));
     let messages = Vec::from_iter(messages);
-    let expected = if kind == ExchangeKind::Fanout { bindings as usize } else { 1 };
+    let expected = if kind == MatcherKind::Fanout { bindings as usize } else { 1 };
     criterion.benchmark_group("route").bench_function(id(), |bencher| {
         let matcher = matcher.get_or_insert_with(build);
         let (mut messages, mut scratch) = (messages.iter().cycle(), Scratch::default());

@@ -4,12 +4,12 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
-use super::names::{Named, check_not_default_exchange, describe};
+use super::names::{DELAY_PREFIX, Named, check_not_default_exchange, describe};
 use super::settings::PLAIN;
-use super::{ExchangeSpec, QueueSettings, QueueSpec};
-use crate::amqp::{Fault, ReplyCode, TableBuf};
+use super::{ExchangeSpec, QueueKind, QueueSettings, QueueSpec};
+use crate::amqp::{Fault, ReplyCode, Table, TableBuf};
 use crate::ids::{ConnectionId, QueueId, QueueRef, ShardId};
-use crate::routing::{ExchangeKind, Subject};
+use crate::routing::{ExchangeKind, MatcherKind, Selection, Subject};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct User {
@@ -43,6 +43,15 @@ impl QueueDef {
     #[inline]
     pub fn settings(&self) -> &QueueSettings {
         self.settings.as_deref().unwrap_or(&PLAIN)
+    }
+
+    /// What the `settings` of such a queue must be.
+    pub fn settings_for(name: &str, arguments: Table<'_>) -> Option<Arc<QueueSettings>> {
+        let mut settings = QueueSettings::from_arguments(arguments);
+        if let Some(exchange) = name.strip_prefix(DELAY_PREFIX) {
+            settings.kind = QueueKind::Delay { exchange: exchange.into() };
+        }
+        settings.unless_plain()
     }
 
     #[inline]
@@ -108,13 +117,13 @@ impl ExchangeDef {
     /// The exchanges that every vhost has. They are durable, but implied and never written down.
     pub fn built_in(vhost: &Arc<str>) -> impl Iterator<Item = Arc<Self>> {
         [
-            ("", ExchangeKind::Direct, false),
-            ("amq.direct", ExchangeKind::Direct, false),
-            ("amq.fanout", ExchangeKind::Fanout, false),
-            ("amq.topic", ExchangeKind::Topic, false),
-            ("amq.headers", ExchangeKind::Headers, false),
-            ("amq.match", ExchangeKind::Headers, false),
-            ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
+            ("", MatcherKind::Direct, false),
+            ("amq.direct", MatcherKind::Direct, false),
+            ("amq.fanout", MatcherKind::Fanout, false),
+            ("amq.topic", MatcherKind::Topic, false),
+            ("amq.headers", MatcherKind::Headers, false),
+            ("amq.match", MatcherKind::Headers, false),
+            ("amq.rabbitmq.trace", MatcherKind::Topic, true),
         ]
         .into_iter()
         .map(|(name, kind, internal)| {
@@ -122,7 +131,7 @@ impl ExchangeDef {
             Arc::new(Self {
                 vhost,
                 name,
-                kind,
+                kind: ExchangeKind::Matching(kind),
                 durable: true,
                 auto_delete: false,
                 internal,
@@ -133,6 +142,15 @@ impl ExchangeDef {
 
     pub fn describe(&self) -> String {
         describe("exchange", &self.name, &self.vhost)
+    }
+
+    pub(super) fn selection(&self) -> Selection {
+        self.kind.selection(self.arguments.as_table()).expect("it was checked when it was declared")
+    }
+
+    /// The name of the queue where its messages wait, if it is of the type that has one.
+    pub fn delay_queue_name(&self) -> Option<String> {
+        (self.kind == ExchangeKind::Delayed).then(|| format!("{DELAY_PREFIX}{}", self.name))
     }
 
     pub fn check_equivalent(&self, spec: &ExchangeSpec) -> Result<(), Fault> {

@@ -8,6 +8,7 @@ mod arguments;
 mod change;
 mod command;
 mod definitions;
+mod exchange;
 mod names;
 mod reader;
 mod route;
@@ -25,9 +26,10 @@ pub use command::{
     Request,
 };
 pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef, User};
+pub use exchange::Exchange;
 pub use names::{check_not_default_exchange, check_utf8, generate_name, parse_name};
 pub use reader::{Guard, Reader};
 pub use route::{Route, Router};
 pub use settings::{ConsumerSettings, DeadLetter, Overflow, QueueKind, QueueSettings};
-pub use snapshot::{Exchange, Snapshot, Vhost};
+pub use snapshot::{Snapshot, Vhost};
 pub use writer::Writer;

@@ -12,6 +12,10 @@ use crate::routing::trim;
 
 pub(super) const RESERVED_PREFIX: &str = "amq.";
 
+/// With an exchange's name after it, names that exchange's delay queue. The name is all that marks
+/// such a queue in the database.
+pub(super) const DELAY_PREFIX: &str = "amq.delay.";
+
 /// A name as RabbitMQ reads it in a declare (passive too), delete, bind or unbind: UTF-8, with
 /// carriage returns and line feeds dropped. Publish, consume, get and purge take names as they are.
 pub fn parse_name(bytes: &[u8]) -> Result<Arc<str>, Fault> {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use ahash::AHashMap;
 use slab::Slab;
 
+use super::exchange::{Exchange, Next};
 use super::names::{ByName, Named, not_found};
-use super::{BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, User};
+use super::{BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, QueueKind, User};
 use crate::amqp::Fault;
-use crate::ids::{QueueId, QueueRef};
-use crate::routing::{Matcher, Subject, Target, trim};
+use crate::ids::QueueId;
+use crate::routing::trim;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -35,20 +36,6 @@ struct Slot {
     index: usize,
 }
 
-/// An exchange and the bindings from it.
-#[derive(Clone, Debug)]
-pub struct Exchange {
-    def: Arc<ExchangeDef>,
-    pub(super) slot: usize,
-    pub(super) is_default: bool,
-    /// The snapshot's generation when it was added, or when its bindings last changed.
-    pub(super) generation: u64,
-    pub(super) queues: Matcher<QueueRef>,
-    /// Leads to slots. Absent unless there is such a binding, as for most there never is.
-    pub(super) exchanges: Option<Box<Matcher<usize>>>,
-    exchange_bindings: usize,
-}
-
 impl Snapshot {
     #[inline]
     pub fn vhost(&self, name: &str) -> Option<&Vhost> {
@@ -68,7 +55,7 @@ impl Snapshot {
         self.queues.get(&id)
     }
 
-    /// The queues of all vhosts, in no order.
+    /// The queues of all vhosts, delay queues among them, in no order.
     pub fn queues(&self) -> impl ExactSizeIterator<Item = &Arc<QueueDef>> {
         self.queues.values()
     }
@@ -85,11 +72,11 @@ impl Snapshot {
             Add(Of::Exchange(def)) => self.vhost_mut(&def.vhost).add_exchange(def, generation),
             Remove(Of::Exchange(def)) => self.vhost_mut(&def.vhost).remove_exchange(def),
             Add(Of::Queue(def)) => {
-                self.vhost_mut(&def.vhost).queues.insert(def.clone());
+                self.vhost_mut(&def.vhost).set_queue(def, true);
                 self.queues.insert(def.id, def.clone());
             }
             Remove(Of::Queue(def)) => {
-                self.vhost_mut(&def.vhost).queues.remove(&def.name);
+                self.vhost_mut(&def.vhost).set_queue(def, false);
                 self.queues.remove(&def.id);
                 trim(self.queues.len(), self.queues.capacity(), |size| self.queues.shrink_to(size));
             }
@@ -141,15 +128,8 @@ impl Vhost {
     }
 
     fn add_exchange(&mut self, def: &Arc<ExchangeDef>, generation: u64) {
-        let index = self.exchanges.insert(Exchange {
-            def: def.clone(),
-            slot: self.exchanges.vacant_key(),
-            is_default: def.name.is_empty(),
-            generation,
-            queues: Matcher::new(def.kind),
-            exchanges: None,
-            exchange_bindings: 0,
-        });
+        let index =
+            self.exchanges.insert(Exchange::new(def, self.exchanges.vacant_key(), generation));
         self.slots.insert(Slot { name: def.name.clone(), index });
     }
 
@@ -158,42 +138,30 @@ impl Vhost {
         self.exchanges.remove(slot.index);
     }
 
-    fn slot(&self, def: &ExchangeDef) -> usize {
-        self.slots.get(def.name.as_bytes()).expect("an exchange outlives its bindings").index
+    fn slot(&self, name: &str) -> usize {
+        self.slots.get(name.as_bytes()).expect("an exchange outlives what refers to it").index
+    }
+
+    /// A delay queue is filed under its exchange and not under its name.
+    fn set_queue(&mut self, def: &Arc<QueueDef>, present: bool) {
+        match &def.settings().kind {
+            QueueKind::Delay { exchange } => {
+                let slot = self.slot(exchange);
+                self.exchanges[slot].delay_queue = present.then(|| def.reference());
+            }
+            _ if present => self.queues.insert(def.clone()),
+            _ => drop(self.queues.remove(&def.name)),
+        }
     }
 
     fn set_bound(&mut self, binding: &BindingDef, bound: bool, generation: u64) {
-        fn set<T: Target>(matcher: &mut Matcher<T>, subject: Subject<'_>, target: T, bound: bool) {
-            if bound { matcher.add(subject, target) } else { matcher.remove(subject, target) }
-        }
-        let source = self.slot(&binding.source);
+        let next = match &binding.destination {
+            Endpoint::Queue(queue) => Next::Queue(queue.reference()),
+            Endpoint::Exchange(exchange) => Next::Exchange(self.slot(&exchange.name)),
+        };
+        let source = self.slot(&binding.source.name);
         self.exchanges[source].generation = generation;
-        match &binding.destination {
-            Endpoint::Queue(queue) => {
-                set(
-                    &mut self.exchanges[source].queues,
-                    binding.subject(),
-                    queue.reference(),
-                    bound,
-                );
-            }
-            Endpoint::Exchange(exchange) => {
-                let slot = self.slot(exchange);
-                let new = || Box::new(Matcher::new(binding.source.kind));
-                let Exchange { exchanges, exchange_bindings, .. } = &mut self.exchanges[source];
-                set(exchanges.get_or_insert_with(new), binding.subject(), slot, bound);
-                *exchange_bindings =
-                    if bound { *exchange_bindings + 1 } else { *exchange_bindings - 1 };
-                exchanges.take_if(|_| *exchange_bindings == 0);
-            }
-        }
-    }
-}
-
-impl Exchange {
-    #[inline]
-    pub fn def(&self) -> &Arc<ExchangeDef> {
-        &self.def
+        self.exchanges[source].set_bound(binding, next, bound);
     }
 }
 

@@ -2,12 +2,14 @@
 //!
 //! Matchers know nothing of queues or exchanges. They file copies of an opaque target, and hand
 //! them back in slices. To add an exchange type, implement `Index` in a new file and add a line
-//! to `exchange_kinds!` below.
+//! to `matcher_kinds!` below. The two types that do something other than match are in `kind`.
 
 mod delay;
 mod direct;
 mod fanout;
+mod hash;
 mod headers;
+mod kind;
 mod sets;
 #[cfg(test)]
 mod tests;
@@ -19,6 +21,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::amqp::{Fault, Properties, ReplyCode, Table, Value};
 pub use delay::{TEN_YEARS_MS, delay_ms};
+pub use hash::{ConsistentHash, HashOn};
+pub use kind::{ExchangeKind, Selection};
 pub(crate) use sets::{Seen, trim};
 
 /// What a binding leads to.
@@ -76,14 +80,14 @@ trait Index<T> {
     }
 }
 
-macro_rules! exchange_kinds {
+macro_rules! matcher_kinds {
     ($($variant:ident = $name:literal, $index:ty;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        pub enum ExchangeKind {
+        pub enum MatcherKind {
             $(#[serde(rename = $name)] $variant,)*
         }
 
-        impl ExchangeKind {
+        impl MatcherKind {
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             pub fn name(self) -> &'static str {
@@ -93,10 +97,10 @@ macro_rules! exchange_kinds {
             }
 
             /// Refuses a binding that an exchange of this type cannot interpret.
-            pub fn check_binding(self, binding: Subject<'_>) -> Result<(), Fault> {
-                fn check<T: Target>(kind: ExchangeKind, binding: Subject<'_>) -> Result<(), Fault> {
+            fn check_binding(self, binding: Subject<'_>) -> Result<(), Fault> {
+                fn check<T: Target>(kind: MatcherKind, binding: Subject<'_>) -> Result<(), Fault> {
                     match kind {
-                        $(ExchangeKind::$variant => <$index>::check(binding),)*
+                        $(MatcherKind::$variant => <$index>::check(binding),)*
                     }
                 }
                 check::<()>(self, binding)
@@ -113,9 +117,9 @@ macro_rules! exchange_kinds {
         }
 
         impl<T: Target> Matcher<T> {
-            pub fn new(kind: ExchangeKind) -> Self {
+            pub fn new(kind: MatcherKind) -> Self {
                 Self(match kind {
-                    $(ExchangeKind::$variant => AnyIndex::$variant(<$index>::new()),)*
+                    $(MatcherKind::$variant => AnyIndex::$variant(<$index>::new()),)*
                 })
             }
 
@@ -166,20 +170,15 @@ macro_rules! exchange_kinds {
     };
 }
 
-exchange_kinds! {
+matcher_kinds! {
     Direct = "direct", direct::Direct<T>;
     Fanout = "fanout", fanout::Fanout<T>;
     Topic = "topic", topic::Topic<T>;
     Headers = "headers", headers::Headers<T>;
 }
 
-impl ExchangeKind {
-    pub fn parse(name: &[u8]) -> Result<Self, Fault> {
-        Self::ALL.iter().copied().find(|kind| kind.name().as_bytes() == name).ok_or_else(|| {
-            let text = format!("unknown exchange type '{}'", String::from_utf8_lossy(name));
-            Fault::new(ReplyCode::PreconditionFailed, text)
-        })
-    }
+fn refusal(text: String) -> Fault {
+    Fault::new(ReplyCode::PreconditionFailed, text)
 }
 
 /// A value as RabbitMQ's error texts print it.

@@ -41,11 +41,18 @@ impl<T: Target> Targets<T> {
     }
 
     #[inline]
-    pub fn emit(&self, emit: &mut impl FnMut(&[T])) {
+    pub fn as_slice(&self) -> &[T] {
         match self {
-            Self::Empty => {}
-            Self::One(target, _) => emit(std::slice::from_ref(target)),
-            Self::Many(many) => emit(&many.dense),
+            Self::Empty => &[],
+            Self::One(target, _) => std::slice::from_ref(target),
+            Self::Many(many) => &many.dense,
+        }
+    }
+
+    #[inline]
+    pub fn emit(&self, emit: &mut impl FnMut(&[T])) {
+        if !self.is_empty() {
+            emit(self.as_slice());
         }
     }
 

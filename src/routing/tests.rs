@@ -38,7 +38,7 @@ fn targets(matcher: &Matcher<u32>, message: &Owned, scratch: &mut Scratch) -> BT
     all
 }
 
-fn matches(kind: ExchangeKind, binding: Owned, message: Owned) -> bool {
+fn matches(kind: MatcherKind, binding: Owned, message: Owned) -> bool {
     let mut matcher = Matcher::new(kind);
     matcher.add(binding.subject(), 1);
     !targets(&matcher, &message, &mut Scratch::default()).is_empty()
@@ -69,15 +69,15 @@ fn naive_headers(arguments: Table<'_>, headers: Table<'_>) -> bool {
     if mode.starts_with(b"any") { results.any(|met| met) } else { results.all(|met| met) }
 }
 
-fn naive(kind: ExchangeKind, binding: &Owned, message: &Owned) -> bool {
+fn naive(kind: MatcherKind, binding: &Owned, message: &Owned) -> bool {
     fn words(key: &str) -> Vec<&str> {
         if key.is_empty() { Vec::new() } else { key.split('.').collect() }
     }
     match kind {
-        ExchangeKind::Direct => binding.key == message.key,
-        ExchangeKind::Fanout => true,
-        ExchangeKind::Topic => naive_topic(&words(&binding.key), &words(&message.key)),
-        ExchangeKind::Headers => naive_headers(binding.table.as_table(), message.table.as_table()),
+        MatcherKind::Direct => binding.key == message.key,
+        MatcherKind::Fanout => true,
+        MatcherKind::Topic => naive_topic(&words(&binding.key), &words(&message.key)),
+        MatcherKind::Headers => naive_headers(binding.table.as_table(), message.table.as_table()),
     }
 }
 
@@ -113,7 +113,7 @@ proptest! {
 
     #[test]
     fn every_matcher_agrees_with_a_naive_one_as_bindings_come_and_go(
-        kind in select(ExchangeKind::ALL),
+        kind in select(MatcherKind::ALL),
         edits in vec((any_subject(), 0..24u32, proptest::option::weighted(0.3, any::<Index>())), 1..40),
         messages in vec(any_subject(), 6),
     ) {
@@ -166,7 +166,7 @@ fn topic_edge_cases_match_as_in_rabbitmq() {
         ("*.#.*", "a", false),
         ("a.b", "a.*", false),
     ] {
-        let found = matches(ExchangeKind::Topic, Owned::key(pattern), Owned::key(key));
+        let found = matches(MatcherKind::Topic, Owned::key(pattern), Owned::key(key));
         assert_eq!(found, expected, "{pattern:?} against {key:?}");
     }
 }
@@ -176,13 +176,13 @@ fn a_pattern_that_would_make_backtracking_explode_is_matched() {
     let (pattern, key) = (format!("{}b", "#.a.".repeat(62)), "a.".repeat(127));
     for (last, expected) in [("a", false), ("b", true)] {
         let message = Owned::key(&format!("{key}{last}"));
-        assert_eq!(matches(ExchangeKind::Topic, Owned::key(&pattern), message), expected);
+        assert_eq!(matches(MatcherKind::Topic, Owned::key(&pattern), message), expected);
     }
 }
 
 #[test]
 fn matching_reports_its_work_which_is_at_most_a_visit_to_each_node_for_each_word() {
-    let (mut matcher, mut scratch) = (Matcher::new(ExchangeKind::Topic), Scratch::default());
+    let (mut matcher, mut scratch) = (Matcher::new(MatcherKind::Topic), Scratch::default());
     matcher.add(Owned::key(&"#.a.".repeat(50)).subject(), 1);
     targets(&matcher, &Owned::key(&"a.".repeat(100)), &mut scratch);
     assert!((2500..=102 * 101).contains(&scratch.steps), "{} steps", scratch.steps);
@@ -190,7 +190,7 @@ fn matching_reports_its_work_which_is_at_most_a_visit_to_each_node_for_each_word
 
 #[test]
 fn a_topic_exchange_with_only_catch_all_bindings_ignores_the_key() {
-    let mut matcher = Matcher::new(ExchangeKind::Topic);
+    let mut matcher = Matcher::new(MatcherKind::Topic);
     matcher.add(Owned::key("#").subject(), 1);
     matcher.add(Owned::key("#.#").subject(), 2);
     assert!(!matcher.uses_key());
@@ -213,7 +213,7 @@ fn header_values_compare_as_in_rabbitmq() {
         (Value::I32(1_000_000), Value::Timestamp(1000), true),
     ] {
         let (binding, message) = (Owned::table(&[("a", wanted)]), Owned::table(&[("a", header)]));
-        let found = matches(ExchangeKind::Headers, binding, message);
+        let found = matches(MatcherKind::Headers, binding, message);
         assert_eq!(found, expected, "{wanted:?} against {header:?}");
     }
 }
@@ -222,7 +222,7 @@ fn header_values_compare_as_in_rabbitmq() {
 fn a_binding_with_very_many_headers_needs_no_deep_stack() {
     let table = (0..20_000).map(|n| (n.to_string(), Value::I32(n))).collect();
     let binding = Owned { table, ..Owned::default() };
-    let (mut matcher, mut scratch) = (Matcher::new(ExchangeKind::Headers), Scratch::default());
+    let (mut matcher, mut scratch) = (Matcher::new(MatcherKind::Headers), Scratch::default());
     matcher.add(binding.subject(), 1);
     assert_eq!(targets(&matcher.clone(), &binding, &mut scratch), BTreeSet::from([1]));
     matcher.remove(binding.subject(), 1);
@@ -231,7 +231,7 @@ fn a_binding_with_very_many_headers_needs_no_deep_stack() {
 
 #[test]
 fn survivors_still_match_after_the_tables_shrink() {
-    for &kind in ExchangeKind::ALL {
+    for &kind in MatcherKind::ALL {
         let binding = |n: u32| Owned {
             key: format!("k.{n}"),
             ..Owned::table(&[("shared", Value::Void), ("own", Value::U32(n))])

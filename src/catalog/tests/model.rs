@@ -53,7 +53,11 @@ impl View {
             let ExchangeDef { durable, auto_delete, kind, .. } = **def;
             (
                 def.name.clone(),
-                Exchange { fanout: kind == ExchangeKind::Fanout, durable, auto_delete },
+                Exchange {
+                    fanout: kind == ExchangeKind::Matching(crate::routing::MatcherKind::Fanout),
+                    durable,
+                    auto_delete,
+                },
             )
         });
         let queues = snapshot.queues().map(queue).collect();
@@ -148,8 +152,11 @@ impl Model {
             }
             Command::DeclareExchange(spec) => {
                 let ExchangeSpec { durable, auto_delete, kind, .. } = *spec;
-                let exchange =
-                    Exchange { fanout: kind == ExchangeKind::Fanout, durable, auto_delete };
+                let exchange = Exchange {
+                    fanout: kind == ExchangeKind::Matching(crate::routing::MatcherKind::Fanout),
+                    durable,
+                    auto_delete,
+                };
                 match self.exchanges.get(&spec.name) {
                     Some(existing) => require(*existing == exchange, 406)?,
                     None => disk(durable)?,

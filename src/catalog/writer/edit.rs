@@ -7,10 +7,12 @@ use super::held::{Fact, Held};
 use super::topology::{Names, Topology};
 use crate::amqp::{Fault, ReplyCode, TableBuf};
 use crate::catalog::arguments::ALTERNATE_EXCHANGE;
-use crate::catalog::names::{RESERVED_PREFIX, check_not_reserved, describe, not_found};
+use crate::catalog::names::{
+    DELAY_PREFIX, RESERVED_PREFIX, check_not_reserved, describe, not_found,
+};
 use crate::catalog::{
     BindingDef, BindingSpec, Change, Command, Declared, Definition, Destination, Endpoint,
-    ExchangeDef, ExchangeSpec, QueueDef, QueueSettings, QueueSpec, arguments,
+    ExchangeDef, ExchangeSpec, QueueDef, QueueKind, QueueSpec, arguments,
     check_not_default_exchange,
 };
 use crate::ids::{ConnectionId, QueueId, ShardId};
@@ -71,14 +73,21 @@ impl Edit<'_> {
     }
 
     fn declare_queue(&mut self, spec: &QueueSpec) -> Result<Declared, Fault> {
-        let Origin { shard, connection, .. } = *self.origin;
+        if spec.name.starts_with(DELAY_PREFIX) {
+            check_not_reserved("queue", &spec.name)?;
+        }
         if let Some(queue) = self.queue(&spec.name) {
-            queue.check_equivalent(spec, connection)?;
+            queue.check_equivalent(spec, self.origin.connection)?;
             return Ok(Declared { queue, created: false });
         }
         let vhost = self.names()?.vhost.clone();
         arguments::queue::check_new(spec, &describe("queue", &spec.name, &vhost))?;
         self.check_disk(spec.durable && !spec.exclusive)?;
+        Ok(Declared { queue: self.add_queue(vhost, spec), created: true })
+    }
+
+    fn add_queue(&mut self, vhost: Arc<str>, spec: &QueueSpec) -> Arc<QueueDef> {
+        let Origin { shard, connection, .. } = *self.origin;
         let private = spec.exclusive || spec.auto_delete;
         let queue = Arc::new(QueueDef {
             id: self.topology.take_queue_id(),
@@ -89,10 +98,10 @@ impl Edit<'_> {
             auto_delete: spec.auto_delete,
             owner: spec.exclusive.then_some(connection),
             arguments: spec.arguments.clone(),
-            settings: QueueSettings::from_arguments(spec.arguments.as_table()).unless_plain(),
+            settings: QueueDef::settings_for(&spec.name, spec.arguments.as_table()),
         });
         self.apply(Change::Add(Definition::Queue(queue.clone())));
-        Ok(Declared { queue, created: true })
+        queue
     }
 
     fn declare_exchange(&mut self, spec: &ExchangeSpec) -> Result<(), Fault> {
@@ -103,17 +112,24 @@ impl Edit<'_> {
         let vhost = self.names()?.vhost.clone();
         let subject = describe("exchange", &spec.name, &vhost);
         arguments::check_names_exchange(ALTERNATE_EXCHANGE, spec.arguments.as_table(), &subject)?;
+        spec.kind.selection(spec.arguments.as_table())?;
         self.check_disk(spec.durable)?;
         let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments } = spec.clone();
-        let exchange = ExchangeDef { vhost, name, kind, durable, auto_delete, internal, arguments };
-        self.apply(Change::Add(Definition::Exchange(exchange.into())));
+        let exchange =
+            Arc::new(ExchangeDef { vhost, name, kind, durable, auto_delete, internal, arguments });
+        self.apply(Change::Add(Definition::Exchange(exchange.clone())));
+        if let Some(name) = exchange.delay_queue_name() {
+            let (name, arguments) = (name.into(), TableBuf::new());
+            let spec = QueueSpec { name, durable, exclusive: false, auto_delete: false, arguments };
+            self.add_queue(exchange.vhost.clone(), &spec);
+        }
         Ok(())
     }
 
     fn bind(&mut self, spec: &BindingSpec) -> Result<(), Fault> {
         check_ends(spec)?;
         let binding = self.resolve(spec)?;
-        binding.source.kind.check_binding(binding.subject())?;
+        binding.source.selection().check_binding(binding.subject())?;
         self.check_access(&binding)?;
         if self.topology.binding(&binding).is_none() {
             self.check_disk(binding.is_stored())?;
@@ -146,6 +162,8 @@ impl Edit<'_> {
         }
         let endpoint = Endpoint::Exchange(exchange.clone());
         self.check_disk(self.is_on_disk(&endpoint))?;
+        // In the first slice, because on disk that is when the exchange goes.
+        self.drop_delay_queue(&exchange);
         while let Some(binding) = self.any_binding_from(&exchange) {
             if self.pauses_deleting(&endpoint) {
                 return Ok(false);
@@ -163,9 +181,18 @@ impl Edit<'_> {
         Ok(true)
     }
 
+    fn drop_delay_queue(&mut self, exchange: &ExchangeDef) {
+        let name = exchange.delay_queue_name();
+        if let Some(queue) = name.and_then(|name| self.any_queue(&exchange.vhost, &name)) {
+            self.apply(Change::Remove(Definition::Queue(queue)));
+        }
+    }
+
     fn drop_queue(&mut self, id: QueueId) -> Result<bool, Fault> {
         self.look_at(Fact::Queue(id));
-        let Some(queue) = self.topology.queue(id).cloned() else { return Ok(true) };
+        let Some(queue) = self.topology.queue(id).cloned().filter(is_ordinary) else {
+            return Ok(true);
+        };
         let endpoint = Endpoint::Queue(queue.clone());
         self.check_disk(self.is_on_disk(&endpoint))?;
         while let Some(binding) = self.any_binding_to(&endpoint) {
@@ -223,6 +250,7 @@ impl Edit<'_> {
             next = self.any_binding_to(&Endpoint::Exchange(exchange.clone()));
             if next.is_none() {
                 unbound.pop();
+                self.drop_delay_queue(&exchange);
                 self.apply(Change::Remove(Definition::Exchange(exchange)));
             }
         }
@@ -269,8 +297,12 @@ impl Edit<'_> {
     }
 
     fn queue(&mut self, name: &str) -> Option<Arc<QueueDef>> {
-        self.look_at(Fact::QueueNamed { vhost: &self.origin.vhost, name });
-        self.topology.vhost(&self.origin.vhost)?.queues.get(name.as_bytes()).cloned()
+        self.any_queue(&self.origin.vhost, name).filter(is_ordinary)
+    }
+
+    fn any_queue(&mut self, vhost: &str, name: &str) -> Option<Arc<QueueDef>> {
+        self.look_at(Fact::QueueNamed { vhost, name });
+        self.topology.vhost(vhost)?.queues.get(name.as_bytes()).cloned()
     }
 
     fn exchange(&mut self, name: &str) -> Option<Arc<ExchangeDef>> {
@@ -311,6 +343,11 @@ impl Edit<'_> {
         self.topology.apply(&change);
         self.changes.push(change);
     }
+}
+
+/// A delay queue comes and goes with its exchange, and no command of its own can reach it.
+fn is_ordinary(queue: &Arc<QueueDef>) -> bool {
+    !matches!(queue.settings().kind, QueueKind::Delay { .. })
 }
 
 fn check_ends(spec: &BindingSpec) -> Result<(), Fault> {

@@ -7,9 +7,9 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row};
 
 use super::Cause;
-use crate::amqp::{MAX_TABLE_DEPTH, Table, TableBuf};
+use crate::amqp::{Fault, MAX_TABLE_DEPTH, Table, TableBuf};
 use crate::catalog::{
-    BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, QueueSettings, Stored, User,
+    BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, QueueKind, Stored, User,
 };
 use crate::ids::QueueId;
 use crate::routing::ExchangeKind;
@@ -21,6 +21,8 @@ struct Loader {
     definitions: Vec<Definition>,
     vhosts: AHashMap<Arc<str>, Exchanges>,
     queues: AHashMap<i64, Arc<QueueDef>>,
+    /// By the address of their exchange.
+    delay_queues: AHashMap<*const ExchangeDef, Arc<QueueDef>>,
     next_queue_id: i64,
     /// Whether any binding has lost an end, to a deletion that was cut short.
     dangling: bool,
@@ -77,8 +79,9 @@ impl Loader {
     }
 
     fn exchange(&mut self, row: &Row<'_>) -> Result<(), Cause> {
-        let kind =
-            ExchangeKind::parse(bytes(row, 2)?).map_err(|fault| Cause::Damaged(fault.text))?;
+        let (kind, arguments) =
+            (ExchangeKind::parse(bytes(row, 2)?).map_err(damaged)?, table(row, 5)?);
+        kind.selection(arguments.as_table()).map_err(damaged)?;
         self.add_exchange(Arc::new(ExchangeDef {
             vhost: self.vhost_of(row)?.0.clone(),
             name: text(row, 1)?.into(),
@@ -86,7 +89,7 @@ impl Loader {
             durable: true,
             auto_delete: row.get(3)?,
             internal: row.get(4)?,
-            arguments: table(row, 5)?,
+            arguments,
         }));
         Ok(())
     }
@@ -107,9 +110,14 @@ impl Loader {
             durable: true,
             auto_delete: row.get(3)?,
             owner: None,
-            settings: QueueSettings::from_arguments(arguments.as_table()).unless_plain(),
+            settings: QueueDef::settings_for(text(row, 2)?, arguments.as_table()),
             arguments,
         });
+        if let QueueKind::Delay { exchange: name } = &queue.settings().kind {
+            let exchange =
+                self.vhost_of(row)?.1.get(name).ok_or_else(|| missing("exchange", name))?;
+            self.delay_queues.insert(Arc::as_ptr(exchange), queue.clone());
+        }
         self.queues.insert(id, queue.clone());
         self.definitions.push(Definition::Queue(queue));
         Ok(())
@@ -137,7 +145,8 @@ impl Loader {
         Ok(())
     }
 
-    /// Takes out each auto-delete exchange that has lost its last binding, and the bindings to it.
+    /// Takes out each auto-delete exchange that has lost its last binding, with its delay queue and
+    /// the bindings to it.
     fn finish_cascades(&mut self) -> Vec<Change> {
         let mut outgoing = AHashMap::<_, usize>::new();
         let mut sources = AHashMap::<_, Vec<_>>::new();
@@ -159,12 +168,17 @@ impl Loader {
                     outgoing.entry(Arc::as_ptr(&source)).and_modify(|count| *count -= 1);
                     self.unbound.push(source);
                 }
+                if let Some(queue) = self.delay_queues.remove(&address) {
+                    self.queues.remove(&(queue.id.0 as i64));
+                    removals.push(Change::Remove(Definition::Queue(queue)));
+                }
                 removals.push(Change::Remove(Definition::Exchange(exchange)));
             }
         }
         let is_gone = |exchange| gone.contains(&exchange);
         self.definitions.retain(|definition| match definition {
             Definition::Exchange(exchange) => !is_gone(Arc::as_ptr(exchange)),
+            Definition::Queue(queue) => self.queues.contains_key(&(queue.id.0 as i64)),
             Definition::Binding(binding) => {
                 !matches!(&binding.destination, Endpoint::Exchange(to) if is_gone(Arc::as_ptr(to)))
             }
@@ -177,6 +191,10 @@ impl Loader {
         let name = text(row, 0)?;
         self.vhosts.get_key_value(name).ok_or_else(|| missing("vhost", name))
     }
+}
+
+fn damaged(fault: Fault) -> Cause {
+    Cause::Damaged(fault.text)
 }
 
 fn missing(kind: &str, name: impl std::fmt::Debug) -> Cause {
@@ -193,5 +211,5 @@ fn bytes<'r>(row: &'r Row<'_>, column: usize) -> Result<&'r [u8], Cause> {
 
 fn table(row: &Row<'_>, column: usize) -> Result<TableBuf, Cause> {
     let table = Table::parse(bytes(row, column)?, MAX_TABLE_DEPTH);
-    table.map(|table| table.to_buf()).map_err(|fault| Cause::Damaged(fault.text))
+    table.map(|table| table.to_buf()).map_err(damaged)
 }
