@@ -83,6 +83,8 @@ shard_metrics! {
     messages_ready: Gauge = "rabbitmq_queue_messages_ready",
     /// Messages delivered and not yet acknowledged
     messages_unacked: Gauge = "rabbitmq_queue_messages_unacked",
+    /// Messages waiting in delayed exchanges
+    messages_delayed: Gauge,
     /// Connections opened
     connections_opened: Counter = "rabbitmq_connections_opened_total",
     /// Messages received from publishers
@@ -99,8 +101,32 @@ shard_metrics! {
     redelivered: Counter = "rabbitmq_global_messages_redelivered_total",
     /// Messages acknowledged by consumers
     acknowledged: Counter = "rabbitmq_global_messages_acknowledged_total",
-    /// Messages rejected without requeueing and dropped
+    /// Messages rejected without requeueing
+    rejected: Counter = "rabbitmq_global_messages_dead_lettered_rejected_total",
+    /// Messages whose time to live ran out
+    expired: Counter = "rabbitmq_global_messages_dead_lettered_expired_total",
+    /// Messages pushed out by a length limit
+    overflowed: Counter = "rabbitmq_global_messages_dead_lettered_maxlen_total",
+    /// Messages given back more often than their queue's delivery limit
+    poisoned: Counter = "rabbitmq_global_messages_dead_lettered_delivery_limit_total",
+    /// Dead letters that their target queues have answered for
+    dead_lettered: Counter = "rabbitmq_global_messages_dead_lettered_confirmed_total",
+    /// Rejected messages dropped for want of a dead-letter exchange
     rejected_dropped: Counter,
+    /// Expired messages dropped for want of a dead-letter exchange
+    expired_dropped: Counter,
+    /// Messages over a length limit dropped for want of a dead-letter exchange
+    overflowed_dropped: Counter,
+    /// Messages over a delivery limit dropped for want of a dead-letter exchange
+    poisoned_dropped: Counter,
+    /// Dead letters dropped because they matched no queue
+    dead_letter_unroutable_dropped: Counter,
+    /// Dead letters dropped because they would have gone round for ever
+    dead_letter_loop_dropped: Counter,
+    /// Publishes and dead letters that a full queue turned away
+    refused: Counter,
+    /// Messages that went with their queue when it was deleted
+    deleted: Counter,
     /// Messages removed by a purge
     purged: Counter,
     /// Reads from client sockets

@@ -72,6 +72,11 @@ impl<'a> Properties<'a> {
         self.delivery_mode == Some(2)
     }
 
+    /// The `expiration`, if it is a valid one.
+    pub fn ttl_ms(&self) -> Option<u64> {
+        str::from_utf8(self.expiration?).ok()?.parse::<i64>().ok()?.try_into().ok()
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         let mut out = Vec::new();
         self.encode(&mut out);

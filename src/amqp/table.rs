@@ -122,6 +122,10 @@ impl TableBuf {
         self.0.is_empty()
     }
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     /// Appends an entry, even if there is one of that name. The name is cut to 255 bytes.
     pub fn push(&mut self, name: impl AsRef<[u8]>, value: Value<'_>) {
         Writer::new(&mut self.0).shortstr(name.as_ref());
@@ -185,6 +189,10 @@ pub struct ArrayBuf(Vec<u8>);
 impl ArrayBuf {
     pub fn as_array(&self) -> Array<'_> {
         Array(&self.0)
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 
     pub fn push(&mut self, value: Value<'_>) {

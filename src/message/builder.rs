@@ -8,6 +8,9 @@ use super::{Batch, Body, Message};
 /// A builder reports itself full from here, which keeps a batch's totals within 32 bits.
 const FULL_BYTES: usize = 1 << 20;
 
+/// A smaller body is not worth keeping its buffer alive for.
+const SHARE_REVISED_FROM_BYTES: usize = 16 << 10;
+
 /// Gathers messages into a [`Batch`]. Each `push` returns the message's index.
 #[derive(Debug, Default)]
 pub struct BatchBuilder {
@@ -92,6 +95,16 @@ impl BatchBuilder {
         let (slot, address_at, properties_at) = self.copy_head(message);
         let body = self.add_pieces(pieces);
         self.add_entry(message, slot, address_at, properties_at, body)
+    }
+
+    /// Adds a changed copy of the message at `index` of a batch. A large body is shared with it.
+    pub fn push_revised(&mut self, message: Message<'_>, batch: &Batch, index: u32) -> u32 {
+        let len = message.body.len();
+        if len < SHARE_REVISED_FROM_BYTES {
+            return self.push_copy(message);
+        }
+        let pieces: Vec<Bytes> = batch.body_spans(index).map(|span| batch.share(span)).collect();
+        self.push_assembled(Message { body: Body::Pieces { pieces: &pieces, len }, ..message })
     }
 
     /// Adds a copy of a message, which keeps no other buffer alive.

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use slotmap::SlotMap;
 use smallvec::SmallVec;
 
+use super::ranks::{Ranks, Succession};
 use super::{Queue, SharedPrefetch, Subscriber, threshold};
 use crate::amqp::{Fault, ReplyCode};
+use crate::catalog::{QueueKind, QueueSettings};
 
 /// The weight that may be on its way to one consumer and not yet written to its socket.
 pub const WINDOW_BYTES: usize = threshold(1 << 20);
@@ -22,6 +24,7 @@ pub struct ConsumerSpec {
     pub subscriber: Subscriber,
     /// `None` is unlimited.
     pub prefetch: Option<u16>,
+    pub no_ack: bool,
     pub shared: Option<Arc<SharedPrefetch>>,
     pub exclusive: bool,
     pub priority: i64,
@@ -36,7 +39,13 @@ pub(super) struct Consumer {
     pub shared: Option<Arc<SharedPrefetch>>,
     /// Refused by `shared`, and waiting for its channel to wake it.
     pub starved: bool,
+    /// Not its queue's single active consumer.
+    pub standby: bool,
+    /// Whether it is in the turns, or in reserve for them.
     pub in_turns: bool,
+    pub priority: i64,
+    /// Zero is unlimited, and `None` for one that never settles.
+    prefetch: Option<u16>,
     /// Its index in [`Consumers::all`].
     position: u32,
 }
@@ -44,8 +53,16 @@ pub(super) struct Consumer {
 impl Consumer {
     #[inline]
     pub fn is_ready(&self) -> bool {
-        self.credit > 0 && self.window > 0 && !self.starved
+        self.credit > 0 && self.window > 0 && !self.starved && !self.standby
     }
+
+    pub fn holds_messages(&self) -> bool {
+        self.prefetch.is_some_and(|prefetch| self.credit < full_credit(prefetch))
+    }
+}
+
+fn full_credit(prefetch: u16) -> i64 {
+    if prefetch == 0 { i64::MAX } else { prefetch.into() }
 }
 
 /// The consumers of all of a shard's queues.
@@ -67,7 +84,33 @@ pub(super) struct Consumers {
     all: SmallVec<[ConsumerKey; 2]>,
     /// Those that can take a message, next first. Cancelled ones are dropped when they come up.
     pub turns: VecDeque<ConsumerKey>,
+    pub ranks: Option<Box<Ranks>>,
+    pub succession: Option<Box<Succession>>,
     exclusive: bool,
+}
+
+impl Consumers {
+    pub fn new(settings: &QueueSettings) -> Self {
+        let preemptive = settings.kind == QueueKind::Quorum;
+        let succession = settings.single_active_consumer.then(|| Succession::new(preemptive));
+        Self { succession, ..Self::default() }
+    }
+
+    /// Gives a consumer its turn if it can take a message.
+    #[inline]
+    fn enlist(&mut self, key: ConsumerKey, table: &mut ConsumerTable) {
+        if self.succession.is_some() {
+            return self.review_succession(table);
+        }
+        let consumer = &mut table.0[key];
+        if !consumer.in_turns && consumer.is_ready() {
+            consumer.in_turns = true;
+            match (consumer.priority, &self.ranks) {
+                (0, None) => self.turns.push_back(key),
+                (priority, _) => self.enlist_by_rank(key, priority),
+            }
+        }
+    }
 }
 
 impl Queue {
@@ -81,27 +124,43 @@ impl Queue {
         table: &mut ConsumerTable,
     ) -> Result<ConsumerKey, Fault> {
         let consumers = &mut self.consumers;
-        if !consumers.all.is_empty() && (consumers.exclusive || spec.exclusive) {
+        // RabbitMQ's quorum queues pay no heed to the flag.
+        let exclusive = spec.exclusive && self.def.settings().kind != QueueKind::Quorum;
+        let is_shared = !consumers.all.is_empty() || consumers.succession.is_some();
+        if is_shared && (exclusive || consumers.exclusive) {
             let text = format!("{} in exclusive use", self.def.describe());
             return Err(Fault::new(ReplyCode::AccessRefused, text));
         }
+        let prefetch = spec.prefetch.unwrap_or(0);
         let key = table.0.insert(Consumer {
             subscriber: spec.subscriber,
-            credit: spec.prefetch.map_or(i64::MAX, i64::from),
+            credit: full_credit(prefetch),
             window: WINDOW_BYTES as i64,
             shared: spec.shared,
             starved: false,
-            in_turns: true,
+            standby: consumers.succession.is_some(),
+            in_turns: false,
+            priority: spec.priority,
+            prefetch: (!spec.no_ack).then_some(prefetch),
             position: consumers.all.len() as u32,
         });
-        consumers.exclusive = spec.exclusive;
+        consumers.exclusive = exclusive;
         consumers.all.push(key);
-        consumers.turns.push_back(key);
+        if let Some(succession) = &mut consumers.succession {
+            succession.join(key, table);
+        }
+        consumers.enlist(key, table);
         Ok(key)
     }
 
-    /// Returns whether the consumer was still there.
-    pub fn remove_consumer(&mut self, key: ConsumerKey, table: &mut ConsumerTable) -> bool {
+    /// Returns whether the consumer was still there. If it is `abandoned`, its channel is about to
+    /// give back what it holds.
+    pub fn remove_consumer(
+        &mut self,
+        key: ConsumerKey,
+        abandoned: bool,
+        table: &mut ConsumerTable,
+    ) -> bool {
         let Some(consumer) = table.0.remove(key) else { return false };
         let consumers = &mut self.consumers;
         consumers.all.swap_remove(consumer.position as usize);
@@ -111,7 +170,28 @@ impl Queue {
         if consumers.turns.len() > 2 * consumers.all.len() {
             consumers.turns.retain(|&key| table.0.contains_key(key));
         }
+        consumers.exclusive = false;
+        consumers.leave_reserve(key, consumer.priority);
+        consumers.call_reserve();
+        if let Some(succession) = &mut consumers.succession {
+            succession.leave(key, abandoned);
+            consumers.review_succession(table);
+        }
         true
+    }
+
+    /// Whether the next single active consumer is waiting for what the last one held, so that it
+    /// gets the messages in order.
+    #[inline]
+    pub fn is_between_consumers(&self) -> bool {
+        self.consumers.succession.as_ref().is_some_and(|succession| succession.interregnum)
+    }
+
+    pub fn activate_next_consumer(&mut self, table: &mut ConsumerTable) {
+        if let Some(succession) = &mut self.consumers.succession {
+            succession.interregnum = false;
+            self.consumers.review_succession(table);
+        }
     }
 
     /// Removes every consumer, and says who they were.
@@ -158,9 +238,6 @@ impl Queue {
     ) {
         let Some(consumer) = table.0.get_mut(key) else { return };
         change(consumer);
-        if !consumer.in_turns && consumer.is_ready() {
-            consumer.in_turns = true;
-            self.consumers.turns.push_back(key);
-        }
+        self.consumers.enlist(key, table);
     }
 }

@@ -44,6 +44,24 @@ impl Queue {
     #[inline]
     pub fn dispatch(
         &mut self,
+        now_ms: u64,
+        table: &mut ConsumerTable,
+        store: &mut Store,
+        outlet: &mut impl Outlet,
+        budget: &mut usize,
+    ) -> Result<(), PagedOut> {
+        loop {
+            self.deal_to_turns(now_ms, table, store, outlet, budget)?;
+            if !self.consumers.call_reserve() {
+                return Ok(());
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn deal_to_turns(
+        &mut self,
+        now_ms: u64,
         table: &mut ConsumerTable,
         store: &mut Store,
         outlet: &mut impl Outlet,
@@ -59,13 +77,13 @@ impl Queue {
                 turns.pop_front();
                 continue;
             }
-            let Some(head) = self.messages.head(store)? else { break };
-            *budget -= 1;
+            let Some(head) = self.content.head(now_ms, store, budget)? else { break };
+            *budget = budget.saturating_sub(1);
 
             if single_turns == 0 {
                 if let Some(rounds) = whole_rounds(turns, head.count(), table) {
                     let (players, mut seats) = (turns.len() as u32, 0..);
-                    let all = self.messages.take(head, rounds * players, store);
+                    let all = self.content.hand_out(head, rounds * players, store);
                     turns.retain(|&key| {
                         let consumer = &mut table.0[key];
                         consumer.accept(
@@ -97,7 +115,7 @@ impl Queue {
                 (consumer.starved, consumer.in_turns) = (true, false);
                 outlet.starved(consumer.subscriber);
             } else {
-                consumer.accept(self.messages.take(head, count, store), self.reference, outlet);
+                consumer.accept(self.content.hand_out(head, count, store), self.reference, outlet);
             }
             if !(alone && consumer.in_turns) {
                 turns.pop_front();

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::{Hand, Outstanding, PagedOut, Seqs, bit_ranges, threshold};
-use crate::store::{Page, Resident, Run, Store};
+use crate::ids::{LANE_SHIFT, lane_of};
+use crate::message::Batch;
+use crate::store::{Page, RecoveredLane, Resident, Run, Store};
 
 /// A reader of a backlog keeps this much of it loading ahead, in at most this many pages.
 const READ_AHEAD_BYTES: usize = threshold(2 << 20);
@@ -13,6 +15,23 @@ const READ_AHEAD_PAGES: usize = 32;
 
 /// The memory that a run costs when it has a page to itself, as one published alone does.
 pub(super) const RUN_OVERHEAD_BYTES: usize = 512;
+
+/// A queue may have dozens of lanes in use, so each but the first keeps this much less in memory.
+const UPPER_LANE_SHARE: usize = 8;
+
+/// Of some consecutive messages.
+#[derive(Clone, Copy)]
+pub struct Size {
+    weight: usize,
+    body_bytes: usize,
+}
+
+impl Size {
+    #[inline]
+    pub fn of(batch: &Batch, range: Range<u32>) -> Self {
+        Self { weight: batch.weight(range.clone()), body_bytes: batch.body_bytes(range) }
+    }
+}
 
 /// Where a stretch of handed-out messages lies.
 pub(super) struct Held {
@@ -40,10 +59,10 @@ struct Returned {
 
 /// The messages that are next in line, all on one resident page.
 pub(super) struct Head {
-    run: Run,
-    batch: Resident,
+    pub run: Run,
+    pub batch: Resident,
     redelivered: bool,
-    returned: bool,
+    pub returned: bool,
 }
 
 impl Head {
@@ -82,6 +101,7 @@ pub(super) struct Messages {
     /// Never handed out by this process. All come after everything in `held`.
     pub fresh: VecDeque<Run>,
     fresh_count: u64,
+    fresh_bytes: u64,
     /// Handed out, and not yet removed. A message that is given back stays here.
     pub held: Outstanding<Held>,
     /// The parts of `held` that are ready again, by first sequence number.
@@ -95,20 +115,61 @@ pub(super) struct Messages {
     pub unshelved_weight: usize,
     /// Messages below this have been looked at for copying out.
     pub tidy_below: u64,
+    /// Those below this are to be looked at next.
+    pub tidy_mark: u64,
 }
 
 impl Messages {
-    pub fn recovered(runs: Vec<Run>, delivered_below: u64) -> Self {
-        let next_seq = runs.last().map_or(0, Run::end_seq).max(delivered_below);
+    pub fn of_lane(lane: u16) -> Self {
+        Self::from_seq(u64::from(lane) << LANE_SHIFT)
+    }
+
+    fn from_seq(seq: u64) -> Self {
         Self {
-            fresh_count: runs.iter().map(|run| u64::from(run.count)).sum(),
-            fresh: runs.into(),
-            next_seq,
-            recovered_below: delivered_below,
-            shelved_below: next_seq,
-            tidy_below: next_seq,
+            next_seq: seq,
+            shelved_below: seq,
+            tidy_below: seq,
+            tidy_mark: seq,
             ..Self::default()
         }
+    }
+
+    pub fn restore(
+        &mut self,
+        RecoveredLane { runs, body_bytes, delivered_below, .. }: RecoveredLane,
+    ) {
+        let next_seq = runs.last().map_or(0, Run::end_seq).max(delivered_below);
+        *self = Self {
+            fresh_count: runs.iter().map(|run| u64::from(run.count)).sum(),
+            fresh_bytes: body_bytes,
+            fresh: runs.into(),
+            recovered_below: delivered_below,
+            ..Self::from_seq(next_seq)
+        };
+    }
+
+    #[inline]
+    pub fn lane(&self) -> u16 {
+        lane_of(self.next_seq)
+    }
+
+    /// This lane's part of an amount of memory.
+    #[inline]
+    pub fn share_of(&self, bytes: usize) -> usize {
+        if self.lane() == 0 { bytes } else { bytes / UPPER_LANE_SHARE }
+    }
+
+    pub fn has_fresh(&self) -> bool {
+        self.fresh_count > 0
+    }
+
+    pub fn has_returned(&self) -> bool {
+        self.returned_count > 0
+    }
+
+    /// The size of the bodies that were never handed out.
+    pub fn fresh_bytes(&self) -> u64 {
+        self.fresh_bytes
     }
 
     #[inline]
@@ -135,13 +196,14 @@ impl Messages {
     }
 
     #[inline]
-    pub fn push(&mut self, page: &Rc<Page>, range: Range<u32>, weight: usize) -> &Run {
+    pub fn push(&mut self, page: &Rc<Page>, range: Range<u32>, size: Size) -> &Run {
         let count = range.end - range.start;
         let seq = self.next_seq;
         self.fresh.push_back(Run { page: page.clone(), start: range.start, count, seq });
         self.next_seq += u64::from(count);
         self.fresh_count += u64::from(count);
-        self.unshelved_weight += weight + RUN_OVERHEAD_BYTES;
+        self.fresh_bytes += size.body_bytes as u64;
+        self.unshelved_weight += size.weight + RUN_OVERHEAD_BYTES;
         &self.fresh[self.fresh.len() - 1]
     }
 
@@ -168,6 +230,14 @@ impl Messages {
         Ok(Some(Head { run, batch, redelivered, returned }))
     }
 
+    /// The number and the page of the next message, which need not be in memory.
+    pub fn peek(&self) -> Option<(u64, &Page)> {
+        match self.returned.first_key_value() {
+            Some((&seq, _)) => self.held.iter_from(seq).next().map(|(held, ..)| (seq, &*held.page)),
+            None => self.fresh.front().map(|run| (run.seq, &*run.page)),
+        }
+    }
+
     fn first_returned(&self) -> (Run, bool) {
         let (&seq, returned) = self.returned.first_key_value().expect("some are counted");
         let mut run = self.held_from(seq).next().expect("a returned message is still held");
@@ -180,10 +250,11 @@ impl Messages {
     pub fn take(&mut self, head: Head, count: u32, store: &mut Store) -> Taken {
         let Head { mut run, batch, redelivered, returned } = head;
         run.count = count;
-        let weight = batch.weight(run.range());
+        let Size { weight, body_bytes } = Size::of(&batch, run.range());
         if returned {
             self.take_returned(count);
         } else {
+            self.fresh_bytes -= body_bytes as u64;
             self.take_fresh(&run, weight, store);
         }
         Taken { hand: run.into(), batch, weight, redelivered }
@@ -240,7 +311,7 @@ impl Messages {
     fn read_ahead(&self, store: &mut Store) {
         let mut weight = 0;
         for run in self.fresh.iter().take(READ_AHEAD_PAGES) {
-            if weight >= READ_AHEAD_BYTES {
+            if weight >= self.share_of(READ_AHEAD_BYTES) {
                 break;
             }
             weight += run.page.weight();
@@ -279,13 +350,19 @@ impl Messages {
         }
         self.fresh.clear();
         self.forget_fresh();
-        (self.fresh_count, self.returned_count) = (0, 0);
+        (self.fresh_count, self.fresh_bytes, self.returned_count) = (0, 0, 0);
     }
 
     fn held_from(&self, seq: u64) -> impl Iterator<Item = Run> {
         self.held.iter_from(seq).flat_map(|(held, first, mask)| {
             bit_ranges(mask).map(move |offsets| held.run(first, offsets))
         })
+    }
+
+    /// The handed-out messages among these.
+    pub fn held_in(&self, seqs: Range<u64>) -> impl Iterator<Item = Run> {
+        let runs = self.held_from(seqs.start).take_while(move |run| run.seq < seqs.end);
+        runs.map(move |run| Run { count: (seqs.end - run.seq).min(run.count.into()) as u32, ..run })
     }
 
     /// Every message from `seq` on, handed out or not, in order.
@@ -295,15 +372,8 @@ impl Messages {
             self.held_from(seq).chain(self.fresh.range(first_fresh..).cloned()).peekable();
         std::iter::from_fn(move || {
             let mut run = runs.next()?;
-            while let Some(next) = runs.next_if(|next| follows(&run, next)) {
-                run.count += next.count;
-            }
+            while runs.next_if(|next| run.absorb(next)).is_some() {}
             Some(run)
         })
     }
-}
-
-/// Whether `next` carries on where `run` ends, on the same page.
-fn follows(run: &Run, next: &Run) -> bool {
-    run.end_seq() == next.seq && Rc::ptr_eq(&run.page, &next.page) && run.range().end == next.start
 }

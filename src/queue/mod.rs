@@ -1,15 +1,25 @@
 //! One queue: the order of its messages, its consumers, and what they have not acknowledged.
 //!
 //! A queue is touched only by the shard that owns it. It holds runs, never single messages, and
-//! what it hands out goes to an [`Outlet`].
+//! what it hands out goes to an [`Outlet`]. What it gets rid of otherwise becomes a [`Letter`].
 
 mod consumers;
+mod content;
+mod delay;
 mod dispatch;
+mod expiry;
 mod hand;
+mod lanes;
+mod letters;
+mod limits;
 mod messages;
 mod outstanding;
 mod packing;
+mod quorum;
+mod ranks;
+mod rules;
 mod shared_prefetch;
+mod upkeep;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -18,16 +28,21 @@ use std::sync::atomic::AtomicI64;
 
 pub use consumers::{ConsumerKey, ConsumerSpec, ConsumerTable, WINDOW_BYTES};
 pub use hand::{Hand, Seqs};
-pub use messages::Taken;
+pub use letters::{Letter, Reason};
+pub use messages::{Size, Taken};
 pub use outstanding::{Outstanding, bit_ranges};
 pub use packing::Packer;
+pub use rules::Admitted;
 pub use shared_prefetch::SharedPrefetch;
 
 use crate::catalog::QueueDef;
 use crate::ids::{ChannelRef, QueueRef};
-use crate::store::{Page, RecoveredQueue, Run, Store};
+use crate::message::Batch;
+use crate::store::{Page, Store};
 use consumers::Consumers;
+use content::Content;
 use messages::Messages;
+use rules::Rules;
 
 /// A threshold, which unit tests lower so that a few hundred messages cross it.
 pub const fn threshold(value: usize) -> usize {
@@ -39,8 +54,10 @@ pub const fn threshold(value: usize) -> usize {
 pub enum Outcome {
     Acknowledged,
     Rejected,
-    /// Back to their place. They are not `redelivered` if they never reached a socket.
-    Returned {
+    /// Back to their place, having been delivered.
+    Requeued,
+    /// Back to their place as they were, since they never reached a socket.
+    Unsent {
         redelivered: bool,
     },
 }
@@ -66,26 +83,20 @@ pub struct Queue {
     /// Copies from `def`, which spare a wide fan-out a cache miss for each queue.
     reference: QueueRef,
     stored: bool,
-    messages: Messages,
+    content: Content,
     consumers: Consumers,
 }
 
 impl Queue {
     pub fn new(def: Arc<QueueDef>) -> Self {
-        let (reference, stored) = (def.reference(), def.is_stored());
+        let rules = Rules::are_needed(def.settings()).then(|| Rules::new(&def));
         Self {
+            reference: def.reference(),
+            stored: def.is_stored(),
+            content: Content { lanes: Default::default(), rules },
+            consumers: Consumers::new(def.settings()),
             def,
-            reference,
-            stored,
-            messages: Messages::default(),
-            consumers: Consumers::default(),
         }
-    }
-
-    pub fn recovered(def: Arc<QueueDef>, content: RecoveredQueue) -> Self {
-        let lane = content.lanes.into_iter().next().unwrap_or_default();
-        let messages = Messages::recovered(lane.runs, lane.delivered_below);
-        Self { messages, ..Self::new(def) }
     }
 
     pub fn def(&self) -> &Arc<QueueDef> {
@@ -97,93 +108,137 @@ impl Queue {
         self.stored
     }
 
-    pub fn ready_count(&self) -> u64 {
-        self.messages.ready_count()
-    }
-
-    pub fn unacked_count(&self) -> u64 {
-        self.messages.unacked_count()
-    }
-
-    /// Appends a range of a resident page whose weight is `weight`.
+    /// A plain queue is fed by [`push`](Self::push), and needs no [`groom`](Self::groom)ing.
     #[inline]
-    pub fn push(&mut self, page: &Rc<Page>, range: Range<u32>, weight: usize, store: &mut Store) {
-        let run = self.messages.push(page, range, weight);
+    pub fn is_plain(&self) -> bool {
+        self.content.rules.is_none()
+    }
+
+    #[inline]
+    pub fn ready_count(&self) -> u64 {
+        self.content.lanes.sum(Messages::ready_count)
+    }
+
+    #[inline]
+    pub fn unacked_count(&self) -> u64 {
+        let departing = self.content.rules.as_ref().map_or(0, |rules| rules.departing);
+        self.content.lanes.sum(Messages::unacked_count) - departing
+    }
+
+    /// Appends messages of a resident page, none of which expires, to a plain queue.
+    #[inline]
+    pub fn push(&mut self, page: &Rc<Page>, range: Range<u32>, size: Size, store: &mut Store) {
+        let run = self.content.lanes.first.push(page, range, size);
         if self.stored && page.is_durable() {
             store.record_run(self.reference.id(), run);
         }
     }
 
-    /// Hands out the next message without a consumer.
-    pub fn get(&mut self, store: &mut Store) -> Result<Option<Taken>, PagedOut> {
-        Ok(self.messages.head(store)?.map(|head| self.messages.take(head, 1, store)))
+    /// Takes or refuses the leading messages of `range`, whatever they and the queue are. Dispatch
+    /// and groom before offering the rest.
+    pub fn admit(
+        &mut self,
+        page: &Rc<Page>,
+        batch: &Batch,
+        range: Range<u32>,
+        store: &mut Store,
+    ) -> Admitted {
+        self.content.make_ruled(&self.def).admit(page, batch, range, store)
+    }
+
+    /// Hands out the next message without a consumer. `None` with messages still ready means that
+    /// `budget` went on expired ones.
+    pub fn get(
+        &mut self,
+        now_ms: u64,
+        store: &mut Store,
+        budget: &mut usize,
+    ) -> Result<Option<Taken>, PagedOut> {
+        let head = self.content.head(now_ms, store, budget)?;
+        Ok(head.map(|head| self.content.hand_out(head, 1, store)))
     }
 
     /// Ends the delivery of some messages.
     #[inline]
     pub fn settle(&mut self, seqs: Seqs, outcome: Outcome, store: &mut Store) {
-        if let Outcome::Returned { redelivered } = outcome {
-            seqs.ranges().for_each(|range| self.messages.give_back(range, redelivered));
-        } else if self.messages.remove_held(seqs) && self.stored {
-            seqs.ranges().for_each(|range| store.record_removed(self.reference.id(), range));
+        let redelivered = match outcome {
+            Outcome::Acknowledged => return self.remove(seqs, store),
+            Outcome::Rejected => {
+                return match self.content.ruled() {
+                    Some(mut ruled) => seqs.ranges().for_each(|s| ruled.fail(s, Reason::Rejected)),
+                    None => self.remove(seqs, store),
+                };
+            }
+            Outcome::Requeued => true,
+            Outcome::Unsent { redelivered } => redelivered,
+        };
+        for seqs in seqs.ranges() {
+            match self.content.ruled() {
+                None => self.content.lanes.first.give_back(seqs, redelivered),
+                Some(mut ruled) if outcome == Outcome::Requeued => ruled.requeue(seqs, store),
+                Some(mut ruled) => ruled.give_back(seqs, redelivered),
+            }
+        }
+    }
+
+    #[inline]
+    fn remove(&mut self, seqs: Seqs, store: &mut Store) {
+        self.content.lanes.remove_held(seqs, self.stored.then_some(self.reference.id()), store);
+        if let Some(rules) = &mut self.content.rules {
+            seqs.ranges().for_each(|seqs| rules.note_removed(seqs));
+        }
+    }
+
+    /// Makes letters of what has expired, is over the limits or is due, until `budget` is spent.
+    pub fn groom(
+        &mut self,
+        now_ms: u64,
+        store: &mut Store,
+        budget: &mut usize,
+    ) -> Result<(), PagedOut> {
+        self.content.ruled().map_or(Ok(()), |mut ruled| ruled.groom(now_ms, store, budget))
+    }
+
+    /// When grooming next has something to do, in milliseconds since the Unix epoch.
+    pub fn next_groom_ms(&self) -> Option<u64> {
+        let at_ms = self.content.rules.as_ref()?.next_look_ms(&self.content.lanes);
+        (at_ms != expiry::NEVER).then_some(at_ms)
+    }
+
+    /// Consumers have had their chance at what was just admitted.
+    pub fn end_arrival(&mut self) {
+        if let Some(rules) = &mut self.content.rules {
+            rules.end_arrival();
+        }
+    }
+
+    pub fn next_letter(&mut self) -> Option<Letter> {
+        self.content.rules.as_mut()?.letters.pop_front()
+    }
+
+    /// Lets go of messages that have been dropped, or have safely arrived elsewhere.
+    pub fn forget(&mut self, letter: &Letter, store: &mut Store) {
+        if let Some(rules) = self.content.rules.as_mut().filter(|_| letter.held) {
+            rules.departing -= u64::from(letter.run.count);
+            self.remove(Seqs { first: letter.run.seq, count: letter.run.count, step: 1 }, store);
         }
     }
 
     /// Drops every ready message, and returns how many there were.
     pub fn purge(&mut self, store: &mut Store) -> u64 {
         let count = self.ready_count();
-        self.messages.purge(|seqs| {
-            if self.stored {
-                store.record_removed(self.reference.id(), seqs);
-            }
-        });
+        let Content { lanes, rules } = &mut self.content;
+        for lane in lanes.iter_mut() {
+            lane.purge(|seqs| {
+                if let Some(rules) = rules {
+                    rules.note_purged(seqs.clone());
+                }
+                if self.stored {
+                    store.record_removed(self.reference.id(), seqs);
+                }
+            });
+        }
         count
-    }
-
-    /// Moves the tail to disk if the queue has outgrown its window. Returns whether it is paging.
-    #[inline]
-    pub fn shelve(&mut self, packer: &mut Packer, store: &mut Store) -> bool {
-        self.messages.shelve(self.stored, packer, store)
-    }
-
-    /// Whether it holds messages that [`tidy`](Self::tidy) has not looked at.
-    #[inline]
-    pub fn is_untidy(&self) -> bool {
-        self.messages.is_untidy()
-    }
-
-    /// The sequence number that the next message will get.
-    pub fn next_seq(&self) -> u64 {
-        self.messages.next_seq()
-    }
-
-    /// Copies lingering messages out of the buffers that they keep alive, and returns the work done.
-    pub fn tidy(&mut self, below_seq: u64, packer: &mut Packer, store: &mut Store) -> usize {
-        self.messages.tidy(below_seq, self.stored, packer, store)
-    }
-
-    /// Records the queue's durable runs again for a checkpoint, from `from_seq` until `budget` is
-    /// spent. Returns where to go on from.
-    pub fn restate(&self, from_seq: u64, budget: &mut usize, store: &mut Store) -> Option<u64> {
-        for run in self.messages.runs_from(from_seq) {
-            if *budget == 0 {
-                return Some(run.seq);
-            }
-            *budget -= 1;
-            self.record(&run, store);
-        }
-        None
-    }
-
-    fn record(&self, run: &Run, store: &mut Store) {
-        if run.page.is_durable() {
-            store.record_run(self.reference.id(), run);
-        }
-    }
-
-    /// Every message below this sequence number has been handed out at least once.
-    pub fn delivered_below(&self) -> u64 {
-        self.messages.delivered_below()
     }
 }
 

@@ -143,14 +143,21 @@ impl Messages {
     #[inline]
     pub fn shelve(&mut self, stored: bool, packer: &mut Packer, store: &mut Store) -> bool {
         // On a full disk, a copy could keep the checkpoint that frees space from fitting.
-        if self.unshelved_weight < KEPT_BYTES + SHELVING_STEP_BYTES || store.is_failing() {
+        if self.unshelved_weight < self.share_of(KEPT_BYTES + SHELVING_STEP_BYTES)
+            || store.is_failing()
+        {
             return false;
         }
         let paging = self.fresh_from() < self.shelved_below;
-        let outgrown = self.unshelved_weight > MEMORY_WINDOW_BYTES
+        let outgrown = self.unshelved_weight > self.share_of(MEMORY_WINDOW_BYTES)
             && self.ready_count() > MEMORY_WINDOW_MESSAGES;
         if paging || outgrown {
-            self.shelve_tail(if paging { 0 } else { KEPT_BYTES }, stored, packer, store);
+            self.shelve_tail(
+                if paging { 0 } else { self.share_of(KEPT_BYTES) },
+                stored,
+                packer,
+                store,
+            );
         }
         paging || outgrown
     }
@@ -166,7 +173,7 @@ impl Messages {
         let first = self.first_run_from(self.shelved_below);
         let mut end = self.fresh.len();
         let mut kept_tail = 0;
-        while end > first && kept_tail < KEPT_BYTES {
+        while end > first && kept_tail < self.share_of(KEPT_BYTES) {
             end -= 1;
             kept_tail += memory_weight(&self.fresh[end]);
         }
@@ -216,7 +223,7 @@ impl Messages {
             }
         }
         // Tiny runs take so much more memory than they weigh that they cannot wait for a cut.
-        if all || group.runs.len() * RUN_OVERHEAD_BYTES > SHELVING_STEP_BYTES / 2 {
+        if all || group.runs.len() * RUN_OVERHEAD_BYTES > self.share_of(SHELVING_STEP_BYTES) / 2 {
             group.close(&mut packed, pack);
         }
         self.fresh.extend(packed);
@@ -231,14 +238,8 @@ impl Messages {
             || (!self.fresh.is_empty() && self.next_seq() > self.tidy_below)
     }
 
-    pub fn tidy(
-        &mut self,
-        below: u64,
-        stored: bool,
-        packer: &mut Packer,
-        store: &mut Store,
-    ) -> usize {
-        let mut work = 1;
+    pub fn tidy(&mut self, stored: bool, packer: &mut Packer, store: &mut Store) -> usize {
+        let (below, mut work) = (self.tidy_mark, 1);
         let pack = &mut |runs: &[Run]| {
             work += runs.iter().map(|run| run.count as usize).sum::<usize>();
             packer.pack(runs, stored, store)

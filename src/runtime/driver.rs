@@ -255,6 +255,7 @@ impl Driver {
                 self.connections.remove_all(&mut self.hub);
                 self.advance();
             }
+            Stage::Dismissing { until } if now < until && self.hub.shard().is_relaying() => {}
             Stage::Dismissing { .. } if !self.hub.has_sessions() && !self.parcels_refused => {
                 self.fleet.serving.fetch_sub(1, AcqRel);
                 self.stage = Stage::AwaitingOthers;

@@ -2,9 +2,9 @@
 //!
 //! Everything that one shard sends another arrives in order.
 
-use std::ops::Range;
 use std::sync::Arc;
 
+use super::routes::{Refused, Routes};
 use crate::amqp::Fault;
 use crate::catalog::Reply;
 use crate::ids::{ChannelRef, QueueId, QueueRef};
@@ -30,28 +30,6 @@ pub(super) struct Publish {
     pub ticket: u64,
     pub batch: Arc<Batch>,
     pub routes: Routes,
-}
-
-#[derive(Default)]
-pub(super) struct Routes {
-    pub placements: Vec<Placement>,
-    pub targets: Vec<QueueRef>,
-}
-
-/// Consecutive messages that go to the same queues, and are all persistent or all not.
-#[derive(Clone)]
-pub(super) struct Placement {
-    pub messages: Range<u32>,
-    /// Indexes into [`Routes::targets`].
-    pub targets: Range<u32>,
-    pub persistent: bool,
-}
-
-impl Routes {
-    #[inline]
-    pub fn targets_of(&self, placement: &Placement) -> &[QueueRef] {
-        &self.targets[placement.targets.start as usize..placement.targets.end as usize]
-    }
 }
 
 pub(super) enum Op {
@@ -89,7 +67,12 @@ pub enum Question {
     Get,
     Consume(Box<ConsumerSpec>),
     Cancel(ConsumerKey),
-    Delete { if_unused: bool, if_empty: bool },
+    /// A cancel by a channel that is closing, and so is about to give back all that it holds.
+    Abandon(ConsumerKey),
+    Delete {
+        if_unused: bool,
+        if_empty: bool,
+    },
 }
 
 pub enum Answer {
@@ -133,6 +116,7 @@ pub enum Notice<R = Hand> {
     Stored {
         ticket: u64,
         ok: bool,
+        refused: Vec<Refused>,
     },
     Answer(Answer),
     /// The consumer's queue was deleted.
@@ -161,7 +145,7 @@ impl<R> Event<R> {
             Notice::Messages { queue, hand, redelivered, cause } => {
                 Notice::Messages { queue, hand: convert(hand), redelivered, cause }
             }
-            Notice::Stored { ticket, ok } => Notice::Stored { ticket, ok },
+            Notice::Stored { ticket, ok, refused } => Notice::Stored { ticket, ok, refused },
             Notice::Answer(answer) => Notice::Answer(answer),
             Notice::Ended { subscription } => Notice::Ended { subscription },
             Notice::Starved { subscription } => Notice::Starved { subscription },

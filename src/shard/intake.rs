@@ -1,18 +1,19 @@
 //! Putting a published batch into this shard's queues.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ahash::AHashMap;
-
-use super::Shard;
-use super::envelope::{Notice, Placement, Publish, Routes};
-use super::owner::find;
+use super::envelope::{Notice, Publish};
+use super::owner::{Owned, find};
+use super::relay::{RELAY_SESSION, Wait};
+use super::routes::{Placement, Refused};
+use super::{Shard, Works};
+use crate::catalog::QueueKind;
+use crate::ids::QueueId;
 use crate::message::Batch;
+use crate::queue::Size;
 use crate::store::{Page, Store};
-
-/// Fewer than this are not worth sorting.
-const GROUP_FROM_PLACEMENTS: usize = 16;
 
 /// The page for some of a batch's placements, and how far through it they have got.
 struct Selection {
@@ -44,26 +45,60 @@ impl Selection {
     }
 }
 
-/// Brings together the messages for each queue, so that it gets one run of them and not many. That
-/// keeps every queue's order only if no message is for more than one.
-fn group_by_queue(Routes { placements, targets }: &mut Routes) {
-    if placements.len() >= GROUP_FROM_PLACEMENTS && targets.len() == placements.len() {
-        let mut groups = AHashMap::new();
-        let mut ends = Vec::new();
-        let group_of: Vec<usize> = (targets.iter())
-            .map(|target| {
-                let group = *groups.entry(*target).or_insert(ends.len());
-                ends.resize(groups.len(), 0);
-                ends[group] += 1;
-                group
-            })
-            .collect();
-        // A counting sort: each group's size becomes the index at which its next member goes.
-        let mut next = ends;
-        next.iter_mut().fold(0, |start, size| start + std::mem::replace(size, start));
-        for (placement, group) in placements.clone().into_iter().zip(group_of) {
-            placements[next[group]] = placement;
-            next[group] += 1;
+/// Messages that go to the same queues.
+struct Arrival<'a> {
+    page: &'a Rc<Page>,
+    batch: &'a Batch,
+    range: Range<u32>,
+    /// Where they were in the batch as it was published.
+    placements: &'a [Placement],
+    /// The same messages, for the queues that store transient ones too.
+    made_persistent: Option<(Rc<Page>, Arc<Batch>)>,
+}
+
+/// What the answer to a publish says, and waits for.
+#[derive(Default)]
+struct Receipt {
+    sync: bool,
+    refused: Vec<Refused>,
+    /// A queue whose overflow is leaving more slowly than it comes.
+    flooded: Option<QueueId>,
+}
+
+impl Works {
+    #[inline(never)]
+    fn take_in_by_rules(
+        &mut self,
+        owned: &mut Owned,
+        arrival: &mut Arrival<'_>,
+        receipt: &mut Receipt,
+    ) {
+        let Arrival { mut page, mut batch, placements, .. } = *arrival;
+        let (mut range, def) = (arrival.range.clone(), owned.queue.def());
+        let (queue, settings) = (def.reference(), def.settings());
+        let limited = settings.max_length.or(settings.max_bytes).is_some();
+        if settings.kind == QueueKind::Quorum && !page.is_durable() {
+            let stored = arrival.made_persistent.get_or_insert_with(|| {
+                let batch = Arc::new(batch.select_persistent(range.clone()));
+                (self.store.admit(batch.clone(), true), batch)
+            });
+            (page, batch, range) = (&stored.0, &stored.1, 0..range.len() as u32);
+            receipt.sync = true;
+        }
+        let mut indexes = (0..).zip(placements.iter().flat_map(|p| p.messages.clone()));
+        self.admit(owned, (page, batch), range, |positions| {
+            let from_first = indexes.by_ref().skip_while(|(at, _)| *at < positions.start);
+            for (_, index) in from_first.take(positions.len()) {
+                match receipt.refused.last_mut() {
+                    Some(last) if (last.queue, last.messages.end) == (queue, index) => {
+                        last.messages.end += 1;
+                    }
+                    _ => receipt.refused.push(Refused { queue, messages: index..index + 1 }),
+                }
+            }
+        });
+        if limited && self.relay.is_congested(queue.id()) {
+            receipt.flooded = Some(queue.id());
         }
     }
 }
@@ -82,13 +117,14 @@ impl Shard {
                     });
             }
         }
-        group_by_queue(&mut routes);
+        routes.group_by_queue();
         let mut selections = [false, true].map(|durable| {
             let placements = routes.placements.iter().filter(|p| p.persistent == durable);
             Selection::new(&batch, placements, durable, &mut works.store)
         });
 
         let mut paging = false;
+        let mut receipt = Receipt { sync: selections[1].is_some(), ..Receipt::default() };
         let alike = |one: &Placement, other: &Placement| {
             one.persistent == other.persistent && routes.targets_of(one) == routes.targets_of(other)
         };
@@ -99,22 +135,35 @@ impl Shard {
             let count: usize = placements.iter().map(|placement| placement.messages.len()).sum();
             let range = *next..*next + count as u32;
             *next = range.end;
-            let weight = batch.weight(range.clone());
+            let (size, may_expire) = (Size::of(batch, range.clone()), page.may_expire());
+            let mut arrival = Arrival { page, batch, range, placements, made_persistent: None };
             works.spend(placement.targets.len());
             for target in routes.targets_of(placement) {
-                let Some(owned) = find(queues, target.id(), catalog, works) else { continue };
-                owned.queue.push(page, range.clone(), weight, &mut works.store);
-                works.dispatch(owned);
+                let Some(owned) = find(queues, target.id(), catalog, works) else {
+                    works.metrics().deleted.add(count as u64);
+                    continue;
+                };
+                if owned.queue.is_plain() && !may_expire {
+                    owned.queue.push(page, arrival.range.clone(), size, &mut works.store);
+                    works.dispatch(owned);
+                } else {
+                    works.take_in_by_rules(owned, &mut arrival, &mut receipt);
+                }
                 paging |= owned.queue.shelve(&mut works.packer, &mut works.store);
                 works.changed(owned);
             }
         }
         works.spend(routes.placements.len() / 8);
 
-        let stored = Notice::Stored { ticket, ok: true };
-        match selections[1].is_some() {
-            false if works.is_behind(paging) => works.upkeep.withheld.push((from, stored)),
-            sync => works.answer_when(sync, from, stored),
+        let Receipt { sync, refused, flooded } = receipt;
+        let notice = Notice::Stored { ticket, ok: true, refused };
+        // Dead letters can go round, so the relay must never wait for itself.
+        if let Some(queue) = flooded.filter(|_| from.session != RELAY_SESSION) {
+            works.wait_for_letters(Wait::Receipt { queue, to: from, sync, notice });
+        } else if !sync && works.is_behind(paging) {
+            works.upkeep.withheld.push((from, notice));
+        } else {
+            works.answer_when(sync, from, notice);
         }
     }
 }

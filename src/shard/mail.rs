@@ -1,12 +1,15 @@
 //! Staging envelopes: those for this shard in two queues, those for each other shard in a parcel.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use ahash::AHashMap;
 
-use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Parcel, Request, Slice};
+use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Parcel, Publish, Request, Slice};
+use super::routes::Routes;
 use crate::catalog::Request as CatalogRequest;
 use crate::ids::{ChannelRef, QueueRef, ShardId};
+use crate::message::Batch;
 use crate::queue::{ConsumerKey, Hand, Outcome, Outlet, Seqs, Subscriber, Taken};
 use crate::store::{PageId, Store};
 
@@ -80,6 +83,23 @@ impl Mail {
     #[inline]
     pub fn operate(&mut self, queue: QueueRef, op: Op) {
         self.request(queue.shard(), Request::Queue(queue.id(), op));
+    }
+
+    /// Sends a batch once to each shard that wants it, and returns how many will answer.
+    pub fn publish(
+        &mut self,
+        from: ChannelRef,
+        ticket: u64,
+        batch: Batch,
+        routes: Routes,
+    ) -> usize {
+        let (batch, parts) = (Arc::new(batch), routes.split(self.staged.len()));
+        let shards = parts.len();
+        for (to, routes) in parts {
+            let publish = Publish { from, ticket, batch: batch.clone(), routes };
+            self.request(to, Request::Publish(publish.into()));
+        }
+        shards
     }
 
     /// Acknowledgements of consecutive messages travel as one range.

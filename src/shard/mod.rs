@@ -10,11 +10,14 @@ mod intake;
 mod mail;
 mod owner;
 mod pressure;
+mod relay;
+mod routes;
+mod ruling;
 mod upkeep;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use ahash::AHashMap;
@@ -31,6 +34,7 @@ use crate::store::{RecoveredQueue, Store};
 use envelope::Request;
 use mail::Mail;
 use owner::Owned;
+use relay::{RELAY_SESSION, Relay};
 use upkeep::Upkeep;
 
 /// The time, as a turn is handed it.
@@ -73,6 +77,8 @@ struct Works {
     packer: Packer,
     upkeep: Upkeep,
     pressure: pressure::Pressure,
+    relay: Relay,
+    timers: ruling::Timers,
     /// Queues that can dispatch, and will once the requests in hand are served.
     due: VecDeque<QueueId>,
     /// Queues that the catalog is to be asked to drop.
@@ -90,6 +96,14 @@ impl Works {
     fn spend(&mut self, work: usize) {
         self.budget = self.budget.saturating_sub(work);
     }
+
+    fn is_stopping(&self) -> bool {
+        self.common.stopping.load(Relaxed)
+    }
+
+    fn is_any_store_failing(&self) -> bool {
+        self.common.failing_stores.load(Relaxed) > 0
+    }
 }
 
 impl Shard {
@@ -100,7 +114,7 @@ impl Shard {
         store: Store,
         recovered: Vec<RecoveredQueue>,
     ) -> Self {
-        let works = Works {
+        let mut works = Works {
             mail: Mail::new(id, common.shard_count),
             common,
             clock: Clock::default(),
@@ -109,6 +123,8 @@ impl Shard {
             packer: Packer::default(),
             upkeep: Upkeep::default(),
             pressure: pressure::Pressure::default(),
+            relay: Relay::default(),
+            timers: ruling::Timers::new(),
             due: VecDeque::new(),
             doomed: Vec::new(),
             budget: 0,
@@ -116,10 +132,11 @@ impl Shard {
         let mut queues = AHashMap::new();
         let mut recovered: AHashMap<_, _> = recovered.into_iter().map(|q| (q.id, q)).collect();
         for def in catalog.enter().queues().filter(|def| def.shard == id) {
-            let queue = match recovered.remove(&def.id) {
-                Some(content) => Queue::recovered(def.clone(), content),
-                None => Queue::new(def.clone()),
-            };
+            let mut queue = Queue::new(def.clone());
+            let lanes = recovered.remove(&def.id).into_iter().flat_map(|content| content.lanes);
+            lanes.for_each(|lane| queue.restore(lane));
+            // Its timers are set in the first turn, which knows the time.
+            works.due.extend((!queue.is_plain()).then_some(def.id));
             queues.insert(def.id, Owned::new(queue, &works));
         }
         Self { catalog, queues, works, router: Router::default(), widest_route: 0, next_serial: 0 }
@@ -185,9 +202,7 @@ impl Shard {
             match request {
                 Request::Publish(publish) => self.take_in(*publish),
                 Request::Queue(queue, op) => self.operate(queue, op),
-                Request::Fence { from, sync } => {
-                    self.works.answer_when(sync, from, Notice::Answer(Answer::Fenced));
-                }
+                Request::Fence { from, sync } => self.works.fence(from, sync),
                 Request::Dropped(queue) => self.bury(queue),
             }
         }
@@ -200,17 +215,27 @@ impl Shard {
             }
         }
         self.works.budget = left.saturating_sub(owner::DISPATCH_BUDGET - self.works.budget);
+        if self.works.relay.has_work() {
+            self.run_relay();
+        }
     }
 
     /// Whether [`serve`](Self::serve) or [`poll_event`](Self::poll_event) has something to do.
     pub fn has_work(&self) -> bool {
-        self.works.mail.has_local() || !self.works.due.is_empty()
+        self.works.mail.has_local() || !self.works.due.is_empty() || self.works.relay.has_work()
     }
 
     /// The next event for one of this shard's channels.
     #[inline]
     pub fn poll_event(&mut self) -> Option<Event> {
-        self.works.mail.next_event()
+        loop {
+            match self.works.mail.next_event() {
+                Some(Event { to, notice }) if to.session == RELAY_SESSION => {
+                    self.relay_heard(to, notice)
+                }
+                other => return other,
+            }
+        }
     }
 
     /// Takes in what another shard sent.

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use ahash::AHashMap;
 
 use super::envelope::{Answer, Asker, Cause, Notice, Op, Question, Request};
+use super::relay::Wait;
+use super::ruling::Timing;
 use super::upkeep::Waiter;
 use super::{Shard, Works};
 use crate::amqp::{Fault, ReplyCode};
-use crate::catalog::{Command, Reader, Reply, Request as CatalogRequest};
+use crate::catalog::{Command, Overflow, QueueKind, Reader, Reply, Request as CatalogRequest};
 use crate::ids::{ChannelRef, ConnectionId, QueueId};
 use crate::queue::{ConsumerKey, Outcome, PagedOut, Queue, threshold};
 
@@ -29,10 +29,11 @@ pub(super) struct Owned {
     /// The ready and unacknowledged counts as the gauges last saw them.
     counted: (u64, u64),
     waiting: Option<Box<Waiting>>,
+    pub timing: Option<Box<Timing>>,
 }
 
 #[derive(Default)]
-struct Waiting {
+pub(super) struct Waiting {
     /// Gets behind a head that is paged out.
     gets: VecDeque<ChannelRef>,
     /// Set from the moment that the catalog is asked to drop the queue.
@@ -51,13 +52,15 @@ impl Owned {
             awaits_page: false,
             counted: (0, 0),
             waiting: None,
+            timing: None,
         });
-        works.metrics().queues.add(1);
+        works.metrics().queues.add((!owned.is_delay()).into());
+        works.renew_lease(&mut owned);
         works.recount(&mut owned);
         owned
     }
 
-    fn is_dying(&self) -> bool {
+    pub fn is_dying(&self) -> bool {
         self.waiting.as_ref().is_some_and(|waiting| waiting.dying)
     }
 
@@ -105,8 +108,19 @@ impl Shard {
                 match outcome {
                     // Dealing at once gives this consumer a whole run while the others are full.
                     Outcome::Acknowledged => works.dispatch(owned),
-                    Outcome::Rejected => works.metrics().rejected_dropped.add(seqs.count.into()),
-                    Outcome::Returned { .. } => owned.awaits_page = false,
+                    Outcome::Rejected if queue.is_plain() => {
+                        works.metrics().rejected.add(seqs.count.into());
+                        works.metrics().rejected_dropped.add(seqs.count.into());
+                    }
+                    Outcome::Rejected => {}
+                    Outcome::Requeued | Outcome::Unsent { .. } => {
+                        // A classic queue drops its excess before it delivers again.
+                        let is_classic = queue.def().settings().kind == QueueKind::Classic;
+                        owned.awaits_page = false;
+                        if is_classic && outcome == Outcome::Requeued {
+                            works.groom(owned);
+                        }
+                    }
                 }
             }
             Op::Written { consumer, weight } => {
@@ -143,11 +157,16 @@ impl Shard {
     }
 
     pub(super) fn bury(&mut self, id: QueueId) {
-        let Some(owned) = self.queues.remove(&id) else { return };
-        let Owned { queue, counted, waiting, .. } = *owned;
+        let Some(mut owned) = self.queues.remove(&id) else { return };
         let works = &mut self.works;
         works.spend(4);
-        let message_count = queue.ready_count();
+        works.disarm(&owned);
+        let message_count = owned.queue.ready_count();
+        let lost = message_count + works.drop_parked(&mut owned);
+        works.metrics().deleted.add(lost);
+        works.metrics().queues.sub((!owned.is_delay()).into());
+        works.set_counts(&mut owned, (0, 0));
+        let Owned { queue, waiting, .. } = *owned;
         for to in queue.into_subscribers(&mut works.consumers) {
             works.mail.notify(to.channel, Notice::Ended { subscription: to.subscription });
         }
@@ -158,11 +177,7 @@ impl Shard {
         for asker in gets.into_iter().chain(parked.into_iter().map(|(from, _)| from)) {
             works.mail.answer(asker, Answer::Gone);
         }
-        let metrics = works.metrics();
-        metrics.queues.sub(1);
-        metrics.messages_ready.sub(counted.0);
-        metrics.messages_unacked.sub(counted.1);
-        metrics.consumers.set(works.consumers.len() as u64);
+        works.metrics().consumers.set(works.consumers.len() as u64);
     }
 
     /// The catalog could not drop a dying queue, so it lives on.
@@ -177,6 +192,7 @@ impl Shard {
         for (from, question) in std::mem::take(&mut waiting.parked) {
             self.works.ask(owned, from, question);
         }
+        self.works.renew_lease(owned);
         self.works.changed(owned);
     }
 }
@@ -188,17 +204,26 @@ impl Works {
         }
         // What was given back or credited just before must be seen to have gone out.
         self.dispatch(owned);
+        self.groom(owned);
+        if !matches!(question, Question::Purge | Question::Delete { .. }) {
+            self.renew_lease(owned);
+        }
         let queue = &mut owned.queue;
         let answer = match question {
             Question::Count => {
-                Answer::Count { messages: queue.ready_count(), consumers: queue.consumer_count() }
+                // An excess that is being read from disk is as good as gone.
+                let settings = queue.def().settings();
+                let most = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
+                let messages = queue.ready_count().min(most.unwrap_or(u64::MAX));
+                Answer::Count { messages, consumers: queue.consumer_count() }
             }
             Question::Purge => {
                 let count = queue.purge(&mut self.store);
-                self.metrics().purged.add(count);
+                let parked = self.drop_parked(owned);
+                self.metrics().purged.add(count + parked);
                 owned.awaits_page = false;
                 // Also when it found nothing: whatever emptied the queue may not be synced yet.
-                let sync = queue.is_stored();
+                let sync = owned.queue.is_stored();
                 return self.answer_when(sync, from, Notice::Answer(Answer::Purged(count)));
             }
             Question::Get => {
@@ -217,7 +242,8 @@ impl Works {
                     Err(fault) => Answer::Refused(fault.into()),
                 }
             }
-            Question::Cancel(consumer) => return self.cancel(owned, from, consumer),
+            Question::Cancel(consumer) => return self.cancel(owned, from, consumer, false),
+            Question::Abandon(consumer) => return self.cancel(owned, from, consumer, true),
             Question::Delete { if_unused, if_empty } => {
                 let obstacle = if if_unused && queue.consumer_count() > 0 {
                     "in use"
@@ -234,14 +260,19 @@ impl Works {
         self.mail.answer(from, answer);
     }
 
-    fn cancel(&mut self, owned: &mut Owned, from: ChannelRef, consumer: ConsumerKey) {
+    fn cancel(
+        &mut self,
+        owned: &mut Owned,
+        from: ChannelRef,
+        consumer: ConsumerKey,
+        closing: bool,
+    ) {
         let queue = &mut owned.queue;
-        let removed = queue.remove_consumer(consumer, &mut self.consumers);
+        let removed = queue.remove_consumer(consumer, closing, &mut self.consumers);
         self.metrics().consumers.set(self.consumers.len() as u64);
         // A restart must keep a durable queue whose consumers the broker itself sent away. The flag
         // was set before the cancel was sent, and the ring orders the two.
-        let abandoned =
-            removed && queue.consumer_count() == 0 && !self.common.stopping.load(Relaxed);
+        let abandoned = removed && queue.consumer_count() == 0 && !self.is_stopping();
         if abandoned && queue.def().auto_delete {
             // The answer waits with the rest, so that the queue is gone when it arrives.
             self.doom(owned).parked.push((from, Question::Cancel(consumer)));
@@ -250,8 +281,9 @@ impl Works {
         }
     }
 
-    fn doom<'q>(&mut self, owned: &'q mut Owned) -> &'q mut Waiting {
-        self.doomed.push(owned.queue.def().id);
+    pub(super) fn doom<'q>(&mut self, owned: &'q mut Owned) -> &'q mut Waiting {
+        self.collect_letters(owned);
+        self.wait_for_letters(Wait::Drop(owned.queue.def().id));
         let waiting = owned.waiting.get_or_insert_default();
         waiting.dying = true;
         waiting
@@ -269,24 +301,30 @@ impl Works {
         })
     }
 
-    /// Returns false if the get has to wait for the disk.
+    /// Returns false if the get has to wait, for the disk or behind a mass of expired messages.
     fn get(&mut self, owned: &mut Owned, from: ChannelRef) -> bool {
         if owned.awaits_page {
             return false;
         }
-        match owned.queue.get(&mut self.store) {
+        let mut budget = DISPATCH_BUDGET;
+        let got = owned.queue.get(self.clock.unix_ms, &mut self.store, &mut budget);
+        self.spend(DISPATCH_BUDGET - budget);
+        match got {
             Ok(Some(taken)) => {
+                self.groom(owned);
                 let remaining = owned.queue.ready_count().try_into().unwrap_or(u32::MAX);
                 let queue = owned.queue.def().reference();
                 self.mail.hand_over(queue, from, taken, Cause::Get { remaining });
+                return true;
             }
+            Ok(None) if owned.queue.ready_count() > 0 => return false,
             Ok(None) => self.mail.answer(from, Answer::Empty),
             Err(paged_out) => self.await_head(owned, paged_out),
         }
         !owned.awaits_page
     }
 
-    fn await_head(&mut self, owned: &mut Owned, PagedOut(page): PagedOut) {
+    pub(super) fn await_head(&mut self, owned: &mut Owned, PagedOut(page): PagedOut) {
         owned.awaits_page = true;
         self.upkeep.await_page(page, Waiter::Queue(owned.queue.def().id));
     }
@@ -307,8 +345,10 @@ impl Works {
             return;
         }
         let mut budget = DISPATCH_BUDGET;
-        let Works { consumers, store, mail, .. } = self;
-        if let Err(paged_out) = owned.queue.dispatch(consumers, store, mail, &mut budget) {
+        let Works { consumers, store, mail, clock, .. } = self;
+        if let Err(paged_out) =
+            owned.queue.dispatch(clock.unix_ms, consumers, store, mail, &mut budget)
+        {
             self.await_head(owned, paged_out);
         }
         self.spend(DISPATCH_BUDGET - budget);
@@ -317,20 +357,24 @@ impl Works {
     pub(super) fn dispatch_due(&mut self, owned: &mut Owned) {
         owned.due = false;
         self.dispatch(owned);
+        self.groom(owned);
         self.changed(owned);
     }
 
     /// Notes what a change to the queue leaves to be done.
     #[inline]
     pub(super) fn changed(&mut self, owned: &mut Owned) {
-        let wanted = owned.queue.can_dispatch() || owned.waiting.is_some();
+        let has_rules = !owned.queue.is_plain() || owned.queue.is_between_consumers();
+        let wanted = (has_rules && self.review_rules(owned))
+            || owned.queue.can_dispatch()
+            || owned.waiting.is_some();
         if wanted && !owned.due && !owned.awaits_page && !owned.is_dying() {
             owned.due = true;
             self.due.push_back(owned.queue.def().id);
         }
         if !owned.lingering && owned.queue.is_untidy() {
             owned.lingering = true;
-            self.upkeep.watch(&owned.queue, self.clock.now);
+            self.upkeep.watch(&mut owned.queue, self.clock.now);
         }
         self.recount(owned);
     }
@@ -338,9 +382,16 @@ impl Works {
     #[inline]
     fn recount(&self, owned: &mut Owned) {
         let counts = (owned.queue.ready_count(), owned.queue.unacked_count());
+        self.set_counts(owned, counts);
+    }
+
+    #[inline]
+    fn set_counts(&self, owned: &mut Owned, counts: (u64, u64)) {
         let before = std::mem::replace(&mut owned.counted, counts);
         let metrics = self.metrics();
-        metrics.messages_ready.set(metrics.messages_ready.get() + counts.0 - before.0);
+        let ready =
+            if owned.is_delay() { &metrics.messages_delayed } else { &metrics.messages_ready };
+        ready.set(ready.get() + counts.0 - before.0);
         metrics.messages_unacked.set(metrics.messages_unacked.get() + counts.1 - before.1);
     }
 }

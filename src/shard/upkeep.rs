@@ -22,7 +22,7 @@ const LINGER_UNDER_PRESSURE: Duration = Duration::from_millis(20);
 const TIDY_BUDGET: usize = threshold(16_384);
 const CHECKPOINT_BUDGET: usize = threshold(2048);
 
-const UNREADABLE_RETRY: Duration = Duration::from_secs(5);
+pub(super) const UNREADABLE_RETRY: Duration = Duration::from_secs(5);
 
 pub(super) enum Waiter {
     Queue(QueueId),
@@ -32,7 +32,6 @@ pub(super) enum Waiter {
 struct Lingering {
     since: Duration,
     queue: QueueId,
-    below_seq: u64,
 }
 
 /// What is left to restate: whole queues, and where the last of them has got to.
@@ -57,9 +56,9 @@ impl Upkeep {
         self.loading.entry(page.id()).or_insert_with(|| (page, Vec::new())).1.push(waiter);
     }
 
-    pub fn watch(&mut self, queue: &Queue, now: Duration) {
-        let (queue, below_seq) = (queue.def().id, queue.next_seq());
-        self.lingering.push_back(Lingering { since: now, queue, below_seq });
+    pub fn watch(&mut self, queue: &mut Queue, now: Duration) {
+        queue.mark_for_tidying();
+        self.lingering.push_back(Lingering { since: now, queue: queue.def().id });
     }
 }
 
@@ -83,7 +82,9 @@ impl Works {
         {
             let notice = match notice {
                 notice if synced => notice,
-                Notice::Stored { ticket, .. } => Notice::Stored { ticket, ok: false },
+                Notice::Stored { ticket, refused, .. } => {
+                    Notice::Stored { ticket, ok: false, refused }
+                }
                 _ => {
                     Notice::Answer(Answer::Refused(disk_fault("the journal could not be written")))
                 }
@@ -153,6 +154,7 @@ impl Shard {
         if let Some(owned) = self.queues.get_mut(&id) {
             owned.awaits_page = false;
             self.works.dispatch(owned);
+            self.works.groom(owned);
             self.works.changed(owned);
         }
     }
@@ -163,6 +165,8 @@ impl Shard {
         while let Some((_, id)) = self.works.upkeep.unreadable.pop_front_if(|(at, _)| *at <= now) {
             self.retry_head(id);
         }
+        self.fire_timers();
+        self.retry_letters();
         self.tidy();
         self.works.relieve_pressure();
         self.checkpoint();
@@ -177,7 +181,7 @@ impl Shard {
             && let Some(entry) = works.upkeep.lingering.pop_front_if(|e| e.since + linger <= now)
         {
             let Some(owned) = self.queues.get_mut(&entry.queue) else { continue };
-            work += 16 + owned.queue.tidy(entry.below_seq, &mut works.packer, &mut works.store);
+            work += 16 + owned.queue.tidy(&mut works.packer, &mut works.store);
             owned.lingering = false;
             works.changed(owned);
         }
@@ -187,7 +191,7 @@ impl Shard {
         let Works { upkeep, store, .. } = &mut self.works;
         if upkeep.checkpoint.is_none() && store.wants_checkpoint() {
             store.begin_checkpoint();
-            let stored = self.queues.iter().filter(|(_, owned)| owned.counts_in_checkpoint());
+            let stored = self.queues.iter().filter(|(_, owned)| owned.queue.has_stored_messages());
             let mut queues: Vec<_> = stored.map(|(id, _)| *id).collect();
             queues.sort_unstable();
             upkeep.checkpoint = Some(Checkpoint { queues, from_seq: 0 });
@@ -210,13 +214,15 @@ impl Shard {
 
     /// When [`keep_up`](Self::keep_up) next has something to do.
     pub fn next_deadline(&self) -> Option<Duration> {
-        let Works { upkeep, store, clock, .. } = &self.works;
+        let Works { upkeep, store, clock, timers, relay, .. } = &self.works;
         let busy = upkeep.checkpoint.is_some() || store.wants_checkpoint();
         [
             busy.then_some(clock.now),
             (upkeep.lingering.front().filter(|_| !store.is_failing()))
                 .map(|entry| entry.since + self.works.linger()),
             upkeep.unreadable.front().map(|(at, _)| *at),
+            timers.first().map(|(at, _)| *at),
+            relay.next_deadline(),
             self.works.pressure_deadline(),
             store.next_deadline(),
         ]
@@ -230,15 +236,9 @@ impl Shard {
         while self.works.upkeep.checkpoint.is_some() {
             self.checkpoint();
         }
-        for (id, owned) in self.queues.iter().filter(|(_, owned)| owned.counts_in_checkpoint()) {
-            self.works.store.record_delivered(*id, owned.queue.delivered_below());
+        for owned in self.queues.values().filter(|owned| owned.queue.has_stored_messages()) {
+            owned.queue.record_delivered(&mut self.works.store);
         }
         self.works.store.shut_down();
-    }
-}
-
-impl super::owner::Owned {
-    fn counts_in_checkpoint(&self) -> bool {
-        self.queue.is_stored() && self.queue.ready_count() + self.queue.unacked_count() > 0
     }
 }

@@ -298,4 +298,20 @@ impl Run {
     pub fn end_seq(&self) -> u64 {
         self.seq + u64::from(self.count)
     }
+
+    /// The messages at these positions.
+    pub fn slice(&self, positions: Range<u32>) -> Run {
+        let Range { start: skipped, end } = positions;
+        let (start, seq) = (self.start + skipped, self.seq + u64::from(skipped));
+        Run { page: self.page.clone(), start, count: end - skipped, seq }
+    }
+
+    /// Takes in `next` if it carries on where this ends, on the same page.
+    pub fn absorb(&mut self, next: &Run) -> bool {
+        let follows = self.end_seq() == next.seq
+            && Rc::ptr_eq(&self.page, &next.page)
+            && self.range().end == next.start;
+        self.count += if follows { next.count } else { 0 };
+        follows
+    }
 }

@@ -12,7 +12,7 @@ use crate::queue::Outcome;
 use crate::shard::channel::{Item, Subscribe};
 
 fn refusal(requeue: bool) -> Outcome {
-    if requeue { Outcome::Returned { redelivered: true } } else { Outcome::Rejected }
+    if requeue { Outcome::Requeued } else { Outcome::Rejected }
 }
 
 impl AmqpChannel {

@@ -6,6 +6,7 @@ use super::Channel;
 use crate::amqp::{Fault, ReplyCode};
 use crate::queue::threshold;
 use crate::shard::Shard;
+use crate::shard::routes::Refused;
 
 /// A channel's credit: what it may have on its way to queues and to the disk.
 const UNSTORED_BYTES: usize = threshold(4 << 20);
@@ -17,6 +18,29 @@ struct Ticket {
     shards_awaited: usize,
     weight: usize,
     ok: bool,
+    /// The numbers of the publishes that matched no queue, and so are not in the batch.
+    unrouted: Vec<u64>,
+    refused: Vec<Refused>,
+}
+
+impl Ticket {
+    /// Calls `each(through, ok)` for the stretches of publishes after `before` that share a verdict.
+    fn verdicts(mut self, before: u64, mut each: impl FnMut(u64, bool)) {
+        self.refused.sort_unstable_by_key(|refused| refused.messages.start);
+        let (mut skipped, mut next_index) = (0, 0);
+        for Refused { messages, .. } in self.refused.iter().filter(|_| self.ok) {
+            for index in messages.start.max(next_index)..messages.end {
+                let number = |skipped: usize| before + 1 + u64::from(index) + skipped as u64;
+                while self.unrouted.get(skipped).is_some_and(|at| *at <= number(skipped)) {
+                    skipped += 1;
+                }
+                each(number(skipped) - 1, true);
+                each(number(skipped), false);
+            }
+            next_index = next_index.max(messages.end);
+        }
+        each(self.through, self.ok);
+    }
 }
 
 #[derive(Default)]
@@ -27,6 +51,7 @@ pub(super) struct Tickets {
     confirming: bool,
     published: u64,
     confirmed: u64,
+    unrouted: Vec<u64>,
     /// Whether any batch has failed. A transaction reads it.
     failed: bool,
     /// The length of the last batch, which the next is likely to match.
@@ -57,10 +82,20 @@ impl Tickets {
         self.published += u64::from(self.confirming);
     }
 
-    pub fn issue(&mut self, shards: usize, weight: usize, ok: bool) -> u64 {
+    /// The publish that was counted last matched no queue.
+    pub fn count_unrouted(&mut self) {
+        self.unrouted.extend(self.confirming.then_some(self.published));
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.first + self.open.len() as u64
+    }
+
+    pub fn issue(&mut self, shards_awaited: usize, weight: usize, ok: bool) {
         self.unstored_bytes += weight;
-        self.open.push_back(Ticket { through: self.published, shards_awaited: shards, weight, ok });
-        self.first + self.open.len() as u64 - 1
+        let (through, unrouted) = (self.published, std::mem::take(&mut self.unrouted));
+        let refused = Vec::new();
+        self.open.push_back(Ticket { through, shards_awaited, weight, ok, unrouted, refused });
     }
 }
 
@@ -97,10 +132,17 @@ impl Channel {
         self.confirm_finished(shard);
     }
 
-    pub(super) fn stored(&mut self, ticket: u64, ok: bool, shard: &mut Shard) {
+    pub(super) fn stored(
+        &mut self,
+        ticket: u64,
+        ok: bool,
+        refused: Vec<Refused>,
+        shard: &mut Shard,
+    ) {
         let ticket = &mut self.tickets.open[(ticket - self.tickets.first) as usize];
         ticket.shards_awaited -= 1;
         ticket.ok &= ok;
+        ticket.refused.extend(refused);
         self.confirm_finished(shard);
     }
 
@@ -109,12 +151,17 @@ impl Channel {
         while let Some(ticket) = tickets.open.pop_front_if(|ticket| ticket.shards_awaited == 0) {
             tickets.first += 1;
             tickets.unstored_bytes -= ticket.weight;
-            tickets.failed |= !ticket.ok;
-            let count = ticket.through - std::mem::replace(&mut tickets.confirmed, ticket.through);
-            if count > 0 {
-                self.outbox.push_confirms(ticket.through, count, ticket.ok);
-                shard.metrics().confirmed.add(if ticket.ok { count } else { 0 });
+            tickets.failed |= !ticket.ok || !ticket.refused.is_empty();
+            if ticket.through == tickets.confirmed {
+                continue;
             }
+            ticket.verdicts(tickets.confirmed, |through, ok| {
+                let count = through - std::mem::replace(&mut tickets.confirmed, through);
+                if count > 0 {
+                    self.outbox.push_confirms(through, count, ok);
+                    shard.metrics().confirmed.add(if ok { count } else { 0 });
+                }
+            });
         }
     }
 }

@@ -133,7 +133,7 @@ impl Channel {
     /// Puts every unacknowledged message back in its queue, but for those that an open transaction
     /// has settled.
     pub fn requeue_all(&mut self, shard: &mut Shard) {
-        self.settle_tags(0..u64::MAX, Outcome::Returned { redelivered: true }, shard);
+        self.settle_tags(0..u64::MAX, Outcome::Requeued, shard);
     }
 
     #[inline]

@@ -196,7 +196,7 @@ impl Channel {
                     return Update::Answer(Answer::Got);
                 }
             },
-            Notice::Stored { ticket, ok } => self.stored(ticket, ok, shard),
+            Notice::Stored { ticket, ok, refused } => self.stored(ticket, ok, refused, shard),
             Notice::Answer(answer) => {
                 self.questions -= 1;
                 self.note_answer(&answer, shard);
@@ -223,10 +223,10 @@ impl Shard {
         let mail = &mut self.works.mail;
         match notice {
             Notice::Messages { queue, hand, redelivered, .. } => {
-                mail.settle(queue, None, hand.seqs, Outcome::Returned { redelivered });
+                mail.settle(queue, None, hand.seqs, Outcome::Unsent { redelivered });
             }
             Notice::Answer(Answer::Consuming { queue, consumer, .. }) => {
-                mail.operate(queue, Op::Ask { from: to, question: Question::Cancel(consumer) });
+                mail.operate(queue, Op::Ask { from: to, question: Question::Abandon(consumer) });
             }
             _ => {}
         }

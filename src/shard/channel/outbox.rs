@@ -235,19 +235,17 @@ impl Channel {
                     continue;
                 }
             };
-            let mut give_back = |seqs, redelivered| {
-                shard.works.mail.settle(queue, None, seqs, Outcome::Returned { redelivered });
-            };
+            let mut give_back = |seqs, outcome| shard.works.mail.settle(queue, None, seqs, outcome);
             // Nothing else may be sent on a channel in the middle of a message, so that one is
             // finished. The client may see it, and so it counts as delivered.
             if first_is_begun {
                 let first = Hand { seqs: hand.seqs.slice(0..1), ..hand.clone() };
                 hand.advance(1);
-                give_back(first.seqs, true);
+                give_back(first.seqs, Outcome::Requeued);
                 self.outbox.push(Item::Messages(first, Kind::Abandoned));
             }
             if hand.count() > 0 {
-                give_back(hand.seqs, redelivered);
+                give_back(hand.seqs, Outcome::Unsent { redelivered });
             }
         }
     }

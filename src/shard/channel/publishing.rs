@@ -8,14 +8,11 @@ use smallvec::SmallVec;
 use super::{Channel, Item, Kind};
 use crate::amqp::{Fault, ReplyCode, Table, split_address};
 use crate::catalog::{Content, Vhost};
-use crate::ids::{QueueRef, ShardId};
 use crate::message::{BatchBuilder, Message};
 use crate::shard::Shard;
-use crate::shard::envelope::{Placement, Publish, Request, Routes};
+use crate::shard::routes::Routes;
 use crate::store::Run;
 
-/// A batch is sent once it names this many queues, which bounds the work of taking it in.
-const FULL_TARGETS: usize = 8192;
 const TARGET_BYTES: usize = 64;
 
 /// Where a message's bytes are, and what routing needs to know beyond them.
@@ -93,25 +90,11 @@ impl Staging {
             self.latest = Some(LatestRoute { routed, persistent });
         }
         if routed {
-            self.open_placement(route.queues, persistent);
+            self.routes.open(self.builder.len(), route.queues, persistent);
         }
         let work = route.queues.len() + 2 * shard.router.take_steps();
         shard.works.spend(work / 16);
         Ok(routed)
-    }
-
-    #[inline]
-    fn open_placement(&mut self, queues: &[QueueRef], persistent: bool) {
-        let Routes { placements, targets } = &mut self.routes;
-        if placements.last().is_some_and(|last| {
-            last.persistent == persistent && targets[last.targets.start as usize..] == *queues
-        }) {
-            return;
-        }
-        let (index, first) = (self.builder.len(), targets.len() as u32);
-        targets.extend_from_slice(queues);
-        let targets = first..targets.len() as u32;
-        placements.push(Placement { messages: index..index, targets, persistent });
     }
 
     #[inline(always)]
@@ -120,48 +103,18 @@ impl Staging {
             Some(buffer) => self.builder.push_shared(buffer, message),
             None => self.builder.push_assembled(message),
         };
-        self.routes.placements.last_mut().expect("it was routed").messages.end += 1;
+        self.routes.extend();
     }
 
     #[inline]
     fn is_full(&self) -> bool {
-        // However wide one route is, more messages for it add no visits.
-        let Routes { placements, targets } = &self.routes;
-        self.builder.is_full() || (targets.len() >= FULL_TARGETS && placements.len() > 1)
+        self.builder.is_full() || self.routes.is_full()
     }
 
     #[inline]
     fn weight(&self) -> usize {
         self.builder.weight() + self.routes.targets.len() * TARGET_BYTES
     }
-}
-
-/// Splits routes by the shard that owns each queue.
-fn split(routes: Routes, shard_count: usize) -> SmallVec<[(ShardId, Routes); 2]> {
-    let Some(first) = routes.targets.first().map(|target| target.shard()) else {
-        return SmallVec::new();
-    };
-    if shard_count == 1 || routes.targets.iter().all(|target| target.shard() == first) {
-        return smallvec::smallvec![(first, routes)];
-    }
-    let mut parts: Vec<_> = std::iter::repeat_with(Routes::default).take(shard_count).collect();
-    for placement in &routes.placements {
-        for &target in routes.targets_of(placement) {
-            let Routes { placements, targets } = &mut parts[target.shard().index()];
-            let at = targets.len() as u32;
-            targets.push(target);
-            match placements.last_mut() {
-                Some(last) if last.messages == placement.messages => last.targets.end += 1,
-                _ => placements.push(Placement {
-                    messages: placement.messages.clone(),
-                    targets: at..at + 1,
-                    persistent: placement.persistent,
-                }),
-            }
-        }
-    }
-    let parts = (0..).map(ShardId).zip(parts);
-    parts.filter(|(_, routes)| !routes.targets.is_empty()).collect()
 }
 
 impl Channel {
@@ -216,6 +169,7 @@ impl Channel {
         mandatory: bool,
         shard: &mut Shard,
     ) -> Result<(), Fault> {
+        self.tickets.count_unrouted();
         if !mandatory {
             shard.metrics().unroutable_dropped.add(1);
             return Ok(());
@@ -249,13 +203,9 @@ impl Channel {
     pub(super) fn send(&mut self, mut staging: Staging, shard: &mut Shard) {
         let weight = staging.weight();
         self.tickets.batch_size_hint = staging.builder.len() as usize;
-        let batch = Arc::new(staging.builder.finish());
-        let parts = split(staging.routes, shard.works.common.shard_count);
-        let ticket = self.tickets.issue(parts.len(), weight, true);
-        for (to, routes) in parts {
-            let publish = Publish { from: self.address, ticket, batch: batch.clone(), routes };
-            shard.works.mail.request(to, Request::Publish(publish.into()));
-        }
+        let (ticket, batch) = (self.tickets.next_number(), staging.builder.finish());
+        let shards = shard.works.mail.publish(self.address, ticket, batch, staging.routes);
+        self.tickets.issue(shards, weight, true);
         self.confirm_finished(shard);
     }
 }

@@ -136,6 +136,7 @@ impl Channel {
             subscriber: Subscriber { channel: self.address, subscription: slot },
             prefetch: (!no_ack && prefetch > 0).then_some(prefetch),
             shared: shared.map(|shared| shared.prefetch.clone()),
+            no_ack,
             exclusive,
             priority: 0,
         };
@@ -157,7 +158,7 @@ impl Channel {
         for (slot, subscription) in slots {
             // One that is being started is cancelled when its answer comes.
             if !matches!(asked, Some(Asked::Consume(new)) if new as usize == slot) {
-                self.ask(shard, subscription.queue, Question::Cancel(subscription.consumer()));
+                self.ask(shard, subscription.queue, Question::Abandon(subscription.consumer()));
             }
         }
     }
@@ -165,7 +166,7 @@ impl Channel {
     pub(super) fn note_answer(&mut self, answer: &Answer, shard: &mut Shard) {
         match (self.subscriptions.asked.take(), answer) {
             (_, &Answer::Consuming { queue, consumer, .. }) if self.closed => {
-                self.ask(shard, queue, Question::Cancel(consumer));
+                self.ask(shard, queue, Question::Abandon(consumer));
             }
             (_, &Answer::Consuming { subscription, consumer, .. }) => {
                 self.subscriptions.slots[subscription as usize].consumer.set(consumer);

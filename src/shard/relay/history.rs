@@ -1,0 +1,119 @@
+//! The `x-death` history in a dead letter's headers, as RabbitMQ writes it.
+
+use crate::amqp::{Array, ArrayBuf, Table, TableBuf, Value};
+use crate::queue::Reason;
+
+const HISTORY: &[u8] = b"x-death";
+const FIRST: [&[u8]; 3] =
+    [b"x-first-death-exchange", b"x-first-death-queue", b"x-first-death-reason"];
+const LAST: [&[u8]; 3] = [b"x-last-death-exchange", b"x-last-death-queue", b"x-last-death-reason"];
+
+const REJECTED: &[u8] = b"rejected";
+
+/// One more death of a message.
+pub(super) struct Death<'a> {
+    pub queue: &'a [u8],
+    pub reason: Reason,
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
+    pub cc: Array<'a>,
+    pub ttl_ms: Option<u64>,
+    pub unix_ms: u64,
+    /// Whether the headers hold a history that the broker wrote. A publisher's own is replaced, so
+    /// that it can neither fake a cycle nor hide one.
+    pub has_history: bool,
+}
+
+/// Buffers that are reused from message to message.
+#[derive(Default)]
+pub(super) struct Scribe {
+    headers: TableBuf,
+    history: ArrayBuf,
+    entry: TableBuf,
+    keys: ArrayBuf,
+}
+
+fn entries(headers: Table<'_>) -> impl Iterator<Item = Table<'_>> + Clone {
+    let history = headers.get(HISTORY).and_then(|value| value.as_array()).unwrap_or_default();
+    history.iter().filter_map(|value| value.as_table())
+}
+
+fn text<'a>(entry: Table<'a>, name: &[u8]) -> &'a [u8] {
+    entry.get(name).and_then(|value| value.as_bytes()).unwrap_or_default()
+}
+
+/// The queues that the message has died in since a client last rejected it. Going back to one would
+/// close a loop that nothing ends.
+pub(super) fn automatic_stops(headers: Table<'_>) -> impl Iterator<Item = &[u8]> {
+    let automatic = entries(headers).take_while(|entry| text(*entry, b"reason") != REJECTED);
+    automatic.map(|entry| text(entry, b"queue"))
+}
+
+impl Death<'_> {
+    fn reason(&self) -> &'static [u8] {
+        match self.reason {
+            Reason::Rejected => REJECTED,
+            Reason::Expired => b"expired",
+            Reason::Overflowed => b"maxlen",
+            Reason::DeliveryLimit => b"delivery_limit",
+            Reason::Due => unreachable!("a delayed message does not die"),
+        }
+    }
+}
+
+impl Scribe {
+    /// The headers, with the death recorded.
+    pub fn record(&mut self, headers: Table<'_>, death: &Death<'_>) -> Table<'_> {
+        self.write_history(if death.has_history { headers } else { Table::EMPTY }, death);
+        let written = if death.has_history { &[LAST][..] } else { &[FIRST, LAST] };
+        self.headers.clear();
+        for (name, value) in headers.iter() {
+            if name != HISTORY && !written.as_flattened().contains(&name) {
+                self.headers.push(name, value);
+            }
+        }
+        self.headers.push(HISTORY, Value::Array(self.history.as_array()));
+        for names in written {
+            for (name, value) in names.iter().zip([death.exchange, death.queue, death.reason()]) {
+                self.headers.push(name, Value::LongStr(value));
+            }
+        }
+        self.headers.as_table()
+    }
+
+    /// There is one entry for each queue and reason, the latest first.
+    fn write_history(&mut self, headers: Table<'_>, death: &Death<'_>) {
+        let is_same = |entry: &Table<'_>| {
+            text(*entry, b"queue") == death.queue && text(*entry, b"reason") == death.reason()
+        };
+        self.entry.clear();
+        match entries(headers).find(is_same) {
+            Some(entry) => entry.iter().for_each(|(name, value)| match (name, value) {
+                (b"count", Value::I64(count)) => self.entry.push(name, Value::I64(count + 1)),
+                _ => self.entry.push(name, value),
+            }),
+            None => self.write_new_entry(death),
+        }
+        self.history.clear();
+        self.history.push(Value::Table(self.entry.as_table()));
+        for other in entries(headers).filter(|entry| !is_same(entry)) {
+            self.history.push(Value::Table(other));
+        }
+    }
+
+    fn write_new_entry(&mut self, death: &Death<'_>) {
+        self.keys.clear();
+        self.keys.push(Value::LongStr(death.routing_key));
+        death.cc.iter().filter(|key| key.as_bytes().is_some()).for_each(|key| self.keys.push(key));
+        let entry = &mut self.entry;
+        if let Some(ttl_ms) = death.ttl_ms {
+            entry.push("original-expiration", ttl_ms.to_string().as_str().into());
+        }
+        entry.push("count", Value::I64(1));
+        entry.push("reason", Value::LongStr(death.reason()));
+        entry.push("queue", Value::LongStr(death.queue));
+        entry.push("time", Value::Timestamp(death.unix_ms / 1000));
+        entry.push("exchange", Value::LongStr(death.exchange));
+        entry.push("routing-keys", Value::Array(self.keys.as_array()));
+    }
+}

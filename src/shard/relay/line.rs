@@ -1,0 +1,140 @@
+//! One queue's letters, from their collection until their targets have answered for them.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::catalog::QueueDef;
+use crate::ids::QueueRef;
+use crate::queue::{Letter, threshold};
+use crate::shard::routes::{Refused, Routes};
+
+/// With this much waiting, the queue makes no more letters of its own accord.
+const CONGESTED_BYTES: usize = threshold(4 << 20);
+
+/// Letters that could not be delivered are tried again after this long, and longer the more there are.
+const RETRY: Duration = Duration::from_millis(500);
+const RETRY_PER_MESSAGE: Duration = Duration::from_micros(20);
+
+pub(super) struct Line {
+    pub source: Arc<QueueDef>,
+    /// Each with the serial number of its collection.
+    waiting: VecDeque<(u64, Letter)>,
+    waiting_weight: usize,
+    /// Batches that have been sent, oldest first. The first has the ticket `first_ticket`.
+    pub jobs: VecDeque<Job>,
+    pub first_ticket: u64,
+    /// Set aside until `retry_at`, so that they hold up no others.
+    pub parked: VecDeque<Letter>,
+    pub retry_at: Option<Duration>,
+    /// The serial number of the latest letter that a client's reject or requeue caused.
+    pub latest_settled: u64,
+    pub listed: bool,
+    pub loading: bool,
+}
+
+pub(super) struct Job {
+    pub serial: u64,
+    /// The messages of the batch, in its order.
+    pub sent: VecDeque<Letter>,
+    /// Those that went nowhere, and are done with.
+    pub dropped: VecDeque<Letter>,
+    pub shards_awaited: usize,
+    pub ok: bool,
+    pub refused: Vec<Refused>,
+    /// Kept only if what is refused is to be offered again.
+    pub routes: Option<Routes>,
+}
+
+/// Estimated, since the page may be on disk.
+fn weight(letter: &Letter, count: u32) -> usize {
+    letter.run.page.weight() / letter.run.page.len() as usize * count as usize
+}
+
+impl Line {
+    pub fn new(source: Arc<QueueDef>) -> Self {
+        Self {
+            source,
+            waiting: VecDeque::new(),
+            waiting_weight: 0,
+            jobs: VecDeque::new(),
+            first_ticket: 0,
+            parked: VecDeque::new(),
+            retry_at: None,
+            latest_settled: 0,
+            listed: false,
+            loading: false,
+        }
+    }
+
+    /// Whether letters wait for a route and for room, instead of being dropped for want of them.
+    pub fn is_insistent(&self) -> bool {
+        self.source.settings().dead_letter.as_ref().is_some_and(|to| to.insistent)
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.waiting_weight > CONGESTED_BYTES
+    }
+
+    pub fn push(&mut self, serial: u64, letter: Letter) {
+        self.waiting_weight += weight(&letter, letter.run.count);
+        if !self.waiting.back_mut().is_some_and(|(_, last)| last.absorb(&letter)) {
+            self.waiting.push_back((serial, letter));
+        }
+    }
+
+    pub fn front(&self) -> Option<&(u64, Letter)> {
+        self.waiting.front()
+    }
+
+    /// Drops so many messages of the first letter.
+    pub fn advance(&mut self, count: u32) {
+        let Some((_, letter)) = self.waiting.front_mut() else { return };
+        self.waiting_weight -= weight(letter, count);
+        letter.run = letter.run.slice(count..letter.run.count);
+        self.waiting.pop_front_if(|(_, letter)| letter.run.count == 0);
+    }
+
+    /// The serial number of the earliest letter that is neither done with nor parked.
+    pub fn oldest(&self) -> Option<u64> {
+        self.jobs.front().map(|job| job.serial).or(self.front().map(|(serial, _)| *serial))
+    }
+
+    pub fn retry_interval(&self) -> Duration {
+        let letters = self.parked.iter().chain(self.waiting.iter().map(|(_, letter)| letter));
+        RETRY
+            + RETRY_PER_MESSAGE
+                * letters.fold(0, |sum, letter| letter.run.count.saturating_add(sum))
+    }
+}
+
+impl Job {
+    /// Moves the messages that some target refused from `sent` to `parked`, noting who has them.
+    pub fn park_refused(&mut self, parked: &mut VecDeque<Letter>) {
+        let Some(routes) = self.routes.take().filter(|_| !self.refused.is_empty()) else { return };
+        let count = routes.placements.last().map_or(0, |placement| placement.messages.end);
+        let mut refusers = vec![Vec::new(); count as usize];
+        for Refused { queue, messages } in &self.refused {
+            messages.clone().for_each(|index| refusers[index as usize].push(*queue));
+        }
+        let targets = (routes.placements.iter())
+            .flat_map(|placement| placement.messages.clone().map(|_| routes.targets_of(placement)));
+        let singles = std::mem::take(&mut self.sent)
+            .into_iter()
+            .flat_map(|letter| (0..letter.run.count).map(move |at| letter.slice(at..at + 1)));
+        for ((mut letter, targets), mut refusers) in singles.zip(targets).zip(refusers) {
+            if refusers.is_empty() {
+                letter.append_to(&mut self.sent);
+                continue;
+            }
+            refusers.sort_unstable();
+            let takers = targets.iter().filter(|target| refusers.binary_search(target).is_err());
+            let earlier = letter.except.iter().flat_map(|earlier| earlier.iter());
+            let mut except: Vec<QueueRef> = takers.chain(earlier).copied().collect();
+            except.sort_unstable();
+            letter.except = (!except.is_empty()).then(|| Rc::from(except));
+            letter.append_to(parked);
+        }
+    }
+}

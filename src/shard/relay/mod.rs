@@ -1,0 +1,294 @@
+//! Carrying dead letters, and delayed messages that are due, from their queue to their next ones.
+//!
+//! The relay publishes like a channel, to any shard. The source queue forgets a message only when
+//! its targets have confirmed it, so a crash can repeat one and never loses one.
+
+mod draft;
+mod history;
+mod line;
+mod waits;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use ahash::AHashMap;
+
+pub(super) use waits::Wait;
+
+use super::envelope::Notice;
+use super::owner::Owned;
+use super::upkeep::{UNREADABLE_RETRY, Waiter};
+use super::{Shard, Works};
+use crate::catalog::Vhost;
+use crate::ids::{ChannelRef, QueueId};
+use crate::queue::{Letter, Reason, threshold};
+use draft::{Draft, Fate, Sender};
+use line::{Job, Line};
+
+/// Stands where a session's slot would in the relay's addresses. The serial is the source queue.
+pub(super) const RELAY_SESSION: u32 = u32::MAX;
+
+/// Messages rewritten in one go, and batches that one queue may have unanswered.
+const RELAY_BUDGET: usize = threshold(2048);
+const MOST_JOBS: usize = 16;
+
+const FAILING_DISK_RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Relay {
+    /// Only for queues that have letters.
+    lines: AHashMap<QueueId, Line>,
+    /// Lines that may be able to send.
+    ready: VecDeque<QueueId>,
+    retries: BTreeSet<(Duration, QueueId)>,
+    /// Lines that may still have letters that a client caused.
+    settling: BTreeSet<QueueId>,
+    serial: u64,
+    waits: Vec<Wait>,
+    draft: Draft,
+}
+
+impl Relay {
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.retries.first().map(|(at, _)| *at)
+    }
+
+    pub fn is_congested(&self, queue: QueueId) -> bool {
+        self.lines.get(&queue).is_some_and(Line::is_congested)
+    }
+
+    fn list(&mut self, id: QueueId) {
+        if self.lines.get_mut(&id).is_some_and(|line| !std::mem::replace(&mut line.listed, true)) {
+            self.ready.push_back(id);
+        }
+    }
+
+    fn retry(&mut self, id: QueueId, now: Duration, after: impl FnOnce(&Line) -> Duration) {
+        if let Some(line) = self.lines.get_mut(&id).filter(|line| line.retry_at.is_none()) {
+            let at = now + after(line);
+            self.retries.insert((*line.retry_at.insert(at), id));
+        }
+    }
+}
+
+impl Works {
+    /// Takes the letters that a queue has made. Those with nowhere to go are dropped at once.
+    pub(super) fn collect_letters(&mut self, owned: &mut Owned) {
+        while let Some(letter) = owned.queue.next_letter() {
+            let (metrics, def) = (self.metrics(), owned.queue.def());
+            let counters = match letter.reason {
+                Reason::Rejected => Some((&metrics.rejected, &metrics.rejected_dropped)),
+                Reason::Expired => Some((&metrics.expired, &metrics.expired_dropped)),
+                Reason::Overflowed => Some((&metrics.overflowed, &metrics.overflowed_dropped)),
+                Reason::DeliveryLimit => Some((&metrics.poisoned, &metrics.poisoned_dropped)),
+                Reason::Due => None,
+            };
+            if let Some((died, dropped)) = counters {
+                died.add(letter.run.count.into());
+                if def.settings().dead_letter.is_none() {
+                    dropped.add(if letter.held { letter.run.count.into() } else { 0 });
+                    owned.queue.forget(&letter, &mut self.store);
+                    continue;
+                }
+            }
+            let relay = &mut self.relay;
+            let line = relay.lines.entry(def.id).or_insert_with(|| Line::new(def.clone()));
+            relay.serial += 1;
+            if matches!(letter.reason, Reason::Rejected | Reason::DeliveryLimit) {
+                line.latest_settled = relay.serial;
+                relay.settling.insert(def.id);
+            }
+            line.push(relay.serial, letter);
+            relay.list(def.id);
+        }
+    }
+
+    /// Drops the letters of a queue that have found no target, and returns how many messages.
+    pub(super) fn drop_parked(&mut self, owned: &mut Owned) -> u64 {
+        let id = owned.queue.def().id;
+        let Some(line) = self.relay.lines.get_mut(&id) else { return 0 };
+        let parked = std::mem::take(&mut line.parked);
+        self.relay.list(id);
+        parked.iter().for_each(|letter| owned.queue.forget(letter, &mut self.store));
+        parked.iter().map(|letter| u64::from(letter.run.count)).sum()
+    }
+
+    fn relay_address(&self, id: QueueId) -> ChannelRef {
+        ChannelRef { shard: self.mail.here(), session: RELAY_SESSION, number: 0, serial: id.0 }
+    }
+}
+
+impl Shard {
+    /// Whether letters are on their way. Stopping now would repeat them after the restart.
+    pub fn is_relaying(&self) -> bool {
+        !self.works.is_any_store_failing()
+            && self.works.relay.lines.values().any(|line| line.oldest().is_some())
+    }
+
+    pub(super) fn run_relay(&mut self) {
+        let mut budget = RELAY_BUDGET;
+        for _ in 0..self.works.relay.ready.len() {
+            let Some(id) = self.works.relay.ready.pop_front_if(|_| budget > 0) else { break };
+            let Some(line) = self.works.relay.lines.get_mut(&id) else { continue };
+            line.listed = false;
+            let was_congested = line.is_congested();
+            while self.send_letters(id, &mut budget) {}
+            self.finish_jobs(id, was_congested);
+        }
+        self.works.spend(2 * (RELAY_BUDGET - budget));
+        self.works.review_waits();
+    }
+
+    /// Sends one batch of a line's letters. Returns whether there could be another.
+    fn send_letters(&mut self, id: QueueId, budget: &mut usize) -> bool {
+        let works = &mut self.works;
+        let (address, failing) = (works.relay_address(id), works.is_any_store_failing());
+        let Works { relay, store, upkeep, common, mail, clock, .. } = works;
+        let line = relay.lines.get_mut(&id).expect("the line is listed");
+        let Some(&(serial, _)) = line.front() else { return false };
+        if line.loading || line.jobs.len() >= MOST_JOBS {
+            return false;
+        } else if failing {
+            relay.retry(id, clock.now, |_| FAILING_DISK_RETRY);
+            return false;
+        } else if *budget == 0 {
+            relay.list(id);
+            return false;
+        }
+        let (catalog, source) = (self.catalog.enter(), line.source.clone());
+        let vhost: Option<&Vhost> = catalog.vhost(&source.vhost);
+        let mut sender =
+            Sender { source: &source, vhost, router: &mut self.router, unix_ms: clock.unix_ms };
+        let (draft, metrics) = (&mut relay.draft, &common.metrics.shards[mail.here().index()]);
+        let (mut sent, mut dropped) = (VecDeque::new(), VecDeque::new());
+        while *budget > 0
+            && !draft.is_full()
+            && let Some((_, letter)) = line.front().cloned()
+        {
+            let Some(batch) = letter.run.page.resident() else {
+                line.loading = true;
+                store.load(&letter.run.page);
+                upkeep.await_page(letter.run.page, Waiter::Channel(address));
+                break;
+            };
+            let mut done = 0;
+            while done < letter.run.count && *budget > 0 && !draft.is_full() {
+                let fate = draft.add(&letter, &batch, letter.run.start + done, &mut sender);
+                *budget = budget.saturating_sub(1 + sender.router.take_steps() / 16);
+                let (list, counter) = match fate {
+                    Fate::Routed => (&mut sent, None),
+                    Fate::Arrived => (&mut dropped, None),
+                    _ if line.is_insistent() => (&mut line.parked, None),
+                    Fate::Looped => (&mut dropped, Some(&metrics.dead_letter_loop_dropped)),
+                    Fate::Unroutable if letter.reason == Reason::Due => {
+                        (&mut dropped, Some(&metrics.unroutable_dropped))
+                    }
+                    Fate::Unroutable => {
+                        (&mut dropped, Some(&metrics.dead_letter_unroutable_dropped))
+                    }
+                };
+                counter.inspect(|counter| counter.add(1));
+                letter.slice(done..done + 1).append_to(list);
+                done += 1;
+            }
+            line.advance(done);
+        }
+        let (batch, routes) = (draft.builder.finish(), std::mem::take(&mut draft.routes));
+        let kept_routes = line.is_insistent().then(|| routes.clone());
+        let ticket = line.first_ticket + line.jobs.len() as u64;
+        let shards_awaited = mail.publish(address, ticket, batch, routes);
+        let (ok, refused, routes) = (true, Vec::new(), kept_routes);
+        line.jobs.push_back(Job { serial, sent, dropped, shards_awaited, ok, refused, routes });
+        true
+    }
+
+    /// Takes an event that is addressed to the relay.
+    #[cold]
+    pub(super) fn relay_heard(&mut self, to: ChannelRef, notice: Notice) {
+        let (id, relay) = (QueueId(to.serial), &mut self.works.relay);
+        let line = relay.lines.get_mut(&id).expect("a line outlives what it waits for");
+        match notice {
+            Notice::Stored { ticket, ok, refused } => {
+                let job = &mut line.jobs[(ticket - line.first_ticket) as usize];
+                job.shards_awaited -= 1;
+                job.ok &= ok;
+                job.refused.extend(refused);
+            }
+            Notice::Loaded(Ok(())) => line.loading = false,
+            Notice::Loaded(Err(_)) => {
+                // They stay in their queue's care, where a salvage will find them.
+                line.loading = false;
+                if let Some((_, letter)) = line.front().cloned() {
+                    line.advance(letter.run.count);
+                    line.parked.push_back(letter);
+                }
+                relay.retry(id, self.works.clock.now, |_| UNREADABLE_RETRY);
+            }
+            _ => unreachable!("the relay only publishes and loads"),
+        }
+        relay.list(id);
+    }
+
+    fn finish_jobs(&mut self, id: QueueId, was_congested: bool) {
+        let works = &mut self.works;
+        let mut owned = self.queues.get_mut(&id);
+        let line = works.relay.lines.get_mut(&id).expect("the line is listed");
+        let metrics = &works.common.metrics.shards[works.mail.here().index()];
+        let mut stirred = was_congested && !line.is_congested();
+        while let Some(mut job) = line.jobs.pop_front_if(|job| job.shards_awaited == 0) {
+            line.first_ticket += 1;
+            stirred = true;
+            if job.ok {
+                job.park_refused(&mut line.parked);
+            } else {
+                line.parked.append(&mut job.sent);
+            }
+            let died = job.sent.iter().filter(|letter| letter.reason != Reason::Due);
+            metrics.dead_lettered.add(died.map(|letter| u64::from(letter.run.count)).sum());
+            if let Some(owned) = &mut owned {
+                let done = job.sent.iter().chain(&job.dropped);
+                done.for_each(|letter| owned.queue.forget(letter, &mut works.store));
+            }
+        }
+        if owned.is_none() && line.is_insistent() {
+            let orphans = line.parked.drain(..).map(|letter| u64::from(letter.run.count));
+            metrics.deleted.add(orphans.sum());
+        }
+        let (can_send, is_idle) = (line.front().is_some() && stirred, line.oldest().is_none());
+        if !line.parked.is_empty() {
+            works.relay.retry(id, works.clock.now, Line::retry_interval);
+        } else if is_idle {
+            line.retry_at.map(|at| works.relay.retries.remove(&(at, id)));
+            works.relay.lines.remove(&id);
+            works.relay.settling.remove(&id);
+        }
+        if can_send {
+            works.relay.list(id);
+        }
+        if let Some(owned) = owned.filter(|_| stirred) {
+            works.groom(owned);
+            works.changed(owned);
+        }
+    }
+
+    pub(super) fn retry_letters(&mut self) {
+        let stopping = self.works.is_stopping();
+        let Works { relay, clock, .. } = &mut self.works;
+        while let Some(&(_, id)) = relay.retries.first().filter(|(at, _)| *at <= clock.now) {
+            relay.retries.pop_first();
+            let line = relay.lines.get_mut(&id).expect("a line's retry goes with it");
+            line.retry_at = None;
+            if !stopping {
+                relay.serial += 1;
+                let parked: VecDeque<Letter> = std::mem::take(&mut line.parked);
+                parked.into_iter().for_each(|letter| line.push(relay.serial, letter));
+            }
+            relay.list(id);
+        }
+    }
+}
