@@ -8,14 +8,13 @@ pub const STAMP_TEXT_BYTES: usize = 32;
 /// The length of the word that makes a routing key unique.
 pub const KEY_WORD_BYTES: usize = 16;
 
-const TIME_MASK: u64 = (1 << 48) - 1;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub publisher: u16,
     /// Counts a publisher's messages from zero, in 48 bits.
     pub sequence: u64,
-    /// The intended send time since the run began. On the wire it wraps every 78 hours.
+    /// The intended send time since the run began, plus any time that the broker must hold the
+    /// message. On the wire it wraps every 78 hours.
     pub sent_ns: u64,
 }
 
@@ -70,6 +69,12 @@ impl Stamp {
         spell(self.identity())
     }
 
+    /// A number that follows from the identity, and looks unrelated to the next message's.
+    #[inline]
+    pub fn random(self) -> u64 {
+        fastrand::Rng::with_seed(self.identity()).u64(..)
+    }
+
     /// At least [`LONGEST_SLICE`] bytes.
     #[inline(always)]
     fn filler_from(self, offset: usize) -> &'static [u8] {
@@ -105,10 +110,10 @@ impl Stamp {
     }
 }
 
-/// How long ago a message with this send time was meant to leave.
+/// How long ago a message with this send time was meant to leave. Negative if that is yet to come.
 #[inline]
-pub fn age_ns(sent_ns: u64, now_ns: u64) -> u64 {
-    now_ns.wrapping_sub(sent_ns) & TIME_MASK
+pub fn age_ns(sent_ns: u64, now_ns: u64) -> i64 {
+    (now_ns.wrapping_sub(sent_ns) << 16).cast_signed() >> 16
 }
 
 const NIBBLES: u64 = 0x0F0F_0F0F_0F0F_0F0F;

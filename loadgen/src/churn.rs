@@ -86,9 +86,10 @@ impl<'a> Churner<'a> {
                 let selective = plan.workload.publishes()
                     && !matches!(
                         plan.workload.exchange,
-                        ExchangeKind::Default | ExchangeKind::Fanout
+                        ExchangeKind::Default | ExchangeKind::Fanout | ExchangeKind::ConsistentHash
                     );
-                let unused = plan.routes.len() as u32 + (number % (1 << 30)) as u32;
+                let unused = (plan.routes.len() as u32).max(plan.workload.queues)
+                    + (number % (1 << 30)) as u32;
                 let (exchange, binding) = match selective {
                     true => (plan.exchange.as_str(), plan.binding(unused)),
                     false => ("amq.topic", quiet_binding(plan, number)),

@@ -14,6 +14,7 @@ mod body;
 mod check;
 mod churn;
 mod compare;
+mod features;
 mod link;
 mod plan;
 mod report;
@@ -27,6 +28,8 @@ mod workload;
 
 pub use check::Faults;
 pub use compare::{Comparison, Verdict};
+pub use features::{Death, Features, Field, Span};
+pub use link::Refusal;
 pub use report::{BrokerUsage, ChurnReport, GeneratorUsage, Latency, Memory, Report};
 pub use run::{Options, Progress, Stage, run};
 pub use scenario::{SCENARIOS, Scenario};

@@ -1,12 +1,13 @@
 //! A blocking connection with pipelined requests, for all but the message traffic.
 
+use std::fmt;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use shardmq::amqp::client::{Client, Content, Endpoint, Handler};
+use shardmq::amqp::client::{Client, ClientError, Content, Endpoint, Handler};
 use shardmq::amqp::{Method, Table};
 
 /// Few enough that their replies fit in a socket's buffer while this side is still writing.
@@ -18,6 +19,18 @@ pub struct Dialer {
     pub endpoint: Arc<Endpoint>,
     pub timeout: Duration,
 }
+
+/// The broker answered a request by closing its channel or its connection.
+#[derive(Debug)]
+pub struct Refusal(String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
 
 /// A `queue.declare-ok`.
 pub struct Declared {
@@ -46,7 +59,7 @@ pub fn failure(method: Method<'_>) -> Option<anyhow::Error> {
     match method {
         Method::ChannelClose { reply_code, reply_text, .. } => {
             let text = String::from_utf8_lossy(reply_text).replace(char::is_control, " ");
-            Some(anyhow!("the broker closed a channel: {reply_code} {text}"))
+            Some(Refusal(format!("the broker closed a channel: {reply_code} {text}")).into())
         }
         Method::BasicCancel { .. } => Some(anyhow!("the broker cancelled a consumer")),
         _ => None,
@@ -194,9 +207,15 @@ impl Link {
             }
             Err(error) => return Err(error).context("cannot read from the broker"),
         };
+        let was_open = self.client.is_open();
         let received = self.client.receive(&buffer[..len], &mut self.inbox);
         let flushed = self.flush();
-        received?;
+        match received {
+            Err(error @ ClientError::Closed { .. }) if was_open => {
+                bail!(Refusal(error.to_string()))
+            }
+            other => other?,
+        }
         self.inbox.failure.take().map_or(flushed, Err)
     }
 

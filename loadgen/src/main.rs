@@ -11,12 +11,12 @@ use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
 use indicatif::ProgressBar;
-use shardmq_loadgen::{Comparison, Options, SCENARIOS, Scenario, Workload, run};
+use shardmq_loadgen::{Comparison, Options, Refusal, SCENARIOS, Scenario, Workload, run};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 /// Loads an AMQP 0-9-1 broker, and checks every delivery for loss, duplication, order and damage.
 ///
-/// Exits with 1 if it finds a fault, and with 2 if it cannot run.
+/// Exits with 1 if it finds a fault, with 2 if it cannot run, and with 3 if the broker refuses the set-up.
 #[derive(Parser)]
 #[command(name = "shardmq-loadgen", version, args_override_self = true)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
@@ -57,7 +57,7 @@ fn parse() -> Cli {
 fn execute(cli: &Cli) -> Result<ExitCode> {
     let mut out = std::io::stdout();
     if cli.list {
-        SCENARIOS.iter().try_for_each(|it| writeln!(out, "{:<19}{}", it.name, it.flags))?;
+        SCENARIOS.iter().try_for_each(|it| writeln!(out, "{:<23}{}", it.name, it.flags))?;
         return Ok(ExitCode::SUCCESS);
     }
     // The first signal ends the run in good order, and a second ends it at once.
@@ -96,6 +96,6 @@ fn execute(cli: &Cli) -> Result<ExitCode> {
 fn main() -> ExitCode {
     execute(&parse()).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
-        ExitCode::from(2)
+        ExitCode::from(if error.is::<Refusal>() { 3 } else { 2 })
     })
 }

@@ -20,13 +20,16 @@ pub struct Report {
     pub published: u64,
     /// By a confirm or a commit.
     pub confirmed: u64,
+    /// By a nack, with `--refusals`.
+    pub refused: u64,
     pub delivered: u64,
     pub publish_rate: f64,
     /// Whether it published at under 99% of its `--rate`, so that the latency is not of that load.
     pub missed_rate: bool,
     pub confirm_rate: f64,
     pub delivery_rate: f64,
-    /// From the intended send time to the read that completed the delivery.
+    /// From the intended send time, plus any delay or expiry, to the read that completed the
+    /// delivery.
     pub latency: Option<Latency>,
     pub churn: Vec<ChurnReport>,
     pub generator: GeneratorUsage,

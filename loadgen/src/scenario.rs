@@ -56,6 +56,46 @@ scenarios! {
     "channels": "--publishers 100 --queues 100 --channels 100 --window 10000",
     "churn": "--exchange topic --bindings 2000 --queues 20 --size 128 --window 10000 \
         --churn connection,queue,binding --churn-rate 20",
+
+    "queue-ttl": "--queue-arg x-message-ttl=600000 --window 20000",
+    "message-ttl": "--expiration 10m --window 20000",
+    "dead-expired": "--exchange direct --dead-letter expired --queue-arg x-message-ttl=5 \
+        --window 50000",
+    "dead-expired-durable": "--exchange direct --dead-letter expired --queue-arg x-message-ttl=5 \
+        --persistent --confirms 10000 --ack batch --prefetch 10000 --window 30000",
+    "dead-rejected": "--exchange direct --dead-letter rejected --ack batch --prefetch 5000 \
+        --window 20000",
+    "dead-rejected-durable": "--exchange direct --dead-letter rejected --persistent \
+        --confirms 5000 --ack batch --prefetch 5000 --window 20000",
+    "dead-maxlen": "--exchange direct --dead-letter maxlen --queue-arg x-max-length=1000 \
+        --window 20000",
+    "reject-publish": "--queue-arg x-max-length-bytes=1280000 --queue-arg x-overflow=reject-publish \
+        --refusals --confirms 2000 --ack batch --prefetch 5000 --window 20000",
+    "priority": "--queue-arg x-max-priority=9 --priorities 10 --backlog 10000 --confirms 10000 \
+        --ack batch --prefetch 5000 --window 30000",
+    "consumer-priority": "--consumers 4 --consumer-priorities --ack each --prefetch 1000 \
+        --window 20000",
+    "single-active": "--queue-arg x-single-active-consumer=true --consumers 4 --ack each \
+        --prefetch 5000 --window 20000",
+    "timeouts": "--queue-arg x-consumer-timeout=600000 --queue-arg x-expires=600000 --ack each \
+        --prefetch 5000 --window 20000",
+    "alternate": "--exchange fanout --alternate --window 20000",
+    "cc": "--exchange direct --queues 5 --cc --window 10000",
+    "reply": "--reply --window 5000",
+    "reply-1": "--reply --window 1",
+    "quorum": "--queue-arg x-queue-type=quorum --persistent --confirms 5000 --ack each \
+        --prefetch 2000 --window 10000",
+    "quorum-requeue": "--queue-arg x-queue-type=quorum --requeue --persistent --confirms 5000 \
+        --ack each --prefetch 2000 --window 10000",
+    "consistent-hash": "--exchange consistent-hash --queues 20 --keys 10000 --window 20000",
+    "delay": "--exchange direct --delay 5ms --window 50000",
+    "delay-random": "--exchange direct --delay 1ms..10ms --window 50000",
+    "delay-lateness": "--exchange direct --delay 1ms..500ms --rate 2000 --window 50000",
+
+    "delay-park": "--publish-only --queue loadgen.delayed --exchange direct --delay 1h..24h \
+        --persistent --confirms 20000 --count 5000000",
+    "delay-parked": "--queue loadgen.delayed --keep --exchange direct --delay 1ms..2s --persistent \
+        --confirms 1000 --rate 1000 --window 50000",
 }
 
 impl Scenario {

@@ -1,12 +1,13 @@
 //! Declares what a run needs, opens its connections, and removes it all again.
 
 use anyhow::{Context, Result, ensure};
-use shardmq::amqp::{Method, Table, TableBuf};
+use shardmq::amqp::{Method, Table, TableBuf, Value};
 
-use crate::AckMode;
+use crate::features::table;
 use crate::link::{Dialer, Link, settle_all};
-use crate::plan::{Binding, Plan};
+use crate::plan::{Binding, Leg, Plan, REPLY_TO};
 use crate::workload::value_name;
+use crate::{AckMode, Death, ExchangeKind};
 
 /// Connections that are set up together. RabbitMQ's listen backlog is 128.
 const WAVE: usize = 100;
@@ -17,10 +18,20 @@ pub struct PublisherLink {
     pub publishers: Vec<u16>,
 }
 
-/// A connection whose channels, from 1, consume from these queues, given by number and name.
+/// One consumer's place.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub queue: u32,
+    /// Among the consumers of its queue.
+    pub rank: u16,
+    /// The earliest leg whose deliveries it takes.
+    pub leg: Leg,
+}
+
+/// A connection whose channels, from 1, consume from these queues, given by seat and name.
 pub struct ConsumerLink {
     pub link: Link,
-    pub queues: Vec<(u32, Vec<u8>)>,
+    pub queues: NamedSeats,
     pub stalled: bool,
 }
 
@@ -33,6 +44,10 @@ pub enum Declare {
 }
 
 pub fn declare_queue(queue: &[u8], how: Declare) -> Method<'_> {
+    declare_queue_with(queue, how, Table::EMPTY)
+}
+
+fn declare_queue_with<'a>(queue: &'a [u8], how: Declare, arguments: Table<'a>) -> Method<'a> {
     Method::QueueDeclare {
         queue,
         passive: how == Declare::Passive,
@@ -40,7 +55,7 @@ pub fn declare_queue(queue: &[u8], how: Declare) -> Method<'_> {
         exclusive: how == Declare::Exclusive,
         auto_delete: false,
         nowait: false,
-        arguments: Table::EMPTY,
+        arguments,
     }
 }
 
@@ -59,7 +74,7 @@ pub fn bind<'a>(queue: &'a [u8], exchange: &'a str, binding: &'a Binding) -> Met
     }
 }
 
-pub fn consume(queue: &[u8], no_ack: bool) -> Method<'_> {
+pub fn consume<'a>(queue: &'a [u8], no_ack: bool, arguments: Table<'a>) -> Method<'a> {
     Method::BasicConsume {
         queue,
         consumer_tag: b"c",
@@ -67,8 +82,17 @@ pub fn consume(queue: &[u8], no_ack: bool) -> Method<'_> {
         no_ack,
         exclusive: false,
         nowait: false,
-        arguments: Table::EMPTY,
+        arguments,
     }
+}
+
+pub fn consumer_arguments(plan: &Plan, seat: Seat) -> TableBuf {
+    let features = &plan.workload.features;
+    let mut arguments = table(&features.consumer_args);
+    if features.consumer_priorities {
+        arguments.push("x-priority", Value::I32(seat.rank.into()));
+    }
+    arguments
 }
 
 /// A binding on `amq.topic` that no message matches.
@@ -89,8 +113,15 @@ pub fn declare(plan: &Plan, link: &mut Link) -> Result<u64> {
         _ => Declare::Transient,
     };
     let queues = 0..if plan.has_exclusive_queues() { 0 } else { workload.queues };
-    for queue in queues.clone() {
-        link.request(1, declare_queue(plan.queue_name(queue).as_bytes(), how))?;
+    let mut arguments = table(&workload.features.queue_args);
+    if workload.features.dead_letter.is_some() {
+        let first = std::mem::take(&mut arguments)
+            .with("x-dead-letter-exchange", plan.exchange.as_str().into());
+        let name = plan.first_queue_name();
+        link.request(1, declare_queue_with(name.as_bytes(), how, first.as_table()))?;
+    }
+    for name in queues.clone().map(|queue| plan.queue_name(queue)) {
+        link.request(1, declare_queue_with(name.as_bytes(), how, arguments.as_table()))?;
     }
     link.settle()?;
     let backlog = link.take_declared().iter().map(|queue| u64::from(queue.message_count)).sum();
@@ -99,21 +130,49 @@ pub fn declare(plan: &Plan, link: &mut Link) -> Result<u64> {
     }
     ensure!(backlog == 0, "--queue '{}' already holds {backlog} messages", plan.prefix);
     if !plan.exchange.is_empty() {
-        link.call(Method::ExchangeDeclare {
-            exchange: plan.exchange.as_bytes(),
-            kind: value_name(workload.exchange).as_bytes(),
-            passive: false,
-            durable: workload.is_durable(),
-            auto_delete: false,
-            internal: false,
-            nowait: false,
-            arguments: Table::EMPTY,
-        })?;
+        declare_exchanges(plan, link)?;
     }
     for queue in queues {
         bind_queue(plan, link, 1, queue, plan.queue_name(queue).as_bytes())?;
     }
     link.settle().map(|()| 0)
+}
+
+/// Declares the exchange, and any that is in front of it.
+fn declare_exchanges(plan: &Plan, link: &mut Link) -> Result<()> {
+    let (workload, features) = (&plan.workload, &plan.workload.features);
+    let mut declare = |name: &str, kind: &str, arguments: TableBuf| {
+        link.call(Method::ExchangeDeclare {
+            exchange: name.as_bytes(),
+            kind: kind.as_bytes(),
+            passive: false,
+            durable: workload.is_durable(),
+            auto_delete: false,
+            internal: false,
+            nowait: false,
+            arguments: arguments.as_table(),
+        })
+    };
+    let kind = match workload.exchange {
+        ExchangeKind::ConsistentHash => "x-consistent-hash".into(),
+        other => value_name(other),
+    };
+    let arguments = table(&features.exchange_args);
+    if features.delay.is_some() {
+        let arguments = arguments.with("x-delayed-type", kind.as_str().into());
+        declare(&plan.exchange, "x-delayed-message", arguments)?;
+    } else {
+        declare(&plan.exchange, &kind, arguments)?;
+    }
+    if features.alternate {
+        let arguments = TableBuf::new().with("alternate-exchange", plan.exchange.as_str().into());
+        declare(&plan.published_to, "direct", arguments)?;
+    } else if features.dead_letter.is_some() {
+        declare(&plan.published_to, "fanout", TableBuf::new())?;
+        let all = Binding { key: String::new(), arguments: TableBuf::new() };
+        link.request(1, bind(plan.first_queue_name().as_bytes(), &plan.published_to, &all))?;
+    }
+    Ok(())
 }
 
 fn bind_queue(plan: &Plan, link: &mut Link, channel: u16, queue: u32, name: &[u8]) -> Result<()> {
@@ -126,8 +185,12 @@ pub fn remove(plan: &Plan, dialer: &Dialer) -> Result<u64> {
         return Ok(0);
     }
     let mut link = dialer.open()?;
-    if !plan.exchange.is_empty() {
-        let exchange = plan.exchange.as_bytes();
+    if plan.workload.features.dead_letter.is_some() {
+        link.request(1, delete_queue(plan.first_queue_name().as_bytes()))?;
+    }
+    let front = Some(&plan.published_to).filter(|name| **name != plan.exchange);
+    for name in front.into_iter().chain([&plan.exchange]).filter(|name| !name.is_empty()) {
+        let exchange = name.as_bytes();
         link.request(1, Method::ExchangeDelete { exchange, if_unused: false, nowait: false })?;
     }
     for queue in (0..plan.workload.queues).filter(|_| !plan.has_exclusive_queues()) {
@@ -143,7 +206,7 @@ pub fn open_publishers(plan: &Plan, dialer: &Dialer) -> Result<Vec<PublisherLink
     let publishers: Vec<u16> = (0..workload.publishers).filter(|_| workload.publishes()).collect();
     let groups: Vec<_> = publishers.chunks(workload.channels.into()).collect();
     let mode = match (workload.confirms, workload.tx) {
-        (0, 0) => None,
+        (0, 0) => workload.features.reply.then(|| consume(REPLY_TO, true, Table::EMPTY)),
         (0, _) => Some(Method::TxSelect {}),
         _ => Some(Method::ConfirmSelect { nowait: false }),
     };
@@ -169,8 +232,13 @@ pub fn open_consumers(plan: &Plan, dialer: &Dialer) -> Result<Vec<ConsumerLink>>
     let mut opened = Vec::new();
     for (queues, stalled) in [(workload.stalled..queues, false), (0..workload.stalled, true)] {
         let dialer = if stalled { &dialer.without_heartbeats() } else { dialer };
-        let each = |queue| std::iter::repeat_n(queue, workload.consumers.into());
-        let consumers: Vec<u32> = queues.flat_map(each).collect();
+        let features = &workload.features;
+        let leg = if features.requeue || features.reply { Leg::First } else { Leg::Last };
+        let each = |queue| (0..workload.consumers).map(move |rank| Seat { queue, rank, leg });
+        let mut consumers = Vec::from_iter(queues.flat_map(each));
+        if features.dead_letter == Some(Death::Rejected) && !stalled {
+            consumers.push(Seat { queue: 0, rank: 0, leg: Leg::First });
+        }
         let groups: Vec<_> = consumers.chunks(workload.channels.into()).collect();
         for wave in groups.chunks(WAVE) {
             let mut links = dialer.open_all(wave.iter().map(|group| group.len() as u16))?;
@@ -182,13 +250,17 @@ pub fn open_consumers(plan: &Plan, dialer: &Dialer) -> Result<Vec<ConsumerLink>>
     Ok(opened)
 }
 
-type NamedQueues = Vec<(u32, Vec<u8>)>;
+type NamedSeats = Vec<(Seat, Vec<u8>)>;
 
-fn subscribe(plan: &Plan, links: &mut [Link], groups: &[&[u32]]) -> Result<Vec<NamedQueues>> {
+fn subscribe(plan: &Plan, links: &mut [Link], groups: &[&[Seat]]) -> Result<Vec<NamedSeats>> {
     let (workload, exclusive) = (&plan.workload, plan.has_exclusive_queues());
+    let arguments = table(&workload.features.queue_args);
     for (link, group) in links.iter_mut().zip(groups).filter(|_| exclusive) {
         for channel in 1..=group.len() as u16 {
-            link.request(channel, declare_queue(b"", Declare::Exclusive))?;
+            link.request(
+                channel,
+                declare_queue_with(b"", Declare::Exclusive, arguments.as_table()),
+            )?;
         }
     }
     settle_all(links)?;
@@ -196,10 +268,12 @@ fn subscribe(plan: &Plan, links: &mut [Link], groups: &[&[u32]]) -> Result<Vec<N
     for (link, group) in links.iter_mut().zip(groups) {
         let mut generated = link.take_declared().into_iter().map(|declared| declared.name);
         let mut queues = Vec::new();
-        for (&queue, channel) in group.iter().zip(1..=u16::MAX) {
-            let name = generated.next().unwrap_or_else(|| plan.queue_name(queue).into_bytes());
+        for (&seat, channel) in group.iter().zip(1..=u16::MAX) {
+            let rejects = seat.leg == Leg::First && workload.features.dead_letter.is_some();
+            let name = if rejects { plan.first_queue_name() } else { plan.queue_name(seat.queue) };
+            let name = generated.next().unwrap_or(name.into_bytes());
             if exclusive {
-                bind_queue(plan, link, channel, queue, &name)?;
+                bind_queue(plan, link, channel, seat.queue, &name)?;
             }
             if let prefetch_count @ 1.. = workload.prefetch {
                 let qos = Method::BasicQos { prefetch_size: 0, prefetch_count, global: false };
@@ -207,9 +281,11 @@ fn subscribe(plan: &Plan, links: &mut [Link], groups: &[&[u32]]) -> Result<Vec<N
             }
             // A backlog flows at once, so its consumers start with the measurement.
             if !workload.get && !workload.consume_only {
-                link.request(channel, consume(&name, workload.ack == AckMode::Auto))?;
+                let no_ack = workload.ack == AckMode::Auto && !rejects;
+                let arguments = consumer_arguments(plan, seat);
+                link.request(channel, consume(&name, no_ack, arguments.as_table()))?;
             }
-            queues.push((queue, name));
+            queues.push((seat, name));
         }
         named.push(queues);
     }
@@ -237,7 +313,7 @@ pub fn subscribe_quietly(plan: &Plan, links: &mut [Link], first_number: u64) -> 
     for (link, number) in links.iter_mut().zip(first_number..) {
         let queue = link.take_declared().pop().context("the broker did not name a queue")?.name;
         link.request(1, bind(&queue, "amq.topic", &quiet_binding(plan, number)))?;
-        link.request(1, consume(&queue, true))?;
+        link.request(1, consume(&queue, true, Table::EMPTY))?;
     }
     settle_all(links)
 }

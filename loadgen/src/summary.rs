@@ -35,6 +35,10 @@ impl Display for Report {
                 row(name, &format!("{} ({} in all)", per_second(rate), HumanCount(total)))?;
             }
         }
+        if self.refused > 0 {
+            let share = self.refused as f64 / self.published as f64 * 100.0;
+            row("refused", &format!("{share:.1}% ({} in all)", HumanCount(self.refused)))?;
+        }
         if self.missed_rate {
             let asked = per_second(self.workload.rate.into());
             row(
@@ -43,7 +47,10 @@ impl Display for Report {
             )?;
         }
         if let Some(latency) = &self.latency {
-            row("latency", latency)?;
+            row(
+                if self.workload.features.hold().is_some() { "lateness" } else { "latency" },
+                latency,
+            )?;
         }
         for churn in &self.churn {
             let latency = churn.latency.map(|it| format!(", {it}")).unwrap_or_default();
@@ -111,10 +118,20 @@ impl Display for Faults {
         if self.is_empty() {
             return f.write_str("none");
         }
-        let Self { lost, duplicated, reordered, corrupted, nacked, leftover, errors, examples } =
-            self;
+        let Self {
+            lost,
+            duplicated,
+            reordered,
+            corrupted,
+            early,
+            nacked,
+            leftover,
+            errors,
+            examples,
+        } = self;
         write!(f, "{lost} lost, {duplicated} duplicated, {reordered} reordered, ")?;
-        write!(f, "{corrupted} corrupted, {nacked} nacked, {leftover} left over, {errors} errors")?;
+        write!(f, "{corrupted} corrupted, {early} early, {nacked} nacked, ")?;
+        write!(f, "{leftover} left over, {errors} errors")?;
         examples.iter().try_for_each(|example| write!(f, "\n  {example}"))
     }
 }

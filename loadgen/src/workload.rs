@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use clap::{ArgAction, Parser, ValueEnum};
 use serde::Serialize;
 
+use crate::Features;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ExchangeKind {
@@ -14,6 +16,7 @@ pub enum ExchangeKind {
     Fanout,
     Topic,
     Headers,
+    ConsistentHash,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
@@ -67,7 +70,7 @@ pub struct Workload {
     /// Publishers or consumers that share a connection, each on its own channel
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub channels: u16,
-    /// A fanout copies a message to every queue; the others send it to one queue, in turn
+    /// A fanout copies a message to every queue; the others send it to one queue
     #[arg(long, value_name = "TYPE", default_value = "default")]
     pub exchange: ExchangeKind,
     /// Bindings of a direct, topic or headers exchange, rounded up to a multiple of the queues
@@ -121,6 +124,9 @@ pub struct Workload {
     /// Use this queue name, with a numbered suffix if there are several queues
     #[arg(long, value_name = "NAME")]
     pub queue: Option<String>,
+    /// Leave the --queue and its exchange in place for another run
+    #[arg(long, requires = "queue")]
+    pub keep: bool,
     /// Consume nothing. A named queue is left in place for --consume-only
     #[arg(long, conflicts_with_all = ["consume_only", "no_traffic"])]
     pub publish_only: bool,
@@ -148,6 +154,9 @@ pub struct Workload {
     /// Give each idle connection an exclusive queue, a topic binding and a consumer
     #[arg(long)]
     pub idle_subscribed: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub features: Features,
 }
 
 fn parse_size(text: &str) -> Result<usize, String> {
@@ -174,7 +183,7 @@ impl Workload {
 
     /// Refuses settings that contradict each other.
     pub fn validate(&self) -> Result<()> {
-        use ExchangeKind::{Default, Direct, Fanout};
+        use ExchangeKind::{ConsistentHash, Default, Direct, Fanout};
         for (flag, value) in [
             ("publishers", self.publishers.into()),
             ("queues", self.queues),
@@ -190,7 +199,7 @@ impl Workload {
         ensure!(self.tx == 0 || self.confirms == 0, "a channel cannot use --tx and --confirms");
         ensure!(self.window == 0 || self.tx <= self.window, "--tx must fit in --window");
         ensure!(
-            !self.unique_keys || !matches!(self.exchange, Default | Direct),
+            !self.unique_keys || !matches!(self.exchange, Default | Direct | ConsistentHash),
             "--unique-keys needs a topic, fanout or headers exchange"
         );
         ensure!(
@@ -218,6 +227,6 @@ impl Workload {
             self.queue.as_ref().is_none_or(|name| (1..=200).contains(&name.len())),
             "--queue must be 1 to 200 bytes long"
         );
-        Ok(())
+        self.features.validate(self)
     }
 }

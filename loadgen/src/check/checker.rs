@@ -6,8 +6,9 @@ use shardmq::amqp::client::Content;
 use super::Findings;
 use super::envelope::envelope_damage;
 use super::ledger::{Named, Run};
+use super::rule::{Rule, Ruling};
 use crate::body::{STAMP_BYTES, Stamp};
-use crate::plan::Plan;
+use crate::plan::{Leg, Plan};
 
 /// A stamp further ahead is damage that its checksum missed. The ledger spends a bit on each
 /// number of a gap, so this also bounds its memory.
@@ -23,19 +24,23 @@ struct Position {
 #[derive(Debug)]
 pub struct Checker {
     queue: u32,
+    /// For each publisher. With a rule it is empty, so that plain order never has to look for one.
     positions: Box<[Position]>,
-    last_tag: u64,
+    ruled: Option<Box<(Rule, Box<[Position]>)>>,
+    pub last_tag: u64,
     /// Of a body that comes in pieces: its start, and whether its filler has matched so far.
     head: [u8; STAMP_BYTES],
     intact: bool,
 }
 
 impl Checker {
-    pub fn new(plan: &Plan, queue: u32) -> Self {
+    /// For the consumer of this rank among those of its queue.
+    pub fn new(plan: &Plan, queue: u32, rank: u16) -> Self {
         let first = plan.first_sequence(queue);
         let position = Position { run_start: first, next: first };
-        let positions = vec![position; plan.workload.publishers.into()].into();
-        Self { queue, positions, last_tag: 0, head: [0; STAMP_BYTES], intact: true }
+        let mut positions: Box<[_]> = vec![position; plan.workload.publishers.into()].into();
+        let ruled = Rule::new(plan, rank).map(|it| Box::new((it, std::mem::take(&mut positions))));
+        Self { queue, positions, ruled, last_tag: 0, head: [0; STAMP_BYTES], intact: true }
     }
 
     /// Checks a piece of a delivery. With the last piece, it returns the stamp if that is readable.
@@ -134,41 +139,99 @@ impl Checker {
     fn advance(&mut self, plan: &Plan, stamp: Stamp, findings: &mut Findings) -> bool {
         let Stamp { publisher, sequence, .. } = stamp;
         let Some(position) = self.positions.get_mut(usize::from(publisher)) else {
-            return false;
+            return self.advance_by_rule(plan, stamp, findings);
         };
         if sequence == position.next {
             position.next += plan.stride;
             return true;
         }
-        let queue = self.queue;
-        let misrouted = plan.stride > 1 && sequence % plan.stride != u64::from(queue);
-        if misrouted || sequence > position.next + LONGEST_GAP * plan.stride {
-            return false;
+        let late = sequence < position.next;
+        position.can_reach(plan, self.queue, sequence) && {
+            position.jump(plan, self.queue, stamp, late, findings);
+            true
         }
-        position.end_run(queue, publisher, findings);
-        let sequences = sequence..sequence + plan.stride;
-        if sequence < position.next {
-            findings.runs.push(Run { queue, publisher, sequences, late: true });
-        } else {
-            *position = Position { run_start: sequences.start, next: sequences.end };
-        }
-        true
     }
 
-    /// Hands over the runs that are still open.
-    pub fn finish(&mut self, findings: &mut Findings) {
-        for (publisher, position) in self.positions.iter_mut().enumerate() {
-            position.end_run(self.queue, publisher as u16, findings);
+    #[inline(never)]
+    fn advance_by_rule(&mut self, plan: &Plan, stamp: Stamp, findings: &mut Findings) -> bool {
+        let Stamp { publisher, sequence, .. } = stamp;
+        let Some((rule, positions)) = self.ruled.as_deref_mut() else { return false };
+        let position = positions.get_mut(usize::from(publisher));
+        let Some(position) = position.filter(|it| it.can_reach(plan, self.queue, sequence)) else {
+            return false;
+        };
+        let ruling = rule.judge(plan, stamp, position.next);
+        if let Ruling::Premature = ruling {
+            let message = Named(self.queue, publisher, sequence);
+            let example = format_args!("{message} went ahead of one with a higher priority");
+            findings.faults.add(|faults| &mut faults.reordered, 1, example);
+        }
+        match ruling {
+            Ruling::Late => position.jump(plan, self.queue, stamp, true, findings),
+            _ if sequence == position.next => position.next += plan.stride,
+            _ => position.jump(plan, self.queue, stamp, false, findings),
+        }
+        !matches!(ruling, Ruling::Foreign)
+    }
+
+    /// Hands over the runs that are still open, and what can be judged only at the end.
+    pub fn finish(&mut self, plan: &Plan, findings: &mut Findings) {
+        let (rule, positions) = match self.ruled.as_deref_mut() {
+            Some((rule, positions)) => (Some(&*rule), positions),
+            None => (None, &mut self.positions),
+        };
+        for (publisher, position) in positions.iter_mut().enumerate() {
+            position.end_run(plan.leg, self.queue, publisher as u16, findings);
+        }
+        let (workload, features) = (&plan.workload, &plan.workload.features);
+        let had_a_choice = features.backlog >= features.priorities.into()
+            && self.last_tag > u64::from(features.backlog) + u64::from(workload.prefetch);
+        match rule {
+            _ if self.last_tag == 0 => {}
+            Some(Rule::Priorities(it))
+                if features.priorities > 1 && had_a_choice && !it.overtook =>
+            {
+                let example = format_args!("no message went ahead of one with a lower priority");
+                findings.faults.add(|faults| &mut faults.reordered, 1, example);
+            }
+            Some(Rule::Keys(seen)) => {
+                findings
+                    .claims
+                    .push(Vec::from_iter((0..).zip(seen).filter(|it| *it.1).map(|it| it.0)));
+            }
+            _ if features.has_one_active_consumer() && workload.consumers > 1 => {
+                findings.claims.push(vec![self.queue]);
+            }
+            _ => {}
         }
     }
 }
 
 impl Position {
+    #[inline(always)]
+    fn can_reach(&self, plan: &Plan, queue: u32, sequence: u64) -> bool {
+        let misrouted = plan.stride > 1 && sequence % plan.stride != u64::from(queue);
+        !misrouted && sequence <= self.next + LONGEST_GAP * plan.stride
+    }
+
+    /// Ends the run. A message that is not late starts the next one.
+    #[inline(always)]
+    fn jump(&mut self, plan: &Plan, queue: u32, stamp: Stamp, late: bool, findings: &mut Findings) {
+        let Stamp { publisher, sequence, .. } = stamp;
+        self.end_run(plan.leg, queue, publisher, findings);
+        let sequences = sequence..sequence + plan.stride;
+        if late {
+            findings.runs.push(Run { leg: plan.leg, queue, publisher, sequences, late });
+        } else {
+            *self = Self { run_start: sequences.start, next: sequences.end };
+        }
+    }
+
     #[inline]
-    fn end_run(&mut self, queue: u32, publisher: u16, findings: &mut Findings) {
+    fn end_run(&mut self, leg: Leg, queue: u32, publisher: u16, findings: &mut Findings) {
         let sequences = std::mem::replace(&mut self.run_start, self.next)..self.next;
         if !sequences.is_empty() {
-            findings.runs.push(Run { queue, publisher, sequences, late: false });
+            findings.runs.push(Run { leg, queue, publisher, sequences, late: false });
         }
     }
 }

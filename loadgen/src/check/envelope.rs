@@ -1,10 +1,10 @@
 //! Checks all of a delivery but its body against the route that it was published on.
 
-use shardmq::amqp::Properties;
 use shardmq::amqp::client::Content;
+use shardmq::amqp::{Properties, Table, Value};
 
 use crate::body::{KEY_WORD_BYTES, Stamp};
-use crate::plan::{Plan, Route};
+use crate::plan::{DELAY_HEADER, Encoded, Leg, Plan, Route};
 
 /// What is wrong, in words that follow the message's name.
 #[inline(always)]
@@ -12,17 +12,22 @@ pub fn envelope_damage(plan: &Plan, content: &Content<'_>, stamp: Stamp) -> Opti
     let route = &plan.routes[plan.route_index(stamp.sequence)];
     if content.body_size != plan.workload.size as u64 {
         Some("has another size than --size")
-    } else if !same(content.exchange, plan.exchange.as_bytes())
-        || !is_key(plan, route, stamp, content.routing_key)
+    } else if !same(content.exchange, plan.delivered_from.as_bytes())
+        // The key of a reply is an address that the broker made up.
+        || !(is_key(plan, route, stamp, content.routing_key) || plan.carries_replies())
     {
         Some("has the wrong exchange or routing key")
-    } else if !are_properties(route, content.properties) {
-        Some("has changed properties")
-    } else if content.redelivered && !plan.workload.consume_only {
+    } else if !are_properties(plan, &route.expected, stamp, content.properties) {
+        Some("has changed or missing properties")
+    } else if content.redelivered && !may_be_redelivered(plan) {
         Some("is marked as redelivered")
     } else {
         None
     }
+}
+
+fn may_be_redelivered(plan: &Plan) -> bool {
+    plan.workload.consume_only || plan.workload.features.requeue
 }
 
 /// Equality that compares the two ends of a short slice, which spares it a call to `memcmp`.
@@ -50,27 +55,66 @@ fn is_key(plan: &Plan, route: &Route, stamp: Stamp, key: &[u8]) -> bool {
 }
 
 #[inline(always)]
-fn are_properties(route: &Route, received: &[u8]) -> bool {
-    same(received, &route.properties) || are_equivalent_properties(route, received)
+fn are_properties(plan: &Plan, expected: &Encoded, stamp: Stamp, received: &[u8]) -> bool {
+    same(received, &expected.properties)
+        || are_equivalent_properties(plan, expected, stamp, received)
 }
 
 /// A broker may encode properties anew, and add headers of its own.
 #[inline(never)]
-fn are_equivalent_properties(route: &Route, received: &[u8]) -> bool {
-    let (sent, stamp) = (&route.properties, &route.stamp);
-    let (before, after) = (&sent[..stamp.start], &sent[stamp.end..]);
-    if received.len() == sent.len() && received.starts_with(before) && received.ends_with(after) {
+fn are_equivalent_properties(
+    plan: &Plan,
+    encoded: &Encoded,
+    stamp: Stamp,
+    received: &[u8],
+) -> bool {
+    let Encoded { properties: expected, stamp: place } = encoded;
+    let (before, after) = (&expected[..place.start], &expected[place.end..]);
+    if received.len() == expected.len() && received.starts_with(before) && received.ends_with(after)
+    {
         return true;
     }
-    let (Ok(sent), Ok(mut received)) = (Properties::parse(sent), Properties::parse(received))
+    let (Some(expected), Some(mut received)) =
+        (Properties::try_parse(expected), Properties::try_parse(received))
     else {
         return false;
     };
-    let headers = std::mem::replace(&mut received.headers, sent.headers).unwrap_or_default();
-    if !stamp.is_empty() {
-        received.message_id = sent.message_id;
+    let headers = std::mem::replace(&mut received.headers, expected.headers).unwrap_or_default();
+    if !place.is_empty() {
+        received.message_id = expected.message_id;
     }
-    received == sent
-        && (sent.headers.unwrap_or_default().iter())
-            .all(|(name, value)| headers.get(name).is_some_and(|other| other.equivalent(&value)))
+    if plan.workload.features.reply && plan.leg == Leg::First {
+        received.reply_to = expected.reply_to;
+    }
+    received == expected
+        && has_fields(headers, expected.headers.unwrap_or_default())
+        && are_optional_headers_right(plan, stamp, headers)
+}
+
+/// Whether `received` has all that `expected` has. At any depth, a table may have more.
+fn has_fields(received: Table<'_>, expected: Table<'_>) -> bool {
+    expected.iter().all(|(name, value)| received.get(name).is_some_and(|it| covers(it, value)))
+}
+
+fn covers(received: Value<'_>, expected: Value<'_>) -> bool {
+    match (received, expected) {
+        (Value::Table(received), Value::Table(expected)) => has_fields(received, expected),
+        (Value::Array(received), Value::Array(expected)) => {
+            let mut items = received.iter();
+            expected.iter().all(|value| items.next().is_some_and(|item| covers(item, value)))
+                && items.next().is_none()
+        }
+        _ => received.equivalent(&expected),
+    }
+}
+
+fn are_optional_headers_right(plan: &Plan, stamp: Stamp, headers: Table<'_>) -> bool {
+    let features = &plan.workload.features;
+    let absent_or = |name, size| {
+        headers.get(name).is_none_or(|value| value.as_i64().map(i64::unsigned_abs) == Some(size))
+    };
+    // Brokers keep a delay, negate it or remove it.
+    (features.delay.is_none() || absent_or(DELAY_HEADER, plan.hold_ms(stamp)))
+        && (!features.cc || headers.get(b"BCC").is_none())
+        && (plan.leg == Leg::Last || absent_or(b"x-delivery-count", 0))
 }

@@ -13,6 +13,8 @@ pub struct Faults {
     pub reordered: u64,
     /// Changed on the way, in the wrong queue, never published, or wrongly tagged or flagged.
     pub corrupted: u64,
+    /// Delivered before their delay or their time to live had passed.
+    pub early: u64,
     /// Publishes that the broker nacked.
     pub nacked: u64,
     /// Still in a queue after all had been delivered and acknowledged.
@@ -51,6 +53,7 @@ impl Faults {
         self.duplicated += other.duplicated;
         self.reordered += other.reordered;
         self.corrupted += other.corrupted;
+        self.early += other.early;
         self.nacked += other.nacked;
         self.leftover += other.leftover;
         self.errors += other.errors;

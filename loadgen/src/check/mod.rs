@@ -9,6 +9,7 @@ mod checker;
 mod envelope;
 mod faults;
 mod ledger;
+mod rule;
 mod seen;
 #[cfg(test)]
 mod tests;

@@ -43,6 +43,11 @@ impl Seen {
         range.end - range.start - (self.len - before)
     }
 
+    pub fn contains(&self, number: u64) -> bool {
+        let Some(offset) = number.checked_sub(self.base) else { return true };
+        self.words.get((offset / 64) as usize).is_some_and(|word| word >> (offset % 64) & 1 == 1)
+    }
+
     pub fn first_missing(&self) -> u64 {
         self.base + self.words.front().map_or(0, |word| word.trailing_ones().into())
     }

@@ -125,7 +125,7 @@ impl Measure {
         match self {
             Self::Deliveries => report["delivery_rate"].as_f64(),
             Self::Publishes => report["publish_rate"].as_f64(),
-            Self::P99 => report["latency"]["p99_us"].as_f64(),
+            Self::P99 | Self::Lateness => report["latency"]["p99_us"].as_f64(),
             Self::Operations(_) => self.churn(report)?["rate"].as_f64(),
             Self::OperationP99(_) => self.churn(report)?["latency"]["p99_us"].as_f64(),
             Self::IdleMemory => report["broker"]["bytes_per_idle_connection"].as_f64(),
@@ -139,7 +139,7 @@ impl Measure {
     }
 
     pub fn less_is_better(&self) -> bool {
-        matches!(self, Self::P99 | Self::OperationP99(_) | Self::IdleMemory)
+        matches!(self, Self::P99 | Self::Lateness | Self::OperationP99(_) | Self::IdleMemory)
     }
 
     pub fn name(&self) -> String {
@@ -147,6 +147,7 @@ impl Measure {
             Self::Deliveries => "deliveries/s".into(),
             Self::Publishes => "publishes/s".into(),
             Self::P99 => "p99 latency".into(),
+            Self::Lateness => "p99 lateness".into(),
             Self::Operations(name) => format!("{name} operations/s"),
             Self::OperationP99(name) => format!("{name} p99 latency"),
             Self::IdleMemory => "memory/connection".into(),
@@ -155,7 +156,7 @@ impl Measure {
 
     fn show(&self, value: f64) -> String {
         match self {
-            Self::P99 | Self::OperationP99(_) => time(value * 1e3),
+            Self::P99 | Self::Lateness | Self::OperationP99(_) => time(value * 1e3),
             Self::IdleMemory => bytes(value),
             _ => scaled(value, 1e3, &["", "k", "M", "G"]),
         }

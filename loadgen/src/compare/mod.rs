@@ -32,7 +32,7 @@ const RESULTS_FILE: &str = "results.json";
 #[derive(Clone, Debug, Args)]
 pub struct Comparison {
     /// Scenarios, each with any more workload flags ("pipe-1k --size 4KiB"), or the groups
-    /// headline, wide and footprint
+    /// headline, wide, footprint and extensions
     #[arg(value_name = "SCENARIO", default_value = "headline")]
     scenarios: Vec<String>,
     /// A broker. The first is compared with the others. Of PRODUCT/A and PRODUCT/B, the better counts
@@ -135,7 +135,7 @@ impl Comparison {
                     let figures = figures::describe(&trial.case, &run);
                     let Run { scenario, broker, .. } = &run;
                     eprintln!(
-                        "round {round}/{}  {scenario:<18} {broker:<16} {figures}",
+                        "round {round}/{}  {scenario:<22} {broker:<16} {figures}",
                         self.rounds
                     );
                     results.runs.push(run);

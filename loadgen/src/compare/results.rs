@@ -36,6 +36,8 @@ pub struct Case {
     /// Whether publishers wait for confirms or commits.
     pub confirmed: bool,
     pub persistent: bool,
+    #[serde(default)]
+    pub quorum: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +46,8 @@ pub enum Measure {
     Deliveries,
     Publishes,
     P99,
+    /// The p99 from the time that a message is due.
+    Lateness,
     /// The rate of the churn operation of this name.
     Operations(String),
     /// Its p99, when the rate is given.
@@ -70,8 +74,18 @@ pub enum Outcome {
     /// With the report, as `--json` prints it.
     Passed(Value),
     Faults(Value),
+    /// The broker closed a channel or a connection during the set-up.
+    Refused(String),
     Failed(String),
     TimedOut(String),
+}
+
+impl Broker {
+    /// What its confirm means in a scenario. RabbitMQ syncs a quorum queue, and no other.
+    pub fn confirm_in(&self, case: &Case) -> &str {
+        let is_rabbitmq = product_of(&self.name).eq_ignore_ascii_case("RabbitMQ");
+        if case.quorum && is_rabbitmq { "synced" } else { &self.confirm }
+    }
 }
 
 pub fn product_of(name: &str) -> &str {
@@ -139,9 +153,12 @@ impl Case {
     pub fn new(label: String, workload: &Workload) -> Self {
         let traffic = (!workload.no_traffic).then_some(match workload {
             Workload { publish_only: true, .. } => Measure::Publishes,
+            Workload { rate: 1.., features, .. } if features.hold().is_some() => Measure::Lateness,
             Workload { rate: 1.., .. } => Measure::P99,
             _ => Measure::Deliveries,
         });
+        // A broker could score on either figure alone by refusing more, or less.
+        let answers = workload.features.refusals.then_some(Measure::Publishes);
         let churn = workload.churn.iter().map(|operation| match workload.churn_rate {
             0 => Measure::Operations(operation.name()),
             _ => Measure::OperationP99(operation.name()),
@@ -150,9 +167,10 @@ impl Case {
         let idle = (workload.no_traffic && workload.idle > 0).then_some(Measure::IdleMemory);
         Self {
             label,
-            measures: traffic.into_iter().chain(churn).chain(idle).collect(),
+            measures: traffic.into_iter().chain(answers).chain(churn).chain(idle).collect(),
             confirmed: workload.publishes() && workload.confirms.max(workload.tx) > 0,
             persistent: workload.persistent,
+            quorum: workload.features.is_quorum(),
         }
     }
 
@@ -183,6 +201,7 @@ impl Run {
                 let example = report["faults"]["examples"][0].as_str().unwrap_or_default();
                 Some(("had faults", example.into()))
             }
+            Outcome::Refused(why) => Some(("refused", why.clone())),
             Outcome::Failed(why) => Some(("failed", why.clone())),
             Outcome::TimedOut(why) => Some(("timed out", why.clone())),
         }

@@ -67,10 +67,12 @@ impl<'a> Runner<'a> {
         let output = child.wait_with_output()?;
         let report = || serde_json::from_slice(&output.stdout).context("the run gave no report");
         let error = String::from_utf8_lossy(&output.stderr);
+        let why = error.trim().trim_start_matches("error: ");
         match output.status.code() {
             Some(0) => report().map(Outcome::Passed),
             Some(1) => report().map(Outcome::Faults),
-            Some(2) => bail!("{}", error.trim().trim_start_matches("error: ")),
+            Some(2) => bail!("{why}"),
+            Some(3) => Ok(Outcome::Refused(why.into())),
             _ => bail!("the run ended with {}. {}", output.status, error.trim()),
         }
     }

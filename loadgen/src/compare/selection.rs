@@ -11,10 +11,11 @@ use super::results::{Broker, Case, product_of};
 use crate::{SCENARIOS, Scenario};
 
 /// Each is a stretch of [`SCENARIOS`], by its first and its last.
-const GROUPS: [(&str, &str, &str); 3] = [
+const GROUPS: [(&str, &str, &str); 4] = [
     ("headline", "fanout-100", "fanout-latency"),
     ("footprint", "idle", "durable-bind"),
     ("wide", "pipe-0", "churn"),
+    ("extensions", "queue-ttl", "delay-lateness"),
 ];
 
 /// What a confirm of a persistent message means at a product's default settings.

@@ -41,7 +41,8 @@ fn figure(row: &Row<'_>, cell: &Cell<'_>) -> String {
     let trouble = cell.trouble().map(|trouble| format!("**{trouble}**"));
     let Some(value) = cell.value() else { return trouble.unwrap_or(NOTHING.into()) };
     let cpu = cell.median_at("/broker/cpu_ns_per_delivery").map(figures::time);
-    let cpu = cpu.filter(|_| matches!(row.measure, Measure::Deliveries | Measure::P99));
+    let cpu = cpu
+        .filter(|_| matches!(row.measure, Measure::Deliveries | Measure::P99 | Measure::Lateness));
     let memory = cell.median_at("/broker/memory_peak/anonymous_bytes").map(figures::bytes);
     let setting = cell.broker.name.split_once('/').map(|(_, setting)| escape(setting));
     let details = join([cpu, memory, setting], " · ");
@@ -61,11 +62,12 @@ fn confirms(row: &Row<'_>) -> String {
         return "all: queued".into();
     }
     let brokers = || row.cells.iter().map(|cell| cell.broker);
-    let lines = distinct(brokers().map(|broker| &broker.confirm)).into_iter().map(|meaning| {
-        let alike = brokers().filter(|broker| broker.confirm == *meaning);
-        let products = Vec::from_iter(alike.map(|broker| product_of(&broker.name)));
-        escape(&format!("{}: {meaning}", products.join(", ")))
-    });
+    let lines =
+        distinct(brokers().map(|broker| broker.confirm_in(row.case))).into_iter().map(|meaning| {
+            let alike = brokers().filter(|broker| broker.confirm_in(row.case) == meaning);
+            let products = Vec::from_iter(alike.map(|broker| product_of(&broker.name)));
+            escape(&format!("{}: {meaning}", products.join(", ")))
+        });
     Vec::from_iter(lines).join("<br>")
 }
 

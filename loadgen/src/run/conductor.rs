@@ -126,13 +126,14 @@ impl<'a> Conductor<'a> {
     }
 
     /// Returns the measured interval, once the workers have closed their connections or aborted.
-    pub fn conduct(&mut self, workers: usize, connections: usize, backlog: u64) -> Interval {
+    pub fn conduct(&mut self, connections: usize, backlog: u64) -> Interval {
         let (plan, shared, workload) = (self.plan, self.shared, &self.plan.workload);
         let received = |copies: u64, deliveries: u64| {
             // Read in this order, because the total is final only once the workers have settled.
-            shared.settled_workers.load(SeqCst) == workers as u64
+            shared.have_publishers_settled()
                 && (!workload.consumes()
-                    || deliveries >= backlog + shared.published.load(SeqCst) * copies)
+                    || deliveries
+                        >= backlog + shared.deliverable(shared.published.load(SeqCst)) * copies)
         };
 
         let mut start = self.origin.clone();

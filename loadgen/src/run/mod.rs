@@ -98,7 +98,8 @@ fn run_plan(options: &Options, plan: &Plan, cores: &[CoreId], observe: Observer)
     });
 
     // A queue that the user named may hold something of value, unless this run emptied it.
-    let emptied = result.as_ref().is_ok_and(|it| workload.consumes() && it.faults.is_empty());
+    let emptied = result.as_ref().is_ok_and(|it| workload.consumes() && it.faults.is_empty())
+        && !workload.keep;
     let removed = match workload.queue.is_none() || emptied {
         true => setup::remove(plan, &quiet_dialer),
         false => Ok(0),
@@ -107,8 +108,12 @@ fn run_plan(options: &Options, plan: &Plan, cores: &[CoreId], observe: Observer)
     match removed {
         // Each consumer's close followed its acks and has been answered, so none is still on its way.
         Ok(left) if emptied => {
-            let example = format_args!("{left} left in the queues after all were consumed");
-            report.faults.add(|faults| &mut faults.leftover, left, example);
+            let kept = workload.features.kept().unwrap_or(0).min(report.published);
+            let (extra, missing) = (left.saturating_sub(kept), kept.saturating_sub(left));
+            let example = format_args!("{extra} left in the queues after all were consumed");
+            report.faults.add(|faults| &mut faults.leftover, extra, example);
+            let example = format_args!("the first queue kept {left} of its last {kept} messages");
+            report.faults.add(|faults| &mut faults.lost, missing, example);
         }
         Ok(_) => {}
         Err(error) => report.cleanup_error = Some(format!("{error:#}")),
@@ -177,7 +182,7 @@ impl Run<'_> {
                     move || churner.run(shared, &churned[kind]).map_err(|e| shared.abort(e));
                 (kind, scope.spawn(churn))
             }));
-            let interval = conductor.conduct(threads, connections, self.backlog);
+            let interval = conductor.conduct(connections, self.backlog);
             for (kind, churner) in churners {
                 churn_latencies[kind].extend(join(churner));
             }
@@ -208,6 +213,7 @@ impl Run<'_> {
             seconds: interval.elapsed.as_secs_f64(),
             published: shared.published.load(SeqCst),
             confirmed: shared.confirmed.load(SeqCst),
+            refused: shared.refused.load(SeqCst),
             delivered: shared.delivered.load(SeqCst) + shared.delivered_to_stalled.load(SeqCst),
             publish_rate: interval.rate(interval.published),
             missed_rate: workload.publishes()

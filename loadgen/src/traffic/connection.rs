@@ -1,4 +1,5 @@
-//! One non-blocking connection, whose channels all publish or all consume.
+//! One non-blocking connection, whose channels all publish or all consume. A publisher that asks
+//! for replies does both.
 
 use std::io::{ErrorKind, Read};
 
@@ -7,13 +8,14 @@ use mio::net::TcpStream;
 use shardmq::amqp::client::Client;
 
 use super::Shared;
-use super::consumer::{Consumer, ConsumerInbox};
+use super::consumer::{Consumer, ConsumerInbox, send_batch_acks};
+use super::first_leg::FirstLegInbox;
 use super::outbox::Outbox;
 use super::publisher::{Publisher, PublisherInbox};
 use super::worker::Turn;
 use crate::link::Link;
-use crate::plan::Plan;
-use crate::setup::{ConsumerLink, PublisherLink};
+use crate::plan::{Leg, Plan, REPLY_TO};
+use crate::setup::{ConsumerLink, PublisherLink, Seat};
 
 pub struct Connection {
     pub(super) stream: TcpStream,
@@ -49,16 +51,30 @@ impl Connection {
 
     pub fn publishing(plan: &Plan, from: PublisherLink) -> Result<Self> {
         let publishers = from.publishers.iter().map(|&id| Publisher::new(&plan.workload, id));
-        Ok(Self { publishers: publishers.collect(), ..Self::new(from.link)? })
+        let mut connection = Self { publishers: publishers.collect(), ..Self::new(from.link)? };
+        let requesters = from.publishers.iter().filter(|_| plan.carries_replies());
+        for (&rank, channel) in requesters.zip(1..=u16::MAX) {
+            connection.seat(plan, Seat { queue: 0, rank, leg: Leg::Last }, REPLY_TO, channel);
+        }
+        Ok(connection)
     }
 
     pub fn consuming(plan: &Plan, from: ConsumerLink) -> Result<Self> {
         let mut connection = Self { stalled: from.stalled, ..Self::new(from.link)? };
-        for ((queue, name), channel) in from.queues.iter().zip(1..=u16::MAX) {
-            let output = &mut connection.outbox.bytes;
-            connection.consumers.push(Consumer::new(plan, *queue, name, channel, output));
+        for ((seat, name), channel) in from.queues.iter().zip(1..=u16::MAX) {
+            connection.seat(plan, *seat, name, channel);
         }
         Ok(connection)
+    }
+
+    fn seat(&mut self, plan: &Plan, seat: Seat, queue: &[u8], channel: u16) {
+        self.consumers.push(Consumer::new(plan, seat, queue, channel, &mut self.outbox.bytes));
+    }
+
+    pub(super) fn send_batch_acks(&mut self) {
+        if self.client.is_open() {
+            send_batch_acks(&mut self.consumers, &mut self.outbox.bytes);
+        }
     }
 
     /// Reads once and sends what answers it. Returns whether the socket may hold more.
@@ -78,12 +94,19 @@ impl Connection {
         let (bytes, output) = (&buffer[..len], &mut self.outbox.bytes);
         let (was_open, unsent) = (self.client.is_open(), output.len());
         let received = if self.consumers.is_empty() {
-            let publishers = &mut self.publishers[..];
-            self.client.receive(bytes, &mut PublisherInbox { publishers, output, turn })
+            let (publishers, refusals) =
+                (&mut self.publishers[..], plan.workload.features.refusals);
+            self.client.receive(bytes, &mut PublisherInbox { publishers, output, turn, refusals })
         } else {
             let read_ns = (!self.stalled && plan.workload.publishes()).then(|| shared.now_ns());
             let mut inbox = ConsumerInbox::new(plan, &mut self.consumers, output, turn, read_ns);
-            let received = self.client.receive(bytes, &mut inbox);
+            let received = match &plan.first_leg {
+                None => self.client.receive(bytes, &mut inbox),
+                Some(plan) => {
+                    let (inbox, frame_max) = (&mut inbox, self.client.frame_max());
+                    self.client.receive(bytes, &mut FirstLegInbox { inbox, plan, frame_max })
+                }
+            };
             let delivered = inbox.finish();
             *if self.stalled { &mut turn.delivered_to_stalled } else { &mut turn.delivered } +=
                 delivered;

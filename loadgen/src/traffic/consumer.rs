@@ -1,20 +1,27 @@
 //! One consuming channel: checks, acknowledges and times each delivery.
 
+use std::time::Duration;
+
 use hdrhistogram::Histogram;
 use shardmq::amqp::client::{Alike, Content, Handler};
 use shardmq::amqp::{Ack, Method};
 
+use super::first_leg::FirstLeg;
 use super::worker::Turn;
 use crate::AckMode;
 use crate::body::age_ns;
-use crate::check::Checker;
+use crate::check::{Checker, Faults, Findings};
 use crate::link::failure;
-use crate::plan::Plan;
+use crate::plan::{Leg, Plan};
 use crate::report::new_histogram;
-use crate::setup::consume;
+use crate::setup::{Seat, consume, consumer_arguments};
+
+/// Brokers count time in whole milliseconds, so a message may come this long before it is due.
+const CLOCK_STEP_NS: u64 = 1_000_000;
 
 pub struct Consumer {
     pub checker: Checker,
+    pub first_leg: Option<Box<FirstLeg>>,
     /// The frame that asks for the next message, when polling.
     get: Vec<u8>,
     /// The tag that a batch ack is owed for, or zero.
@@ -23,15 +30,30 @@ pub struct Consumer {
 
 impl Consumer {
     /// Appends what starts the consumer, unless the set-up did that.
-    pub fn new(plan: &Plan, queue: u32, name: &[u8], channel: u16, output: &mut Vec<u8>) -> Self {
+    pub fn new(plan: &Plan, seat: Seat, name: &[u8], channel: u16, output: &mut Vec<u8>) -> Self {
         let (mut get, no_ack) = (Vec::new(), plan.workload.ack == AckMode::Auto);
         if plan.workload.get {
             Method::BasicGet { queue: name, no_ack }.encode(channel, &mut get);
             output.extend_from_slice(&get);
         } else if plan.workload.consume_only {
-            consume(name, no_ack).encode(channel, output);
+            consume(name, no_ack, consumer_arguments(plan, seat).as_table())
+                .encode(channel, output);
         }
-        Self { checker: Checker::new(plan, queue), get, unacked: 0 }
+        let first_leg = plan.first_leg.as_ref().filter(|_| seat.leg == Leg::First);
+        let first_leg = first_leg.map(|plan| Box::new(FirstLeg::new(plan)));
+        Self { checker: Checker::new(plan, seat.queue, seat.rank), first_leg, get, unacked: 0 }
+    }
+
+    /// Hands over what is still open.
+    pub fn finish(&mut self, plan: &Plan, findings: &mut Findings) {
+        self.checker.finish(plan, findings);
+        if let (Some(first), Some(plan)) = (&mut self.first_leg, &plan.first_leg) {
+            first.checker.finish(plan, findings);
+        }
+    }
+
+    pub fn owes_ack(&self) -> bool {
+        self.unacked > 0
     }
 
     #[inline(always)]
@@ -46,6 +68,14 @@ impl Consumer {
     }
 }
 
+pub fn send_batch_acks(consumers: &mut [Consumer], output: &mut Vec<u8>) {
+    for (consumer, channel) in consumers.iter_mut().zip(1..=u16::MAX) {
+        if let delivery_tag @ 1.. = std::mem::take(&mut consumer.unacked) {
+            output.extend(Ack { delivery_tag, multiple: true }.encode(channel));
+        }
+    }
+}
+
 /// Records every delivery's latency. Messages that were sent together and read together have the
 /// same one, so they cost one update of the histogram between them.
 pub struct Stopwatch {
@@ -54,11 +84,15 @@ pub struct Stopwatch {
     read_ns: u64,
     sent_ns: u64,
     count: u64,
+    /// Deliveries that came before they were due, and the most that one did.
+    early: u64,
+    earliest_ns: u64,
 }
 
 impl Stopwatch {
     pub fn new(warmup_ns: u64) -> Self {
-        Self { histogram: new_histogram(), warmup_ns, read_ns: 0, sent_ns: 0, count: 0 }
+        let histogram = new_histogram();
+        Self { histogram, warmup_ns, read_ns: 0, sent_ns: 0, count: 0, early: 0, earliest_ns: 0 }
     }
 
     #[inline]
@@ -71,20 +105,34 @@ impl Stopwatch {
     }
 
     fn flush(&mut self) {
-        let age_ns = age_ns(self.sent_ns, self.read_ns);
-        if self.count > 0 && self.read_ns.saturating_sub(age_ns) >= self.warmup_ns {
-            self.histogram.saturating_record_n(age_ns, self.count);
+        let count = std::mem::take(&mut self.count);
+        if count == 0 {
+            return;
         }
-        self.count = 0;
+        let age_ns = age_ns(self.sent_ns, self.read_ns);
+        if age_ns < 0 && age_ns.unsigned_abs() > CLOCK_STEP_NS {
+            self.early += count;
+            self.earliest_ns = self.earliest_ns.max(age_ns.unsigned_abs());
+        }
+        let age_ns = age_ns.max(0).cast_unsigned();
+        if self.read_ns.saturating_sub(age_ns) >= self.warmup_ns {
+            self.histogram.saturating_record_n(age_ns, count);
+        }
+    }
+
+    pub fn report_early(&self, faults: &mut Faults) {
+        let (count, most) = (self.early, Duration::from_nanos(self.earliest_ns));
+        let example = format_args!("{count} came before they were due, by up to {most:.1?}");
+        faults.add(|faults| &mut faults.early, count, example);
     }
 }
 
 /// Takes one read of a consuming connection.
 pub struct ConsumerInbox<'a> {
     plan: &'a Plan,
-    consumers: &'a mut [Consumer],
-    output: &'a mut Vec<u8>,
-    turn: &'a mut Turn,
+    pub consumers: &'a mut [Consumer],
+    pub output: &'a mut Vec<u8>,
+    pub turn: &'a mut Turn,
     /// Whether deliveries are timed. Those of stalled consumers and of a backlog are not.
     timed: bool,
     delivered: u64,
@@ -122,12 +170,9 @@ impl<'a> ConsumerInbox<'a> {
     /// Sends the batch acks, and returns the number of deliveries.
     pub fn finish(self) -> u64 {
         self.turn.stopwatch.flush();
-        if self.plan.workload.ack == AckMode::Batch {
-            for (consumer, channel) in self.consumers.iter_mut().zip(1..=u16::MAX) {
-                if let delivery_tag @ 1.. = std::mem::take(&mut consumer.unacked) {
-                    self.output.extend(Ack { delivery_tag, multiple: true }.encode(channel));
-                }
-            }
+        let workload = &self.plan.workload;
+        if workload.ack == AckMode::Batch && !workload.features.holds_acks() {
+            send_batch_acks(self.consumers, self.output);
         }
         self.delivered
     }

@@ -2,6 +2,8 @@
 
 mod connection;
 mod consumer;
+mod first_leg;
+mod gate;
 mod outbox;
 mod publisher;
 mod shared;

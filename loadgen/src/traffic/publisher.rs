@@ -8,7 +8,7 @@ use super::template::Templates;
 use super::worker::Turn;
 use crate::Workload;
 use crate::body::Stamp;
-use crate::check::{Faults, Seen};
+use crate::check::{Faults, Findings, Seen};
 use crate::link::failure;
 
 pub struct Publisher {
@@ -85,7 +85,7 @@ impl Publisher {
     }
 
     #[inline(never)]
-    pub fn send(
+    pub fn send<const HELD: bool>(
         &mut self,
         count: u64,
         now_ns: u64,
@@ -96,7 +96,7 @@ impl Publisher {
         for sequence in self.sent..self.sent + count {
             let sent_ns = self.due_ns(sequence).unwrap_or(now_ns);
             let stamp = Stamp { publisher: self.id, sequence, sent_ns };
-            templates.write(stamp, channel, frame_max, outbox);
+            templates.write::<HELD>(stamp, channel, frame_max, outbox);
         }
         self.sent += count;
     }
@@ -119,6 +119,16 @@ impl Publisher {
         }
         self.answered.len() - before
     }
+
+    /// Takes a nack that was expected, and returns how many publishes it refuses.
+    fn refuse(&mut self, tag: u64, multiple: bool, findings: &mut Findings) -> u64 {
+        let end = if tag == 0 && multiple { self.sent } else { tag };
+        let start = if multiple { self.answered.first_missing() } else { end.saturating_sub(1) };
+        for sequence in (start..end.min(self.sent)).filter(|&it| !self.answered.contains(it)) {
+            findings.refuse(self.id, sequence);
+        }
+        self.answer(tag, multiple, &mut findings.faults)
+    }
 }
 
 /// Takes one read of a publishing connection.
@@ -126,6 +136,8 @@ pub struct PublisherInbox<'a> {
     pub publishers: &'a mut [Publisher],
     pub output: &'a mut Vec<u8>,
     pub turn: &'a mut Turn,
+    /// Whether nacks are expected.
+    pub refusals: bool,
 }
 
 impl Handler for PublisherInbox<'_> {
@@ -141,6 +153,10 @@ impl Handler for PublisherInbox<'_> {
         match method {
             Method::BasicAck { delivery_tag, multiple } => {
                 self.turn.confirmed += publisher.answer(delivery_tag, multiple, faults);
+            }
+            Method::BasicNack { delivery_tag, multiple, .. } if self.refusals => {
+                let findings = &mut self.turn.findings;
+                self.turn.refused += publisher.refuse(delivery_tag, multiple, findings);
             }
             Method::BasicNack { delivery_tag, multiple, .. } => {
                 let count = publisher.answer(delivery_tag, multiple, faults);

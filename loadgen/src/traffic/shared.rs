@@ -34,12 +34,16 @@ pub struct Shared {
     phase: AtomicU8,
     sleepers: Vec<Sleeper>,
     window: u64,
+    /// The last messages, which stay in the first queue and take no room in the window.
+    kept: u64,
     refill: u64,
     /// Deliveries of one message to the consumers that are not stalled.
     pub live_copies: u64,
     pub published: AtomicU64,
     /// By a confirm or a commit.
     pub confirmed: AtomicU64,
+    /// By a nack that was expected.
+    pub refused: AtomicU64,
     pub delivered: AtomicU64,
     pub delivered_to_stalled: AtomicU64,
     /// Workers whose publishers will send no more and wait for no reply.
@@ -66,10 +70,12 @@ impl Shared {
             phase: AtomicU8::new(Phase::Running as u8),
             sleepers: wakers.into_iter().map(sleeper).collect(),
             window,
+            kept: workload.features.kept().unwrap_or(0),
             refill: window.div_ceil(4).min(REFILL_DELIVERIES.div_ceil(live_copies)),
             live_copies,
             published: AtomicU64::new(0),
             confirmed: AtomicU64::new(0),
+            refused: AtomicU64::new(0),
             delivered: AtomicU64::new(0),
             delivered_to_stalled: AtomicU64::new(0),
             settled_workers: AtomicU64::new(0),
@@ -108,8 +114,19 @@ impl Shared {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Once this is true, the totals of the publishers are final.
+    pub fn have_publishers_settled(&self) -> bool {
+        self.settled_workers.load(SeqCst) == self.sleepers.len() as u64
+    }
+
+    /// How many of these messages are to be delivered.
+    pub fn deliverable(&self, published: u64) -> u64 {
+        published.saturating_sub(self.kept + self.refused.load(SeqCst))
+    }
+
     fn room(&self, published: u64) -> u64 {
-        (self.window + self.delivered.load(SeqCst) / self.live_copies).saturating_sub(published)
+        let received = self.delivered.load(SeqCst) / self.live_copies;
+        (self.window + received).saturating_sub(self.deliverable(published))
     }
 
     /// Takes room in the window for up to `wanted` messages, or for exactly that many if `whole`.

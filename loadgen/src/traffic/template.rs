@@ -14,6 +14,7 @@ struct Template {
     frames: Vec<u8>,
     header_at: usize,
     stamp_at: usize,
+    delay_at: Option<usize>,
 }
 
 pub struct Templates<'a> {
@@ -24,14 +25,25 @@ pub struct Templates<'a> {
 impl Template {
     fn new(plan: &Plan, route: &Route) -> Self {
         let mut frames = Vec::new();
-        let (exchange, routing_key) = (plan.exchange.as_bytes(), &route.key[..]);
+        let (exchange, routing_key) = (plan.published_to.as_bytes(), &route.key[..]);
         Method::BasicPublish { exchange, routing_key, mandatory: false, immediate: false }
             .encode(1, &mut frames);
         let header_at = frames.len();
-        let (body_size, properties) = (plan.workload.size as u64, &route.properties[..]);
+        let (body_size, properties) = (plan.workload.size as u64, &route.sent.properties[..]);
         ContentHeader { class: BASIC_CLASS, body_size, properties }.encode(1, &mut frames);
-        let stamp_at = frames.len() - 1 - properties.len() + route.stamp.start;
-        Self { frames, header_at, stamp_at }
+        let properties_at = frames.len() - 1 - properties.len();
+        let stamp_at = properties_at + route.sent.stamp.start;
+        Self { frames, header_at, stamp_at, delay_at: route.delay_at.map(|at| properties_at + at) }
+    }
+
+    /// Writes any delay into a copy of the frames, and returns when the message is due.
+    #[inline(never)]
+    fn hold(&self, plan: &Plan, stamp: Stamp, frames: &mut [u8]) -> u64 {
+        let hold_ms = plan.hold_ms(stamp);
+        if let Some(at) = self.delay_at {
+            frames[at..][..8].copy_from_slice(&hold_ms.to_be_bytes());
+        }
+        stamp.sent_ns.wrapping_add(hold_ms.wrapping_mul(1_000_000))
     }
 }
 
@@ -45,8 +57,15 @@ impl<'a> Templates<'a> {
         self.routes[0].frames.len() + FRAME_OVERHEAD + self.plan.workload.size
     }
 
+    /// `HELD` is whether the plan has a hold. Without one, the loop around this has no trace of it.
     #[inline(always)]
-    pub fn write(&self, stamp: Stamp, channel: u16, frame_max: u32, outbox: &mut Outbox) {
+    pub fn write<const HELD: bool>(
+        &self,
+        mut stamp: Stamp,
+        channel: u16,
+        frame_max: u32,
+        outbox: &mut Outbox,
+    ) {
         let Self { plan, routes } = self;
         let template = &routes[plan.route_index(stamp.sequence)];
         let start = outbox.bytes.len();
@@ -55,6 +74,9 @@ impl<'a> Templates<'a> {
         if channel != 1 {
             frames[1..3].copy_from_slice(&channel.to_be_bytes());
             frames[template.header_at + 1..][..2].copy_from_slice(&channel.to_be_bytes());
+        }
+        if HELD {
+            stamp.sent_ns = template.hold(plan, stamp, frames);
         }
         if plan.workload.unique_keys {
             // The flags and the end of the frame follow the key.

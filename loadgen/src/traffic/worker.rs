@@ -13,7 +13,8 @@ use hdrhistogram::Histogram;
 use mio::{Events, Interest, Poll, Token};
 
 use super::consumer::Stopwatch;
-use super::publisher::Wish;
+use super::gate::Gate;
+use super::publisher::{Publisher, Wish};
 use super::template::Templates;
 use super::{Connection, Phase, Shared};
 use crate::check::Findings;
@@ -29,6 +30,8 @@ const READS_PER_TURN: usize = 16;
 /// worker polls without sleeping.
 const SPIN_NS: u64 = 2_000_000;
 const HEARTBEAT_SWEEP: Duration = Duration::from_millis(250);
+/// Held acks wait for totals that other threads change without waking this one.
+const GATE_POLL: Duration = Duration::from_millis(1);
 
 /// What a turn's reads have found.
 pub(super) struct Turn {
@@ -37,6 +40,7 @@ pub(super) struct Turn {
     pub delivered: u64,
     pub delivered_to_stalled: u64,
     pub confirmed: u64,
+    pub refused: u64,
     pub failure: Option<anyhow::Error>,
 }
 
@@ -81,6 +85,7 @@ impl<'a> Worker<'a> {
             delivered: 0,
             delivered_to_stalled: 0,
             confirmed: 0,
+            refused: 0,
             failure: None,
         };
         Self {
@@ -111,9 +116,10 @@ impl<'a> Worker<'a> {
                 ledger.published[usize::from(publisher.id)] = publisher.sent;
             }
             for consumer in &mut connection.consumers {
-                consumer.checker.finish(&mut self.turn.findings);
+                consumer.finish(self.plan, &mut self.turn.findings);
             }
         }
+        self.turn.stopwatch.report_early(&mut self.turn.findings.faults);
         ledger.absorb(self.plan, &mut self.turn.findings);
         self.turn.stopwatch.histogram
     }
@@ -122,6 +128,7 @@ impl<'a> Worker<'a> {
         let mut buffer = vec![0; READ_BYTES];
         let mut events = Events::with_capacity(256);
         let mut next_sweep = Duration::ZERO;
+        let mut gate = self.plan.workload.features.holds_acks().then(Gate::default);
         self.register(false)?;
         while self.follow_phase()? {
             let began_ns = self.shared.now_ns();
@@ -132,6 +139,11 @@ impl<'a> Worker<'a> {
             if heartbeats {
                 self.sweep(Duration::from_nanos(began_ns), &mut next_sweep)?;
                 timeout = Some(timeout.map_or(HEARTBEAT_SWEEP, |it| it.min(HEARTBEAT_SWEEP)));
+            }
+            if let Some(gate) = &mut gate
+                && gate.tend(&self.plan.workload, self.shared, &mut self.connections)?
+            {
+                timeout = Some(timeout.map_or(GATE_POLL, |it| it.min(GATE_POLL)));
             }
             if !self.readable.is_empty() {
                 timeout = Some(Duration::ZERO);
@@ -172,6 +184,7 @@ impl<'a> Worker<'a> {
         }
         if previous < Phase::Closing && phase == Phase::Closing {
             for connection in &mut self.connections {
+                connection.send_batch_acks();
                 connection.client.close(&mut connection.outbox.bytes);
                 connection.flush()?;
             }
@@ -212,6 +225,8 @@ impl<'a> Worker<'a> {
             window => window.div_ceil(workload.publishers.into()),
         };
         let most = fair_share.min(WRITE_BYTES.div_ceil(self.templates.wire_len()) as u64);
+        let held = self.plan.hold.is_some();
+        let send = if held { Publisher::send::<true> } else { Publisher::send::<false> };
         let (mut wake_ns, mut served, mut sent) = (u64::MAX, 0, false);
         for &(token, channel) in &self.publishers {
             let connection = &mut self.connections[token];
@@ -224,7 +239,14 @@ impl<'a> Worker<'a> {
                         break;
                     }
                     let framing = (channel, connection.client.frame_max());
-                    publisher.send(count, now_ns, &self.templates, framing, &mut connection.outbox);
+                    send(
+                        publisher,
+                        count,
+                        now_ns,
+                        &self.templates,
+                        framing,
+                        &mut connection.outbox,
+                    );
                     if whole {
                         publisher.commit(count, channel, &mut connection.outbox);
                     }
@@ -297,10 +319,17 @@ impl<'a> Worker<'a> {
         if !turn.findings.is_empty() {
             shared.ledger().absorb(self.plan, &mut turn.findings);
         }
-        let [delivered, stalled, confirmed] =
-            [&mut turn.delivered, &mut turn.delivered_to_stalled, &mut turn.confirmed]
-                .map(std::mem::take);
-        if delivered + confirmed > 0 {
+        let [delivered, stalled, confirmed, refused] = [
+            &mut turn.delivered,
+            &mut turn.delivered_to_stalled,
+            &mut turn.confirmed,
+            &mut turn.refused,
+        ]
+        .map(std::mem::take);
+        if refused > 0 {
+            shared.refused.fetch_add(refused, SeqCst);
+        }
+        if delivered + confirmed + refused > 0 {
             shared.last_traffic_ns.fetch_max(shared.now_ns(), Relaxed);
             shared.confirmed.fetch_add(confirmed, SeqCst);
             shared.release(self.index, delivered);

@@ -54,6 +54,17 @@ fn only_the_first_brokers_faults_fail_a_comparison() {
 }
 
 #[test]
+fn a_peer_that_refuses_a_scenario_is_shown_as_such_and_runs_the_next() {
+    let out = tempfile::tempdir().unwrap();
+    let arguments = ["alternate --count 100", "queue-ttl --count 100", "--rounds=1"];
+    let output = compare(out.path(), &[("a", Mishap::None), ("b", Mishap::Refuse)], &arguments);
+    assert_eq!(output.status.code(), Some(0), "{output:?}");
+    assert_eq!(runs(out.path()), ["a passed", "b refused", "a passed", "b passed"]);
+    let table = String::from_utf8_lossy(&output.stdout);
+    assert!(table.contains("| **refused** |") && table.contains("406 unknown exchange type"));
+}
+
+#[test]
 fn a_run_that_does_not_end_is_ended() {
     let out = tempfile::tempdir().unwrap();
     let scenario = "latency --rate 1 --count 100000 --duration 1ms";

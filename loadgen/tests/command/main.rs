@@ -83,6 +83,13 @@ fn a_broker_that_hangs_up_leaves_a_report_of_what_it_confirmed() {
 }
 
 #[test]
+fn a_delivery_before_its_delay_is_over_is_a_fault() {
+    let output = loadgen(&relay::start(Mishap::None), "delay --delay 1h..2h --count 100");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((output.status.code(), &report["faults"]["early"]), (Some(1), &100.into()));
+}
+
+#[test]
 fn a_run_that_cannot_start_says_why() {
     let output = loadgen(&relay::start(Mishap::None), "--consume-only");
     assert_eq!(output.status.code(), Some(2));

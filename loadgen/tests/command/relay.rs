@@ -19,6 +19,8 @@ pub enum Mishap {
     /// It is delivered, and also stays in the queue.
     Keep,
     HangUp,
+    /// In place of that, no exchange can be declared.
+    Refuse,
 }
 
 pub const VICTIM: u64 = 50;
@@ -146,6 +148,12 @@ fn serve(mut stream: TcpStream, relay: &Mutex<Relay>, mishap: Mishap) -> io::Res
             let confirm_tag = &mut confirm_tags[usize::from(channel)];
             if kind == FrameKind::Method {
                 let method = Method::decode(payload).unwrap();
+                if let (Method::ExchangeDeclare { .. }, Mishap::Refuse) = (method, mishap) {
+                    let (reply_code, reply_text) = (406, b"unknown exchange type");
+                    Method::ChannelClose { reply_code, reply_text, class_id: 40, method_id: 10 }
+                        .encode(channel, &mut output);
+                    continue;
+                }
                 reply(method, relay.kept).inspect(|reply| reply.encode(channel, &mut output));
                 match method {
                     Method::ConnectionClose { .. } => {

@@ -1,3 +1,5 @@
+mod extensions;
+
 use std::collections::BTreeSet;
 
 use shardmq::amqp::client::{Content, Origin};
@@ -33,7 +35,7 @@ impl Bench {
         let plan = Plan::new(&Scenario::named("pipe-1k").unwrap().workload(&flags).unwrap());
         let consumers = u32::from(plan.workload.consumers);
         let checkers = (0..plan.workload.queues * consumers)
-            .map(|index| (Checker::new(&plan, index / consumers), 0))
+            .map(|index| (Checker::new(&plan, index / consumers, (index % consumers) as u16), 0))
             .collect();
         Self { plan, checkers, findings: Findings::default(), piece_bytes: usize::MAX }
     }
@@ -41,7 +43,7 @@ impl Bench {
     fn publish(&self, sequence: u64) -> Message {
         let (mut outbox, mut wire) = (Outbox::default(), Vec::new());
         let stamp = Stamp { publisher: 0, sequence, sent_ns: 1000 + sequence };
-        Templates::new(&self.plan).write(stamp, 7, FRAME_MIN, &mut outbox);
+        Templates::new(&self.plan).write::<true>(stamp, 7, FRAME_MIN, &mut outbox);
         outbox.flush(&mut wire).unwrap();
         let (mut rest, mut payloads) = (&wire[..], Vec::new());
         while let Some(frame) = Frame::parse(rest, FRAME_MIN).unwrap() {
@@ -82,7 +84,9 @@ impl Bench {
     /// The counts of lost, duplicated, reordered and corrupted messages.
     fn verdict(mut self, published: u64) -> [u64; 4] {
         let mut ledger = Ledger::new(&self.plan);
-        self.checkers.iter_mut().for_each(|(checker, _)| checker.finish(&mut self.findings));
+        self.checkers
+            .iter_mut()
+            .for_each(|(checker, _)| checker.finish(&self.plan, &mut self.findings));
         ledger.absorb(&self.plan, &mut self.findings);
         ledger.published[0] = published;
         ledger.close(&self.plan);
@@ -259,6 +263,7 @@ fn the_seen_set_agrees_with_a_plain_set() {
         let range = start..start + random.u64(..longest);
         let repeats = range.clone().filter(|&number| !model.insert(number)).count();
         assert_eq!(seen.insert(range), repeats as u64);
+        assert_eq!(seen.contains(step * 3), model.contains(&(step * 3)));
         assert_eq!(seen.len(), model.len() as u64);
         assert_eq!(seen.end(), model.last().map_or(0, |last| last + 1));
         let run = model.iter().zip(0..).take_while(|(number, index)| *number == index).count();
