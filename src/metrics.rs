@@ -95,6 +95,8 @@ shard_metrics! {
     unroutable_dropped: Counter = "rabbitmq_global_messages_unroutable_dropped_total",
     /// Mandatory messages that matched no queue and were returned
     unroutable_returned: Counter = "rabbitmq_global_messages_unroutable_returned_total",
+    /// Direct replies dropped because their requester was gone
+    replies_dropped: Counter,
     /// Messages delivered to consumers
     delivered: Counter = "rabbitmq_global_messages_delivered_total",
     /// Deliveries of messages that had been delivered before

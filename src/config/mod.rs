@@ -104,6 +104,9 @@ settings! {
     /// How long a new connection has to finish its handshake
     handshake_timeout: Duration = "10s", "TIME",
         duration(Duration::from_millis(1)..=Duration::from_secs(3600));
+    /// How long a delivery may go unacknowledged before its channel is closed; 0 is no limit
+    consumer_timeout: Duration = "30m", "TIME",
+        duration(Duration::ZERO..=Duration::from_secs(365 * 86_400));
     /// The largest message body accepted
     max_message_size: u64 = "16MiB", "SIZE", size(1..=512 << 20);
     /// The product name announced to clients, some of which change behaviour on it

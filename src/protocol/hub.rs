@@ -217,7 +217,7 @@ impl Hub {
             if review_memory {
                 entry.session.review_memory(&mut self.shard);
             }
-            if entry.session.sweep(&mut self.shard) {
+            if entry.session.sweep(&mut self.shard, &self.config) {
                 entry.signal_write(slot as u32, &mut self.signals);
                 if entry.session.pause().is_some() {
                     entry.list_retry(slot as u32, &mut self.retries);

@@ -26,10 +26,14 @@ macro_rules! on_one_and_four_shards {
 
 mod bad_input;
 mod barrage;
+mod capabilities;
 mod clients;
+mod copies;
+mod direct_reply;
 mod handshake;
 mod large;
 mod process;
 mod promises;
 mod refusals;
 mod sequences;
+mod timeouts;

@@ -74,6 +74,7 @@ fn a_broken_precondition_gets_406() {
         (method(1, Method::TxRollback {}), (90, 30), "channel is not transactional"),
         (expiring(b"soon"), (60, 40), "invalid expiration 'soon': no_integer"),
         (expiring(b""), (60, 40), "invalid expiration '': no_integer"),
+        (expiring(b"1.5"), (60, 40), "invalid expiration '1.5': {leftover_string,\".5\"}"),
         (expiring(b"-1"), (60, 40), "invalid expiration '-1': {value_negative,-1}"),
         (
             expiring(b"315360000001"),
@@ -86,33 +87,30 @@ fn a_broken_precondition_gets_406() {
 }
 
 #[test]
-fn an_extension_that_is_missing_is_refused_and_not_ignored() {
-    let mut keys = ArrayBuf::default();
-    keys.push("other".into());
-    let keys = Value::Array(keys.as_array());
-    let (replies, no_replies) =
-        ("amq.rabbitmq.reply-to", "shardmq does not support direct reply-to");
+fn an_extension_that_is_missing_or_misused_gets_406() {
+    let replies = "amq.rabbitmq.reply-to";
     let asks_reply = Properties { reply_to: Some(replies.as_bytes()), ..Properties::default() };
     let stream = TableBuf::new().with("x-queue-type", "stream".into());
-    let priority = TableBuf::new().with("x-priority", Value::I32(5));
-    let mut favoured = consume("q", "", PLAIN);
-    if let Method::BasicConsume { arguments, .. } = &mut favoured {
-        *arguments = priority.as_table();
-    }
-    let no_copies = "invalid message: shardmq does not support CC and BCC";
+    let consume_with = |name| {
+        let (table, mut consume) =
+            (TableBuf::new().with(name, "first".into()), consume("q", "", PLAIN));
+        if let Method::BasicConsume { arguments, .. } = &mut consume {
+            *arguments = table.as_table();
+        }
+        method(1, consume)
+    };
+    let not_keys = "invalid message: {unacceptable_type_in_header,\"BCC\",void}";
     let cases = [
-        (sent_with_header("CC", keys), (60, 40), no_copies),
-        (sent_with_header("BCC", keys), (60, 40), no_copies),
+        (sent_with_header("BCC", Value::Void), (60, 40), not_keys),
         (sent_with(asks_reply), (60, 40), "fast reply consumer does not exist"),
-        (method(1, consume(replies, "", NO_ACK)), (60, 20), no_replies),
-        (method(1, declare(replies, PASSIVE)), (50, 10), no_replies),
-        (method(1, declare(replies, PLAIN)), (50, 10), no_replies),
+        (method(1, consume(replies, "", PLAIN)), (60, 20), "reply consumer cannot acknowledge"),
         (
             method(1, declare_with("new", PLAIN, stream.as_table())),
             (50, 10),
             "invalid arg 'x-queue-type'",
         ),
-        (method(1, favoured), (60, 20), "invalid arg 'x-priority'"),
+        (consume_with("x-priority"), (60, 20), "invalid arg 'x-priority'"),
+        (consume_with("x-stream-offset"), (60, 20), "invalid arg 'x-stream-offset'"),
     ];
     assert_refused(406, &cases);
 }

@@ -25,15 +25,20 @@ pub(super) struct Admission {
 }
 
 impl Session {
+    /// Whether the channel has a half-sent message that counts against their memory.
+    fn has_charged_message(&mut self, number: u16) -> bool {
+        let incoming = self.channels.get_mut(number).and_then(AmqpChannel::incoming);
+        incoming.is_some_and(|incoming| incoming.charge.is_charged())
+    }
+
     /// Pauses while half-sent messages have used up their memory, unless it is this one's turn.
     pub(super) fn make_room_for_body(
         &mut self,
         number: u16,
         cx: &mut Context<'_>,
     ) -> Result<(), Stop> {
-        let incoming = self.channels.get_mut(number).and_then(AmqpChannel::incoming);
         let pool = cx.shard.unfinished();
-        if !incoming.is_some_and(|incoming| incoming.charge.is_charged()) {
+        if !self.has_charged_message(number) {
             return Ok(());
         }
         if cx.shard.must_page_first() {
@@ -55,11 +60,10 @@ impl Session {
         number: u16,
         cx: &mut Context<'_>,
     ) -> Result<(), Stop> {
-        let incoming = self.channels.get_mut(number).and_then(AmqpChannel::incoming);
         let pool = cx.shard.unfinished();
         let overdrawn =
             pool.excess_bytes() > cx.config.max_message_size + pool.capacity_bytes() / 2;
-        if !overdrawn || !incoming.is_some_and(|incoming| incoming.charge.is_charged()) {
+        if !overdrawn || !self.has_charged_message(number) {
             return Ok(());
         }
         self.admission.overdraft = None;

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::channels::{AmqpChannel, State};
 use super::framing::Stop;
 use super::methods::unexpected;
-use super::publishing::{PUBLISH, Received, check, take_message};
+use super::publishing::{PUBLISH, Received, check};
 use super::{Pause, Phase, Session};
 use crate::amqp::{
     BASIC_CLASS, ContentHeader, FRAME_MIN, FRAME_OVERHEAD, Fault, FrameHeader, MethodId, ReplyCode,
@@ -167,7 +167,7 @@ impl Session {
         let header = ContentHeader { class: BASIC_CLASS, body_size: len as u64, properties };
         let received =
             Received { address, mandatory: incoming.mandatory, header, body, buffer: None };
-        let result = take_message(&mut channel.core, received, &self.peer, cx);
+        let result = channel.take_message(received, &self.peer, cx);
         self.note_published(number, result, cx.shard)
     }
 }

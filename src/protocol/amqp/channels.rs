@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::assembly::Incoming;
+use super::direct_reply::ReplyConsumer;
 use super::replies::{Awaited, Pending};
 use super::topology::Commands;
 use super::{Peer, Session};
@@ -31,6 +33,9 @@ pub(super) struct AmqpChannel {
     pub last_queue: Option<Arc<str>>,
     /// For each consumer that is started from now on.
     pub prefetch: u16,
+    pub reply_consumer: Option<Box<ReplyConsumer>>,
+    /// The timeout that a delivery has outlasted, for which the channel is to be closed.
+    pub overdue: Option<Duration>,
     /// Whether it is in [`Session::staged`], and in [`Session::writable`].
     pub staged_listed: bool,
     pub write_listed: bool,
@@ -119,6 +124,7 @@ impl Channels {
         if let Some(channel) = &mut self.0[index] {
             channel.core.reopen(address);
             (channel.state, channel.last_queue, channel.prefetch) = (State::Ready, None, 0);
+            (channel.reply_consumer, channel.overdue) = (None, None);
         } else {
             shard.metrics().channels.add(1);
         }
@@ -128,6 +134,8 @@ impl Channels {
                 state: State::Ready,
                 last_queue: None,
                 prefetch: 0,
+                reply_consumer: None,
+                overdue: None,
                 staged_listed: false,
                 write_listed: false,
             })

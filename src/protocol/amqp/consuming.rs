@@ -2,11 +2,11 @@
 
 use super::Peer;
 use super::channels::AmqpChannel;
-use super::extensions::{check_consumer_arguments, check_not_direct_reply};
+use super::direct_reply::PSEUDO_QUEUE;
 use super::methods::not_implemented;
 use super::replies::Awaited;
 use crate::amqp::{Fault, Method, ReplyCode};
-use crate::catalog::{check_utf8, generate_name};
+use crate::catalog::{ConsumerSettings, QueueDef, QueueKind, check_utf8, generate_name};
 use crate::protocol::Context;
 use crate::queue::Outcome;
 use crate::shard::channel::{Item, Subscribe};
@@ -15,12 +15,36 @@ fn refusal(requeue: bool) -> Outcome {
     if requeue { Outcome::Requeued } else { Outcome::Rejected }
 }
 
+/// As in RabbitMQ, a quorum queue ignores the wish.
+fn grants_exclusive_use(queue: &QueueDef) -> Result<bool, Fault> {
+    let settings = queue.settings();
+    let classic = settings.kind != QueueKind::Quorum;
+    if classic && settings.single_active_consumer {
+        let text = format!("{} in exclusive use", queue.describe());
+        return Err(Fault::new(ReplyCode::AccessRefused, text));
+    }
+    Ok(classic)
+}
+
+fn check_allows_get(queue: &QueueDef) -> Result<(), Fault> {
+    let settings = queue.settings();
+    if settings.kind == QueueKind::Quorum && settings.single_active_consumer {
+        let text = format!(
+            "cannot obtain access to locked {}. basic.get operations are not supported by \
+             <<\"quorum\">> queues with single active consumer",
+            queue.describe()
+        );
+        return Err(Fault::new(ReplyCode::ResourceLocked, text));
+    }
+    Ok(())
+}
+
 impl AmqpChannel {
     /// Returns false if the method is not one of these.
     pub(super) fn consuming_method(
         &mut self,
         method: Method<'_>,
-        peer: &Peer,
+        peer: &mut Peer,
         cx: &mut Context<'_>,
     ) -> Result<bool, Fault> {
         let id = method.id();
@@ -47,7 +71,7 @@ impl AmqpChannel {
             } => {
                 let label = match consumer_tag {
                     [] => generate_name("amq.ctag-").into_bytes(),
-                    given if self.core.has_consumer(given) => {
+                    given if self.core.queue_of(given).is_some() => {
                         let text = format!(
                             "attempt to reuse consumer tag '{}'",
                             String::from_utf8_lossy(given)
@@ -57,13 +81,19 @@ impl AmqpChannel {
                     given => given.to_vec(),
                 };
                 check_utf8(&label)?;
-                check_not_direct_reply(queue)?;
-                let queue = self.find_queue(queue, peer, cx)?;
-                check_consumer_arguments(arguments, queue)?;
-                let request =
-                    Subscribe { queue, label: &label, no_ack, exclusive, prefetch: self.prefetch };
-                self.core.consume(request, cx.shard);
-                self.wait_for(Awaited::Consuming { def: queue.clone(), label }, id, nowait);
+                let awaited = if self.queue_name(queue)? == PSEUDO_QUEUE {
+                    self.declare_reply_queue(label, no_ack, peer, cx.shard)?
+                } else {
+                    let queue = self.find_queue(queue, peer, cx)?;
+                    let priority = ConsumerSettings::parse(arguments, queue)?.priority;
+                    let exclusive = exclusive && grants_exclusive_use(queue)?;
+                    let prefetch = self.prefetch;
+                    let request =
+                        Subscribe { queue, label: &label, no_ack, exclusive, prefetch, priority };
+                    self.core.consume(request, cx.shard);
+                    Awaited::Consuming { def: queue.clone(), label }
+                };
+                self.wait_for(awaited, id, nowait);
             }
             Method::BasicCancel { consumer_tag, nowait } => {
                 if self.core.cancel(consumer_tag, cx.shard) {
@@ -76,6 +106,7 @@ impl AmqpChannel {
             Method::BasicCancelOk { .. } => {}
             Method::BasicGet { queue, no_ack } => {
                 let queue = self.find_queue(queue, peer, cx)?;
+                check_allows_get(queue)?;
                 self.core.get(cx.shard, queue, no_ack);
                 self.wait_for(Awaited::Got(queue.clone()), id, false);
             }

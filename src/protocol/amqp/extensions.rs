@@ -1,79 +1,93 @@
-//! Where a publish or a consume asks for one of RabbitMQ's extensions. One that this broker lacks
-//! is refused, since ignoring it would send messages astray without a word.
+//! The properties by which a publish asks for one of RabbitMQ's extensions.
 
-use crate::amqp::{Fault, Properties, ReplyCode, Table, Value};
-use crate::catalog::QueueDef;
-
-const DIRECT_REPLY_QUEUE: &[u8] = b"amq.rabbitmq.reply-to";
+use super::direct_reply::PSEUDO_QUEUE;
+use crate::amqp::{Array, Fault, Properties, ReplyCode, Table, Value};
+use crate::message::Notes;
 
 /// RabbitMQ's limit: ten years.
-const MAX_EXPIRATION_MS: i128 = 315_360_000_000;
+const MAX_EXPIRATION_MS: u64 = 315_360_000_000;
 
 #[cold]
-fn refusal(text: impl Into<String>) -> Fault {
+pub(super) fn refusal(text: impl Into<String>) -> Fault {
     Fault::new(ReplyCode::PreconditionFailed, text)
 }
 
-#[inline(always)]
-pub(super) fn check_properties(properties: &Properties<'_>) -> Result<(), Fault> {
-    if let Some(headers) = properties.headers {
-        check_no_copies(headers)?;
-    }
-    if let Some(expiration) = properties.expiration {
-        check_expiration(expiration)?;
-    }
-    if properties.reply_to == Some(DIRECT_REPLY_QUEUE) {
-        return Err(refusal("fast reply consumer does not exist"));
-    }
-    Ok(())
+/// What keeps a message from simply being routed by its key and forwarded as it came.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extras<'a> {
+    cc: Option<Array<'a>>,
+    bcc: Option<Array<'a>>,
+    pub wants_direct_reply: bool,
 }
 
-fn check_no_copies(headers: Table<'_>) -> Result<(), Fault> {
-    for (name, value) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
-        let problem = match value {
-            Value::Array(keys) if keys.is_empty() => continue,
-            Value::Array(_) => "shardmq does not support CC and BCC headers yet".to_owned(),
-            _ => {
-                let (name, kind) = (name.escape_ascii(), value.type_name());
-                format!("{{unacceptable_type_in_header,\"{name}\",{kind}}}")
-            }
+impl<'a> Extras<'a> {
+    /// Validates the properties that the broker acts on.
+    #[inline(always)]
+    pub fn of(properties: &Properties<'a>) -> Result<Option<Self>, Fault> {
+        if let Some(expiration) = properties.expiration {
+            check_expiration(expiration)?;
+        }
+        let mut extras = match properties.headers {
+            Some(headers) => Self::of_headers(headers)?,
+            None => None,
         };
-        return Err(refusal(format!("invalid message: {problem}")));
+        if properties.reply_to == Some(PSEUDO_QUEUE) {
+            extras.get_or_insert_default().wants_direct_reply = true;
+        }
+        Ok(extras)
     }
-    Ok(())
+
+    fn of_headers(headers: Table<'a>) -> Result<Option<Self>, Fault> {
+        let (mut cc, mut bcc) = (None, None);
+        for (name, value) in headers.iter() {
+            match name {
+                b"CC" => cc = cc.or(Some(value)),
+                b"BCC" => bcc = bcc.or(Some(value)),
+                _ => {}
+            }
+        }
+        if cc.is_none() && bcc.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(Self { cc: keys("CC", cc)?, bcc: keys("BCC", bcc)?, wants_direct_reply: false }))
+    }
+
+    pub fn notes(&self) -> Notes<'a> {
+        Notes { cc: self.cc.unwrap_or_default(), bcc: self.bcc.unwrap_or_default(), died: false }
+    }
+
+    pub fn has_bcc(&self) -> bool {
+        self.bcc.is_some()
+    }
 }
 
-/// Nothing expires yet, but too many clients set the property for it to be refused.
+fn keys<'a>(name: &str, header: Option<Value<'a>>) -> Result<Option<Array<'a>>, Fault> {
+    match header {
+        None => Ok(None),
+        Some(Value::Array(keys)) => Ok(Some(keys)),
+        Some(other) => Err(refusal(format!(
+            "invalid message: {{unacceptable_type_in_header,\"{name}\",{}}}",
+            other.type_name()
+        ))),
+    }
+}
+
 fn check_expiration(expiration: &[u8]) -> Result<(), Fault> {
-    let problem = match str::from_utf8(expiration).ok().and_then(|text| text.parse().ok()) {
-        Some(0..=MAX_EXPIRATION_MS) => return Ok(()),
-        Some(ms @ ..0) => format!("{{value_negative,{ms}}}"),
-        Some(ms) => format!("{{value_too_large,{ms}}}"),
-        None => "no_integer".to_owned(),
+    let negative = expiration.starts_with(b"-");
+    let unsigned = &expiration[usize::from(negative || expiration.starts_with(b"+"))..];
+    let (digits, rest) =
+        unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let ms = digits
+        .iter()
+        .fold(0_u64, |ms, digit| ms.saturating_mul(10).saturating_add((digit - b'0').into()));
+    let number = || String::from_utf8_lossy(digits).trim_start_matches('0').to_owned();
+    let problem = match ms {
+        _ if digits.is_empty() => "no_integer".to_owned(),
+        _ if !rest.is_empty() => format!("{{leftover_string,\"{}\"}}", rest.escape_ascii()),
+        1.. if negative => format!("{{value_negative,-{}}}", number()),
+        ..=MAX_EXPIRATION_MS => return Ok(()),
+        _ => format!("{{value_too_large,{}}}", number()),
     };
     let expiration = String::from_utf8_lossy(expiration);
     Err(refusal(format!("invalid expiration '{expiration}': {problem}")))
-}
-
-pub(super) fn check_not_direct_reply(queue: &[u8]) -> Result<(), Fault> {
-    if queue == DIRECT_REPLY_QUEUE {
-        return Err(refusal("shardmq does not support direct reply-to yet"));
-    }
-    Ok(())
-}
-
-pub(super) fn check_consumer_arguments(
-    arguments: Table<'_>,
-    queue: &QueueDef,
-) -> Result<(), Fault> {
-    let priority = arguments.get(b"x-priority").filter(|value| value.as_i64() != Some(0));
-    let (name, feature) = match (priority, arguments.get(b"x-stream-offset")) {
-        (Some(_), _) => ("x-priority", "consumer priorities"),
-        (_, Some(_)) => ("x-stream-offset", "streams"),
-        _ => return Ok(()),
-    };
-    let queue = queue.describe();
-    Err(refusal(format!(
-        "invalid arg '{name}' for {queue}: shardmq does not support {feature} yet"
-    )))
 }

@@ -13,14 +13,16 @@ use crate::config::Config;
 use crate::protocol::Context;
 
 /// Each is advertised only because it works.
-const CAPABILITIES: [&str; 7] = [
+const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
     "consumer_cancel_notify",
     "connection.blocked",
+    "consumer_priorities",
     "authentication_failure_close",
     "per_consumer_qos",
+    "direct_reply_to",
 ];
 
 fn server_properties(config: &Config) -> TableBuf {
@@ -119,6 +121,7 @@ impl Session {
             }
             (Phase::Open, Method::ConnectionUpdateSecret { .. }) => {
                 // A password, unlike a token, does not expire, so there is nothing to refresh.
+                // RabbitMQ too accepts any secret from such a user, and changes nothing.
                 self.say(Method::ConnectionUpdateSecretOk {});
                 Ok(())
             }

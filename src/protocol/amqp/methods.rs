@@ -127,7 +127,10 @@ impl Session {
         };
         match (&channel.state, method) {
             (State::Waiting(_), _) => return Err(Stop::Pause(Pause::Channel)),
-            (State::Batching(_), _) if !topology::joins_batch(&method, cx) => {
+            (State::Batching(_), _)
+                if !topology::joins_batch(&method, cx)
+                    || channel.reply_queue_in(&method).is_some() =>
+            {
                 return Err(Stop::Pause(Pause::Channel));
             }
             (State::Receiving(incoming), _) => return Err(incoming.interrupted()),
@@ -245,7 +248,8 @@ impl AmqpChannel {
                 self.say(Method::TxRollbackOk {});
             }
             _ => {
-                let known = self.topology_method(method, peer, cx)?
+                let known = self.reply_queue_method(method, peer, cx)?
+                    || self.topology_method(method, peer, cx)?
                     || self.consuming_method(method, peer, cx)?;
                 if !known {
                     let text = format!("unimplemented method {} on a channel", method.name());

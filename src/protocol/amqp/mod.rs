@@ -8,6 +8,7 @@ mod assembly;
 mod channels;
 mod closing;
 mod consuming;
+mod direct_reply;
 mod encoder;
 mod extensions;
 mod framing;
@@ -16,6 +17,7 @@ mod methods;
 mod moving;
 mod publishing;
 mod replies;
+mod timeouts;
 mod topology;
 mod writer;
 
@@ -36,6 +38,7 @@ use channels::Channels;
 use closing::Closing;
 use framing::Input;
 pub use moving::Traveller;
+use timeouts::Holders;
 
 /// Why a session has stopped parsing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +100,7 @@ pub struct Session {
     staged: SmallVec<[u16; 8]>,
     /// Channels that have something to write, in rotation.
     writable: VecDeque<u16>,
+    holders: Holders,
     /// Frames for channel zero.
     control: Vec<u8>,
     admission: Admission,
@@ -133,6 +137,7 @@ impl Session {
             channels: Channels::default(),
             staged: SmallVec::new(),
             writable: VecDeque::new(),
+            holders: Holders::default(),
             control: Vec::new(),
             admission: Admission::default(),
             heartbeat: Duration::ZERO,
@@ -154,7 +159,7 @@ impl Session {
     }
 
     /// Sends heartbeats and enforces time limits. Returns false if the socket is to be dropped.
-    pub fn sweep(&mut self, shard: &mut Shard) -> bool {
+    pub fn sweep(&mut self, shard: &mut Shard, config: &Config) -> bool {
         let now = shard.clock().now;
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             if !matches!(self.phase, Phase::Closing(_) | Phase::AwaitCloseOk | Phase::Over) {
@@ -163,6 +168,7 @@ impl Session {
             return false;
         }
         self.review_admission(shard);
+        self.review_deliveries(shard, config);
         if self.heartbeat.is_zero() || matches!(self.phase, Phase::Over) {
             return true;
         }

@@ -4,29 +4,32 @@ use bytes::Bytes;
 
 use super::assembly::Incoming;
 use super::channels::{AmqpChannel, State};
-use super::extensions::check_properties;
+use super::extensions::{Extras, refusal};
 use super::framing::Stop;
 use super::methods::not_implemented;
 use super::{Pause, Peer, Session};
 use crate::amqp::{
     BASIC_CLASS, ContentHeader, Fault, Frame, FrameKind, MethodId, Properties, Publish, ReplyCode,
-    Table,
+    Table, TableBuf,
 };
 use crate::config::Config;
 use crate::message::{Body, Message};
 use crate::protocol::Context;
+use crate::shard::Shard;
 use crate::shard::channel::Origin;
-use crate::shard::{Channel, Shard};
 
 pub(super) const PUBLISH: MethodId = MethodId { class: BASIC_CLASS, method: 40 };
 
-/// Validates a content header.
+/// Room for the name of a reply queue, or for what notes add to a `BCC` header.
+const HEAD_GROWTH_BYTES: usize = 64;
+
+/// Validates a content header. Returns its headers, whether it is persistent, and any extras.
 #[inline(always)]
 pub(super) fn check<'a>(
     header: &ContentHeader<'a>,
     peer: &Peer,
     config: &Config,
-) -> Result<(Table<'a>, bool), Fault> {
+) -> Result<(Table<'a>, bool, Option<Extras<'a>>), Fault> {
     if header.class != BASIC_CLASS {
         return Err(wrong_class(header.class));
     }
@@ -34,11 +37,11 @@ pub(super) fn check<'a>(
         return Err(too_large(header.body_size, config.max_message_size));
     }
     let properties = Properties::parse(header.properties)?;
-    check_properties(&properties)?;
+    let extras = Extras::of(&properties)?;
     if let Some((user_id, identity)) = properties.user_id.zip(peer.identity.as_ref()) {
         identity.check_user_id(user_id)?;
     }
-    Ok((properties.headers.unwrap_or(Table::EMPTY), properties.is_persistent()))
+    Ok((properties.headers.unwrap_or(Table::EMPTY), properties.is_persistent(), extras))
 }
 
 #[cold]
@@ -83,30 +86,64 @@ pub(super) struct Received<'a> {
     pub buffer: Option<&'a Bytes>,
 }
 
-/// Validates and publishes a message, and returns its weight.
-#[inline(always)]
-pub(super) fn take_message(
-    channel: &mut Channel,
-    received: Received<'_>,
-    peer: &Peer,
-    cx: &mut Context<'_>,
-) -> Result<usize, Fault> {
-    let Received { address, mandatory, header, body, buffer } = received;
-    let (headers, persistent) = check(&header, peer, cx.config)?;
-    let published_ms = cx.shard.clock().unix_ms;
-    let message = Message {
-        address,
-        properties: header.properties,
-        notes: &[],
-        body,
-        persistent,
-        published_ms,
-    };
-    channel.publish(message, Origin { buffer, headers, mandatory }, cx.vhost()?, cx.shard)?;
-    Ok(message.weight())
-}
-
 impl AmqpChannel {
+    /// Validates and publishes a message, and returns its weight.
+    #[inline(always)]
+    pub(super) fn take_message(
+        &mut self,
+        received: Received<'_>,
+        peer: &Peer,
+        cx: &mut Context<'_>,
+    ) -> Result<usize, Fault> {
+        let Received { address, mandatory, header, body, buffer } = received;
+        let (headers, persistent, extras) = check(&header, peer, cx.config)?;
+        let (properties, published_ms) = (header.properties, cx.shard.clock().unix_ms);
+        // Made apart for each path, so that the usual one never has to put them in memory.
+        let message =
+            || Message { address, properties, notes: &[], body, persistent, published_ms };
+        let origin = || Origin { buffer, headers, copies: None, mandatory };
+        match extras {
+            None => self.core.publish(message(), origin(), cx.vhost()?, cx.shard)?,
+            Some(extras) => self.publish_with_extras(message(), origin(), extras, cx)?,
+        }
+        Ok(message().weight())
+    }
+
+    #[inline(never)]
+    fn publish_with_extras(
+        &mut self,
+        message: Message<'_>,
+        origin: Origin<'_>,
+        extras: Extras<'_>,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        let (notes, mut head) = (extras.notes(), Vec::new());
+        let visible: TableBuf;
+        let (mut message, mut origin) = (message, origin);
+        origin.copies = Some(&notes).filter(|notes| notes.keys().next().is_some());
+        if extras.has_bcc() || extras.wants_direct_reply {
+            let mut properties = Properties::parse(message.properties)?;
+            if extras.has_bcc() {
+                visible = origin.headers.iter().filter(|(name, _)| *name != b"BCC").collect();
+                origin.headers = visible.as_table();
+                properties.headers = Some(origin.headers);
+            }
+            if extras.wants_direct_reply {
+                let absent = || refusal("fast reply consumer does not exist");
+                properties.reply_to = Some(self.reply_name().ok_or_else(absent)?);
+            }
+            head.reserve(message.properties.len() + HEAD_GROWTH_BYTES);
+            properties.encode(&mut head);
+            let properties_len = head.len();
+            if !notes.bcc.is_empty() {
+                notes.encode(&mut head);
+            }
+            (message.properties, message.notes) = head.split_at(properties_len);
+            origin.buffer = None;
+        }
+        self.core.publish(message, origin, cx.vhost()?, cx.shard)
+    }
+
     /// Takes a message, and those straight after it that need no fresh look at the room for them.
     /// Returns the weight of the last.
     #[inline(never)]
@@ -119,7 +156,7 @@ impl AmqpChannel {
     ) -> Result<usize, Fault> {
         let (number, buffer, calm) = (self.number(), received.buffer, cx.shard.alarm().is_none());
         loop {
-            let weight = take_message(&mut self.core, received, peer, cx)?;
+            let weight = self.take_message(received, peer, cx)?;
             if calm
                 && self.core.has_staged()
                 && cx.shard.has_budget()

@@ -38,6 +38,10 @@ pub(super) enum Awaited {
         def: Arc<QueueDef>,
         label: Vec<u8>,
     },
+    /// The queue that the consumer of direct replies with this label is to consume from.
+    ReplyQueue {
+        label: Vec<u8>,
+    },
     Cancelled(Vec<u8>),
     /// These two wait for the channel to be quiet, not for one answer.
     Committed {
@@ -85,6 +89,9 @@ impl Session {
         };
         if matches!(channel.state, State::Waiting(_)) {
             channel.conclude_if_quiet(&self.peer, shard);
+        }
+        if result.is_ok() {
+            channel.close_if_overdue(&self.peer, shard);
         }
         channel.list_if_writable(&mut self.writable);
         if let Err((fault, method)) = result
@@ -137,6 +144,11 @@ impl AmqpChannel {
                     (Ok(None), Some(CommandReply::Plain(reply))) => self.say(reply),
                     (Ok(None), _) => {}
                 }
+            }
+            (Awaited::ReplyQueue { label }, Answer::Catalog(result)) => {
+                let declared = result.map_err(|refusal| (refusal.fault, method))?;
+                let def = declared.expect("the command declares a queue").queue;
+                self.consume_replies(def, label, method, nowait, shard);
             }
             (Awaited::Counted { def, .. }, Answer::Count { messages, consumers }) => {
                 self.reply(nowait, declare_ok(&def, messages, consumers));

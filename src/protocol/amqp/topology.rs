@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::Peer;
 use super::channels::{AmqpChannel, State};
-use super::extensions::check_not_direct_reply;
+use super::methods::not_implemented;
 use super::replies::Awaited;
 use crate::amqp::{Fault, Method, MethodId, ReplyCode};
 use crate::catalog::{
-    BindingSpec, Command, ExchangeSpec, QueueDef, QueueSpec, check_not_default_exchange, parse_name,
+    BindingSpec, Command, ExchangeSpec, QueueDef, QueueKind, QueueSpec, check_not_default_exchange,
+    parse_name,
 };
 use crate::protocol::Context;
 use crate::shard::{Question, Shard};
@@ -42,6 +43,17 @@ pub(super) fn joins_batch(method: &Method<'_>, cx: &Context<'_>) -> bool {
         | Method::QueueUnbind { .. } => true,
         _ => false,
     }
+}
+
+fn check_delete_conditions(queue: &QueueDef, if_unused: bool, if_empty: bool) -> Result<(), Fault> {
+    if queue.settings().kind != QueueKind::Quorum || !(if_unused || if_empty) {
+        return Ok(());
+    }
+    Err(not_implemented(format!(
+        "cannot delete {}. queue.delete operations with {} flag set are not supported by quorum queues",
+        queue.describe(),
+        if if_unused { "if-unused" } else { "if-empty" }
+    )))
 }
 
 impl AmqpChannel {
@@ -122,7 +134,6 @@ impl AmqpChannel {
         let (id, vhost) = (method.id(), cx.vhost()?);
         match method {
             Method::QueueDeclare { queue, passive: true, nowait, .. } => {
-                check_not_direct_reply(queue)?;
                 // Only here does an empty name not stand for the last queue.
                 let def = vhost.find_queue(parse_name(queue)?.as_bytes())?;
                 def.check_access(peer.connection)?;
@@ -138,7 +149,6 @@ impl AmqpChannel {
                 arguments,
                 ..
             } => {
-                check_not_direct_reply(queue)?;
                 let spec = QueueSpec::new(queue, durable, exclusive, auto_delete, arguments)?;
                 self.last_queue = Some(spec.name.clone());
                 peer.owns_queues |= exclusive;
@@ -159,6 +169,7 @@ impl AmqpChannel {
                 match vhost.queue(parse_name(self.queue_name(queue)?)?.as_bytes()) {
                     Some(def) => {
                         def.check_access(peer.connection)?;
+                        check_delete_conditions(def, if_unused, if_empty)?;
                         self.core.ask(
                             cx.shard,
                             def.reference(),
@@ -236,7 +247,7 @@ impl AmqpChannel {
     }
 
     /// An empty name means the queue that this channel declared last.
-    fn queue_name<'n>(&'n self, name: &'n [u8]) -> Result<&'n [u8], Fault> {
+    pub(super) fn queue_name<'n>(&'n self, name: &'n [u8]) -> Result<&'n [u8], Fault> {
         match (name, &self.last_queue) {
             ([], Some(last)) => Ok(last.as_bytes()),
             ([], None) => Err(Fault::new(ReplyCode::NotFound, "no previously declared queue")),

@@ -32,6 +32,9 @@ impl Session {
             let mut encoder =
                 Encoder { out, limit, channel: number, frame_max: self.peer.frame_max };
             channel.write(&mut encoder, shard);
+            if channel.core.has_unacked() {
+                self.holders.note(number);
+            }
             channel.write_listed = false;
             channel.list_if_writable(&mut self.writable);
             self.channels.remove_if_finished(number, shard);

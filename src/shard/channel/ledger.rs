@@ -28,6 +28,18 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    /// The queue of each stretch that has any of these tags unsettled. Those that the open
+    /// transaction has settled count only `with_marked`.
+    pub fn queues_of(&self, tags: Range<u64>, with_marked: bool) -> impl Iterator<Item = QueueRef> {
+        let stretches = self.unacked.iter_from(tags.start);
+        let stretches = stretches.take_while(move |(_, first, _)| *first < tags.end);
+        stretches.filter_map(move |(delivered, first, mask)| {
+            let mask = if with_marked { mask } else { mask & !delivered.marked };
+            let lowest = first + u64::from(mask.trailing_zeros());
+            (mask != 0 && lowest < tags.end).then_some(delivered.queue)
+        })
+    }
+
     /// Gives the next tags to messages that have been written.
     #[inline]
     pub fn enter(

@@ -7,7 +7,9 @@ mod confirms;
 mod ledger;
 mod outbox;
 mod publishing;
+mod reply_names;
 mod subscriptions;
+mod timeouts;
 mod transaction;
 
 use std::rc::Rc;
@@ -16,7 +18,9 @@ use smallvec::SmallVec;
 
 pub use outbox::{Item, Kind};
 pub use publishing::Origin;
+pub use reply_names::{is_reply_name, new_reply_name};
 pub use subscriptions::{Subscribe, Subscription};
+pub use timeouts::Review;
 
 use super::Shard;
 use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Question, Request};
@@ -29,6 +33,7 @@ use ledger::Ledger;
 use outbox::Outbox;
 use publishing::Staging;
 use subscriptions::Subscriptions;
+use timeouts::Timeouts;
 use transaction::Transaction;
 
 /// What an event means for the session.
@@ -55,6 +60,7 @@ pub struct Channel {
     tickets: Tickets,
     ledger: Ledger,
     subscriptions: Subscriptions,
+    timeouts: Timeouts,
     transaction: Option<Box<Transaction>>,
     /// The shards whose queues it has taken messages from.
     sources: SmallVec<[Source; 2]>,
@@ -80,6 +86,7 @@ impl Channel {
             tickets: Tickets::default(),
             ledger: Ledger::default(),
             subscriptions: Subscriptions::default(),
+            timeouts: Timeouts::default(),
             transaction: None,
             sources: SmallVec::new(),
             questions: 0,
@@ -143,6 +150,7 @@ impl Channel {
     }
 
     fn draw_on(&mut self, queue: &QueueDef) {
+        self.timeouts.varied |= queue.settings().consumer_timeout_ms.is_some();
         match self.sources.iter_mut().find(|source| source.shard == queue.shard) {
             Some(source) => source.stored |= queue.is_stored(),
             None => self.sources.push(Source { shard: queue.shard, stored: queue.is_stored() }),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::{Channel, Item, Kind};
+use super::{Channel, Item, Kind, is_reply_name};
 use crate::amqp::{Fault, ReplyCode, Table, split_address};
 use crate::catalog::{Content, Vhost};
-use crate::message::{BatchBuilder, Message};
+use crate::message::{BatchBuilder, Message, Notes};
 use crate::shard::Shard;
 use crate::shard::routes::Routes;
 use crate::store::Run;
@@ -20,6 +20,8 @@ pub struct Origin<'a> {
     /// The read buffer that it lies in. Without one, all but a body in pieces is copied.
     pub buffer: Option<&'a Bytes>,
     pub headers: Table<'a>,
+    /// Its further routing keys, if it has any.
+    pub copies: Option<&'a Notes<'a>>,
     pub mandatory: bool,
 }
 
@@ -48,19 +50,20 @@ impl Staging {
     fn route(
         &mut self,
         message: &Message<'_>,
-        headers: Table<'_>,
+        origin: &Origin<'_>,
         vhost: &Vhost,
         shard: &mut Shard,
     ) -> Result<bool, Fault> {
         let persistent = message.persistent;
         if let Some(latest) = self.latest
+            && origin.copies.is_none()
             && latest.persistent == persistent
             && message.address.starts_with(&self.prefix)
         {
             return Ok(latest.routed);
         }
-        let content = Content { headers, properties: message.properties };
-        self.route_anew(message.address, persistent, content, vhost, shard)
+        let content = Content { headers: origin.headers, properties: message.properties };
+        self.route_anew(message.address, persistent, content, origin.copies, vhost, shard)
     }
 
     #[inline(never)]
@@ -69,6 +72,7 @@ impl Staging {
         address: &[u8],
         persistent: bool,
         content: Content<'_>,
+        copies: Option<&Notes<'_>>,
         vhost: &Vhost,
         shard: &mut Shard,
     ) -> Result<bool, Fault> {
@@ -79,10 +83,16 @@ impl Staging {
             let text = format!("cannot publish to internal {}", exchange.def().describe());
             return Err(Fault::new(ReplyCode::AccessRefused, text));
         }
-        let route = vhost.route(exchange, key, content, &mut shard.router);
+        let route = match copies {
+            None => vhost.route(exchange, key, content, &mut shard.router),
+            Some(copies) => {
+                let keys = std::iter::once(key).chain(copies.keys());
+                vhost.route_keys(exchange, keys, content, &mut shard.router)
+            }
+        };
         shard.widest_route = shard.widest_route.max(route.queues.len());
         let routed = !route.queues.is_empty();
-        if !route.uses_headers {
+        if !route.uses_headers && copies.is_none() {
             // Both parts begin with their length, so a prefix match is an exact one.
             let decisive = if route.uses_key { address.len() } else { 1 + name.len() };
             self.prefix.clear();
@@ -142,7 +152,7 @@ impl Channel {
             }
         };
         let weight_before = staging.weight();
-        let routed = staging.route(&message, origin.headers, vhost, shard)?;
+        let routed = staging.route(&message, &origin, vhost, shard)?;
         if routed {
             // A transaction may stay open, so it must not keep whole read buffers alive.
             staging.push(message, origin.buffer.filter(|_| self.transaction.is_none()));
@@ -170,6 +180,13 @@ impl Channel {
         shard: &mut Shard,
     ) -> Result<(), Fault> {
         self.tickets.count_unrouted();
+        // As in RabbitMQ, a reply that comes too late is not returned.
+        if let ([], key) = split_address(message.address)
+            && is_reply_name(key)
+        {
+            shard.metrics().replies_dropped.add(1);
+            return Ok(());
+        }
         if !mandatory {
             shard.metrics().unroutable_dropped.add(1);
             return Ok(());

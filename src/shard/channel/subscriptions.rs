@@ -29,6 +29,7 @@ pub struct Subscribe<'a> {
     pub exclusive: bool,
     /// Zero is unlimited.
     pub prefetch: u16,
+    pub priority: i64,
 }
 
 pub struct Subscription {
@@ -113,13 +114,15 @@ impl Subscriptions {
 }
 
 impl Channel {
-    pub fn has_consumer(&self, label: &[u8]) -> bool {
-        self.subscriptions.by_label.contains_key(label)
+    /// The queue of the consumer with this label, if there is one.
+    pub fn queue_of(&self, label: &[u8]) -> Option<QueueRef> {
+        let slot = *self.subscriptions.by_label.get(label)?;
+        Some(self.subscriptions.slots[slot as usize].queue)
     }
 
     /// Starts a consumer. Like [`cancel`](Self::cancel), it must be the only question open.
     pub fn consume(&mut self, request: Subscribe<'_>, shard: &mut Shard) {
-        let Subscribe { queue, label, no_ack, exclusive, prefetch } = request;
+        let Subscribe { queue, label, no_ack, exclusive, prefetch, priority } = request;
         let subscriptions = &mut self.subscriptions;
         let label: Rc<[u8]> = label.into();
         let slot = subscriptions.slots.insert(Rc::new(Subscription {
@@ -138,7 +141,7 @@ impl Channel {
             shared: shared.map(|shared| shared.prefetch.clone()),
             no_ack,
             exclusive,
-            priority: 0,
+            priority,
         };
         self.draw_on(queue);
         self.ask(shard, queue.reference(), Question::Consume(spec.into()));

@@ -11,12 +11,12 @@ use super::{seeds, workload};
 use crate::ids::QueueId;
 use crate::store::fake::Faults;
 
-fn fill_disk(broker: &Broker) {
+pub fn fill_disk(broker: &Broker) {
     let capacity_bytes = Some(broker.disk.used_bytes());
     broker.disk.set_faults(Faults { capacity_bytes, ..Faults::default() });
 }
 
-fn publish_until_refused(broker: &mut Broker, queue: u64) {
+pub fn publish_until_refused(broker: &mut Broker, queue: u64) {
     let nacks = broker.nacks;
     for _ in 0..100 {
         broker.publish_to(queue, 3);

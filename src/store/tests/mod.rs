@@ -4,6 +4,7 @@ mod crashes;
 mod damage;
 mod faults;
 mod folder;
+mod lanes;
 mod ledger;
 mod model;
 mod paging;

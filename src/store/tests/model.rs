@@ -1,6 +1,7 @@
 //! A broker of plain queues on the fake disk, which uses each store as a shard does.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::iter::repeat;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -24,6 +25,8 @@ pub struct Queue {
     pub runs: BTreeMap<u64, Held>,
     pub next_seq: u64,
     pub delivered_below: u64,
+    /// How often each message has been given back, if at all.
+    pub deliveries: BTreeMap<u64, u32>,
 }
 
 /// What a barrier settles: these are confirmed, or gone for good.
@@ -79,11 +82,16 @@ impl Broker {
             let (store, recovered) = Store::open(recovered, Options::small());
             for RecoveredQueue { id, mut lanes } in recovered {
                 let found = lanes.remove(0);
+                let counts = found.deliveries.into_iter();
+                let deliveries = counts.flat_map(|(seqs, count)| seqs.zip(repeat(count))).collect();
                 let next_seq = found.runs.last().unwrap().end_seq();
                 let runs =
                     found.runs.into_iter().map(|run| (run.seq, Held { run, labels: Vec::new() }));
                 let delivered_below = found.delivered_below;
-                queues.insert(id, Queue { runs: runs.collect(), next_seq, delivered_below });
+                queues.insert(
+                    id,
+                    Queue { runs: runs.collect(), next_seq, delivered_below, deliveries },
+                );
             }
             Shard { store, port: disk.port(), promises: VecDeque::new(), checkpoint: None }
         });
@@ -185,6 +193,7 @@ impl Broker {
         while let Some((&seq, _)) = queue.runs.range(seqs.clone()).next() {
             removed.extend(queue.runs.remove(&seq).unwrap().labels.into_iter().map(|l| (id, l)));
         }
+        queue.deliveries.retain(|seq, _| !seqs.contains(seq));
         for key in &removed {
             self.ledger.0.entry(*key).and_modify(|fate| *fate = Fate::Acknowledged);
         }
@@ -195,6 +204,14 @@ impl Broker {
             let barrier = shard.store.barrier();
             shard.promises.push_back(Promise { barrier, published: Vec::new(), removed });
         }
+    }
+
+    /// Sets the delivery count of a range, of which the queue may hold only part.
+    pub fn give_back(&mut self, id: QueueId, seqs: Range<u64>, count: u32) {
+        let Queue { runs, deliveries, .. } = self.queues.get_mut(&id).unwrap();
+        let held = runs.values().flat_map(|held| held.run.seq..held.run.end_seq());
+        deliveries.extend(held.filter(|seq| seqs.contains(seq)).zip(repeat(count)));
+        self.store(id).record_deliveries(id, seqs, count);
     }
 
     pub fn purge(&mut self, queue: u64) {
@@ -287,7 +304,12 @@ impl Broker {
         let mut runs = queues.flat_map(|(id, queue)| {
             queue.runs.range(if *id == from { seq } else { 0 }..).map(|(_, held)| (*id, &held.run))
         });
-        runs.by_ref().take(12).for_each(|(id, run)| store.record_run(id, run));
+        for (id, run) in runs.by_ref().take(12) {
+            for (&seq, &count) in self.queues[&id].deliveries.range(run.seq..run.end_seq()) {
+                store.record_deliveries(id, seq..seq + 1, count);
+            }
+            store.record_run(id, run);
+        }
         *checkpoint = runs.next().map(|(id, run)| (id, run.seq));
         if checkpoint.is_none() {
             store.end_checkpoint();
