@@ -115,6 +115,7 @@ fn a_half_sent_message_is_discarded_with_its_channel(broker: &mut Broker) {
     let whole = message(1, "", "q", TRANSIENT, &[7; 200_000]);
     let get = method(1, Method::BasicGet { queue: b"q", no_ack: false });
     client.write(&[&get, &whole[..50_000]].concat());
+    client.expect("basic.get-ok");
     assert_eq!(client.closed(), timed_out(200));
     client.write(&whole[50_000..]);
     client.send(1, Method::ChannelCloseOk {});

@@ -18,6 +18,11 @@ const QUEUES: [&str; 5] = ["orders", "audit", "mixed", "purged", "reborn"];
 /// Content type `text/plain`, and persistent.
 const TYPED: &[u8] = b"\x90\x00\x0atext/plain\x02";
 
+/// Persistent, with an empty table of headers.
+const NOTED: &[u8] = b"\x30\x00\0\0\0\0\x02";
+/// The same as it is published, with a `BCC` of `x`, which the broker keeps as a note.
+const BLIND: &[u8] = b"\x30\x00\0\0\0\x0f\x03BCCA\0\0\0\x06S\0\0\0\x01x\x02";
+
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }
@@ -111,10 +116,11 @@ fn publish(client: &mut Client, round: usize) -> Vec<Sent> {
     let (mut sent, mut frames) = (Vec::new(), Vec::new());
     for index in 0..36 {
         let (address, queues) = routes[index % 3];
-        let properties = [PERSISTENT, TYPED, PERSISTENT, TRANSIENT][index / 3 % 4];
+        let properties = [PERSISTENT, TYPED, NOTED, TRANSIENT][index / 3 % 4];
         let repeats = [1, 0, 40, 3, 1][index % 5] + if index == 15 { 20_000 } else { 0 };
         let body = format!("round {round} number {index}\n").repeat(repeats).into_bytes();
-        frames.extend(frames::message(1, address[0], address[1], properties, &body));
+        let published = if properties == NOTED { BLIND } else { properties };
+        frames.extend(frames::message(1, address[0], address[1], published, &body));
         let kept = queues.iter().filter(|_| properties != TRANSIENT);
         sent.extend(kept.map(|queue| Sent { queue, address, properties, body: body.clone() }));
     }

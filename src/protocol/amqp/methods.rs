@@ -38,6 +38,10 @@ impl Session {
                 return self.publish(frame.channel, publish, following, buffer, cx);
             }
             if let Some(ack) = Ack::decode(frame.payload) {
+                // A message gets its tag when it is written, and this one may be about to.
+                if ack.delivery_tag >= channel.core.next_tag() && channel.core.owes_get() {
+                    return Err(Stop::Pause(Pause::Channel));
+                }
                 let settled = channel.acknowledge(ack, following, cx.shard);
                 return settled.or_else(|fault| {
                     self.refuse(frame.channel, fault, MethodId::of(frame.payload), cx.shard)
@@ -204,7 +208,7 @@ impl AmqpChannel {
         let mut last = ack;
         while !ack.multiple
             && let Some(delivery_tag) =
-                last.delivery_tag.checked_add(1).filter(|tag| *tag < u64::MAX)
+                last.delivery_tag.checked_add(1).filter(|tag| *tag < self.core.next_tag())
             && let Some((frame, rest)) = following.split_first_chunk()
             && *frame == (Ack { delivery_tag, multiple: false }).encode(self.number())
         {
