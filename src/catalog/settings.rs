@@ -50,8 +50,6 @@ pub enum Overflow {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ConsumerSettings {
     pub priority: i64,
-    /// The consumer's own, or else its queue's.
-    pub timeout_ms: Option<u64>,
 }
 
 pub(super) static PLAIN: QueueSettings = QueueSettings {

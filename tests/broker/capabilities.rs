@@ -5,6 +5,15 @@ use shardmq::amqp::{Method, PROTOCOL_HEADER, TableBuf, Value};
 use crate::support::frames::*;
 use crate::support::{Broker, Client};
 
+/// A consume from `q` with one argument.
+pub fn consume_with(name: &str, value: Value<'_>) -> Vec<u8> {
+    let (table, mut consume) = (TableBuf::new().with(name, value), consume("q", "", PLAIN));
+    if let Method::BasicConsume { arguments, .. } = &mut consume {
+        *arguments = table.as_table();
+    }
+    method(1, consume)
+}
+
 #[test]
 fn the_capabilities_are_those_of_rabbitmq() {
     let broker = Broker::start(1, &[]);
@@ -76,4 +85,18 @@ fn a_single_active_consumer_rules_out_gets_or_exclusive_use_by_the_type_of_queue
     assert_eq!(client.refused(consume("classic", "", EXCLUSIVE)).code, 403);
     assert!(client.get("classic", true).is_none());
     client.call(1, consume("quorum", "", EXCLUSIVE));
+}
+
+#[test]
+fn a_consumer_with_a_higher_priority_is_served_until_it_is_full() {
+    let broker = Broker::start(4, &[]);
+    let (mut plain, mut favoured) = (broker.client(), broker.client());
+    plain.declare("q", PLAIN);
+    plain.call(1, consume("q", "", NO_ACK));
+    favoured.call(1, qos(3, false));
+    favoured.write(&consume_with("x-priority", Value::I8(5)));
+    favoured.expect("basic.consume-ok");
+    plain.fill("q", 4);
+    assert_eq!(plain.delivery().text(), "3");
+    assert_eq!(favoured.deliveries(3).iter().map(|got| got.text()).collect::<String>(), "012");
 }

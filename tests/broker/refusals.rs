@@ -2,6 +2,7 @@
 
 use shardmq::amqp::{ArrayBuf, Method, Properties, TableBuf, Value};
 
+use crate::capabilities::consume_with;
 use crate::support::Broker;
 use crate::support::frames::*;
 
@@ -91,14 +92,6 @@ fn an_extension_that_is_missing_or_misused_gets_406() {
     let replies = "amq.rabbitmq.reply-to";
     let asks_reply = Properties { reply_to: Some(replies.as_bytes()), ..Properties::default() };
     let stream = TableBuf::new().with("x-queue-type", "stream".into());
-    let consume_with = |name| {
-        let (table, mut consume) =
-            (TableBuf::new().with(name, "first".into()), consume("q", "", PLAIN));
-        if let Method::BasicConsume { arguments, .. } = &mut consume {
-            *arguments = table.as_table();
-        }
-        method(1, consume)
-    };
     let not_keys = "invalid message: {unacceptable_type_in_header,\"BCC\",void}";
     let cases = [
         (sent_with_header("BCC", Value::Void), (60, 40), not_keys),
@@ -109,8 +102,12 @@ fn an_extension_that_is_missing_or_misused_gets_406() {
             (50, 10),
             "invalid arg 'x-queue-type'",
         ),
-        (consume_with("x-priority"), (60, 20), "invalid arg 'x-priority'"),
-        (consume_with("x-stream-offset"), (60, 20), "invalid arg 'x-stream-offset'"),
+        (consume_with("x-priority", "high".into()), (60, 20), "invalid arg 'x-priority'"),
+        (
+            consume_with("x-stream-offset", "first".into()),
+            (60, 20),
+            "invalid arg 'x-stream-offset'",
+        ),
     ];
     assert_refused(406, &cases);
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use shardmq::amqp::{Method, TableBuf, Value};
 
+use crate::capabilities::consume_with;
 use crate::support::frames::*;
 use crate::support::{Broker, Client, Closed};
 
@@ -68,12 +69,8 @@ fn a_queues_own_timeout_replaces_the_setting_and_zero_turns_the_setting_off() {
             client.fill("q", 1);
         }
         // As in RabbitMQ 4.2, a consumer's own argument counts for nothing.
-        let (mut impatient, own) =
-            (consume("q", "", PLAIN), TableBuf::new().with("x-consumer-timeout", Value::I32(1)));
-        if let Method::BasicConsume { arguments, .. } = &mut impatient {
-            *arguments = own.as_table();
-        }
-        client.call(1, impatient);
+        client.write(&consume_with("x-consumer-timeout", Value::I32(1)));
+        client.expect("basic.consume-ok");
         client.delivery();
         outwait(&broker, 600);
         assert_eq!(client.consumers("q"), 1);

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use shardmq::amqp::{Method, TableBuf, Value};
+use shardmq::amqp::{Method, Properties, TableBuf, Value};
 
 use crate::support::frames::{self, AUTO_DELETE, DURABLE, PASSIVE, PERSISTENT, PLAIN, TRANSIENT};
 use crate::support::{Broker, Client};
@@ -80,6 +80,32 @@ fn check_definitions(client: &mut Client) {
 const EXCHANGES: [(&str, &str, u8); 2] =
     [("shop", "topic", DURABLE), ("everyone", "fanout", DURABLE | AUTO_DELETE)];
 
+/// A priority queue, and a quorum queue whose one message has been given back twice.
+fn write_lanes_and_counts(client: &mut Client) {
+    let ranked = TableBuf::new().with("x-max-priority", Value::I32(5));
+    let counted = TableBuf::new().with("x-queue-type", "quorum".into());
+    for (queue, arguments) in [("ranked", ranked), ("counted", counted)] {
+        client.call(1, frames::declare_with(queue, DURABLE, arguments.as_table()));
+    }
+    for digit in *b"250" {
+        let (delivery_mode, priority) = (Some(2), Some(digit - b'0'));
+        let properties = Properties { delivery_mode, priority, ..Properties::default() };
+        client.publish("", "ranked", &properties.to_vec(), &[digit]);
+    }
+    client.publish("", "counted", TRANSIENT, b"twice");
+    for _ in 0..2 {
+        let delivery_tag = client.get("counted", false).unwrap().tag();
+        client.send(1, Method::BasicReject { delivery_tag, requeue: true });
+    }
+}
+
+fn check_lanes_and_counts(client: &mut Client) {
+    assert_eq!(client.drain("ranked").iter().map(|got| got.text()).collect::<String>(), "520");
+    let properties = client.get("counted", true).unwrap().properties;
+    let headers = Properties::parse(&properties).unwrap().headers.unwrap();
+    assert_eq!(headers.get(b"x-delivery-count").and_then(|count| count.as_i64()), Some(2));
+}
+
 fn check(fixture: &Path, shards: usize) {
     let mut broker = Broker::stopped();
     fs::create_dir(broker.data_dir()).unwrap();
@@ -88,6 +114,7 @@ fn check(fixture: &Path, shards: usize) {
     let mut client = broker.client();
     assert_eq!(list(&mut client), fs::read_to_string(fixture.join(LIST)).unwrap(), "{fixture:?}");
     check_definitions(&mut client);
+    check_lanes_and_counts(&mut client);
 }
 
 #[test]
@@ -151,6 +178,7 @@ fn write_the_fixture_of_this_format() {
         client.call(1, frames::bind(queue, "everyone", "", PLAIN));
     }
     let mut sent = publish(&mut client, 1);
+    write_lanes_and_counts(&mut client);
     client.close();
     broker.stop();
 

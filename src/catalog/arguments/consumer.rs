@@ -17,7 +17,6 @@ impl ConsumerSettings {
                 return Err(Type::of(queue.arguments.as_table()).refuses(name, &queue.describe()));
             }
         }
-        let own_timeout_ms = arguments.get(b"x-consumer-timeout").and_then(checks::timeout_ms);
-        Ok(Self { priority, timeout_ms: own_timeout_ms.or(queue.settings().consumer_timeout_ms) })
+        Ok(Self { priority })
     }
 }

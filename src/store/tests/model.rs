@@ -183,8 +183,7 @@ impl Broker {
                 && held.run.end_seq() > cut
             {
                 let count = (cut - held.run.seq) as usize;
-                let (start, rest) = (held.run.start + count as u32, held.run.count - count as u32);
-                let run = Run { page: held.run.page.clone(), start, count: rest, seq: cut };
+                let run = held.run.slice(count as u32..held.run.count);
                 held.run.count = count as u32;
                 let labels = held.labels.split_off(count);
                 queue.runs.insert(cut, Held { run, labels });
