@@ -11,6 +11,7 @@ use crate::{AckMode, Death, ExchangeKind};
 
 /// Connections that are set up together. RabbitMQ's listen backlog is 128.
 const WAVE: usize = 100;
+pub const CONSUMER_TAG: &[u8] = b"c";
 
 /// A connection whose channels, from 1, belong to these publishers.
 pub struct PublisherLink {
@@ -77,7 +78,7 @@ pub fn bind<'a>(queue: &'a [u8], exchange: &'a str, binding: &'a Binding) -> Met
 pub fn consume<'a>(queue: &'a [u8], no_ack: bool, arguments: Table<'a>) -> Method<'a> {
     Method::BasicConsume {
         queue,
-        consumer_tag: b"c",
+        consumer_tag: CONSUMER_TAG,
         no_local: false,
         no_ack,
         exclusive: false,

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read};
 
 use anyhow::{Context, Result, bail};
 use mio::net::TcpStream;
+use shardmq::amqp::Method;
 use shardmq::amqp::client::Client;
 
 use super::Shared;
@@ -15,7 +16,7 @@ use super::publisher::{Publisher, PublisherInbox};
 use super::worker::Turn;
 use crate::link::Link;
 use crate::plan::{Leg, Plan, REPLY_TO};
-use crate::setup::{ConsumerLink, PublisherLink, Seat};
+use crate::setup::{CONSUMER_TAG, ConsumerLink, PublisherLink, Seat};
 
 pub struct Connection {
     pub(super) stream: TcpStream,
@@ -75,6 +76,20 @@ impl Connection {
         if self.client.is_open() {
             send_batch_acks(&mut self.consumers, &mut self.outbox.bytes);
         }
+    }
+
+    pub(super) fn close(&mut self, plan: &Plan) -> Result<()> {
+        self.send_batch_acks();
+        // A RabbitMQ channel holds acks back from a busy quorum queue. A cancel passes them on,
+        // where a close would drop them and leave their messages in the queue.
+        if plan.workload.features.is_quorum() && !plan.workload.get {
+            for channel in 1..=self.consumers.len() as u16 {
+                Method::BasicCancel { consumer_tag: CONSUMER_TAG, nowait: true }
+                    .encode(channel, &mut self.outbox.bytes);
+            }
+        }
+        self.client.close(&mut self.outbox.bytes);
+        self.flush()
     }
 
     /// Reads once and sends what answers it. Returns whether the socket may hold more.

@@ -184,9 +184,7 @@ impl<'a> Worker<'a> {
         }
         if previous < Phase::Closing && phase == Phase::Closing {
             for connection in &mut self.connections {
-                connection.send_batch_acks();
-                connection.client.close(&mut connection.outbox.bytes);
-                connection.flush()?;
+                connection.close(self.plan)?;
             }
         }
         Ok(phase < Phase::Closing || self.open > 0)

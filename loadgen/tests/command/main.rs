@@ -1,7 +1,8 @@
-//! The real program against a relay that misbehaves to order.
+//! The real program against a relay that misbehaves to order, and against the broker.
 
 mod compare;
 mod relay;
+mod shardmq;
 
 use std::process::{Command, Output};
 

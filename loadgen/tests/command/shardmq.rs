@@ -1,0 +1,80 @@
+//! The scenarios of the extensions against the real broker.
+
+use std::io::{BufRead, BufReader, Lines};
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, Stdio};
+
+use serde_json::Value;
+use shardmq_loadgen::SCENARIOS;
+use tempfile::TempDir;
+
+struct Broker {
+    process: Child,
+    url: String,
+    _log: Lines<BufReader<ChildStderr>>,
+    _folder: TempDir,
+}
+
+impl Broker {
+    fn start() -> Self {
+        // Cargo names only this package's programs. Testing the workspace builds the broker too.
+        let program = Path::new(env!("CARGO_BIN_EXE_shardmq-loadgen")).with_file_name("shardmq");
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut command = Command::new(program);
+        command.args(["serve", "--shards=2", "--amqp=127.0.0.1:0", "--http=127.0.0.1:0"]);
+        command.env_clear().env("SHARDMQ_DATA_DIR", folder.path().join("data"));
+        command.env("SHARDMQ_LOG_FORMAT", "json").stderr(Stdio::piped());
+        let mut process = command.spawn().expect("run `cargo build` or `cargo test --workspace`");
+        let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
+        let events = log.by_ref().map_while(Result::ok);
+        let mut events = events.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
+        let listening =
+            events.find(|event| event["protocol"] == "amqp").expect("it never listened");
+        let url = format!("amqp://{}", listening["address"].as_str().unwrap());
+        Self { process, url, _log: log, _folder: folder }
+    }
+
+    fn report(&self, flags: &str) -> Value {
+        let output = crate::loadgen(&self.url, flags);
+        assert!(output.status.success(), "{flags}: {output:?}");
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(report["cleanup_error"], Value::Null, "{flags}");
+        report
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+    }
+}
+
+#[test]
+fn every_extension_accounts_for_every_message() {
+    let broker = Broker::start();
+    let names = SCENARIOS.iter().map(|scenario| scenario.name);
+    for name in names.skip_while(|it| *it != "queue-ttl").take_while(|it| *it != "delay-park") {
+        let (smaller, deliveries) = match name {
+            "dead-maxlen" => ("", 1000),
+            "cc" => ("", 10_000),
+            "reject-publish" => ("--prefetch 50 --queue-arg x-max-length-bytes=25600", 2000),
+            "priority" => ("--prefetch 50 --backlog 200", 2000),
+            "delay-lateness" => ("--delay 1ms..20ms --rate 20000", 2000),
+            _ => ("", 2000),
+        };
+        let report = broker.report(&format!("{name} {smaller} --count 2000"));
+        let [delivered, refused] =
+            ["delivered", "refused"].map(|key| report[key].as_u64().unwrap());
+        assert_eq!(delivered + refused, deliveries, "{name}");
+        assert_eq!(refused > 0, name == "reject-publish", "{name}");
+    }
+}
+
+#[test]
+fn short_delays_pass_the_long_ones_that_an_earlier_run_parked() {
+    let broker = Broker::start();
+    assert_eq!(broker.report("delay-park --count 5000")["confirmed"], 5000);
+    for _ in 0..2 {
+        assert_eq!(broker.report("delay-parked --delay 1ms..20ms --count 50")["delivered"], 50);
+    }
+}
