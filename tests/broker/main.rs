@@ -35,5 +35,6 @@ mod large;
 mod process;
 mod promises;
 mod refusals;
+mod routing;
 mod sequences;
 mod timeouts;

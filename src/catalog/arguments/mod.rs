@@ -57,7 +57,10 @@ impl<F: Fn() -> String> Comparison<F> {
         let [received, current] = match values {
             [None, None] => return Ok(()),
             [Some(received), Some(current)] if received.equivalent(&current) => return Ok(()),
-            [Some(a), Some(b)] => [a, b].map(|value| format!("'{}'", show(value))),
+            [Some(a), Some(b)] => [a, b].map(|value| match value {
+                Value::Void => "none".into(),
+                _ => format!("'{}'", show(value)),
+            }),
             one_sided => one_sided.map(|value| match value {
                 Some(value) => {
                     format!("the value '{}' of type '{}'", show(value), value.type_name())

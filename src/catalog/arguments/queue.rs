@@ -233,11 +233,14 @@ pub fn check_new(spec: &QueueSpec, queue: &str) -> Result<(), Fault> {
     if let Some((name, problem)) = read(arguments, of).1 {
         return Err(invalid(name, queue, &problem));
     }
-    for (name, _) in arguments.iter() {
-        let known = ARGUMENTS.iter().find(|argument| argument.name.as_bytes() == name);
-        if let Some(foreign) = known.filter(|argument| !of.takes(argument)) {
-            return Err(of.refuses(foreign.name, queue));
-        }
+    let row_of = |(name, _)| ARGUMENTS.iter().find(|argument| argument.name.as_bytes() == name);
+    let mut foreign =
+        arguments.iter().filter_map(row_of).filter(|it| !of.takes(it)).map(|it| it.name);
+    // RabbitMQ sorts the table when it has to add the type.
+    let first =
+        if arguments.get(TYPE.as_bytes()).is_some() { foreign.next() } else { foreign.min() };
+    if let Some(name) = first {
+        return Err(of.refuses(name, queue));
     }
     let property = match of {
         Type::Quorum if spec.auto_delete => "auto-delete",

@@ -3,8 +3,10 @@
 mod commits;
 mod model;
 mod routes;
+mod settings;
 pub mod simulation;
 mod texts;
+mod walks;
 
 use std::collections::BTreeMap;
 
@@ -32,9 +34,18 @@ fn queue_with(name: &str, flags: &str, arguments: TableBuf) -> Command {
 
 /// Flags are letters: durable, auto-delete, internal.
 pub fn exchange(name: &str, kind: &str, flags: &str) -> Command {
+    exchange_with(name, kind, flags, TableBuf::new())
+}
+
+pub fn delayed(name: &str, kind: &str, flags: &str) -> Command {
+    let arguments = TableBuf::new().with("x-delayed-type", kind.into());
+    exchange_with(name, "x-delayed-message", flags, arguments)
+}
+
+fn exchange_with(name: &str, kind: &str, flags: &str, arguments: TableBuf) -> Command {
     let [durable, auto_delete, internal] = ['d', 'a', 'i'].map(|flag| flags.contains(flag));
     let (name, kind) = (name.as_bytes(), kind.as_bytes());
-    let spec = ExchangeSpec::new(name, kind, durable, auto_delete, internal, Table::EMPTY);
+    let spec = ExchangeSpec::new(name, kind, durable, auto_delete, internal, arguments.as_table());
     Command::DeclareExchange(spec.unwrap())
 }
 
@@ -61,7 +72,10 @@ pub fn request<T>(connection: u64, commands: Vec<Command>, token: T) -> Request<
 pub fn reached(snapshot: &Snapshot, exchange: &str, key: &str) -> Vec<String> {
     let (vhost, mut router) = (snapshot.vhost("/").unwrap(), Router::default());
     let exchange = vhost.exchange(exchange.as_bytes()).unwrap();
-    let route = vhost.route(exchange, key.as_bytes(), Content::EMPTY, &mut router);
+    names(snapshot, vhost.route(exchange, key.as_bytes(), Content::EMPTY, &mut router))
+}
+
+fn names(snapshot: &Snapshot, route: Route<'_>) -> Vec<String> {
     let queues = route.queues.iter().map(|queue| snapshot.queue(queue.id()).unwrap());
     let mut names: Vec<_> = queues.map(|queue| queue.name.to_string()).collect();
     names.sort();

@@ -4,9 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::*;
-use crate::routing::ExchangeKind;
+use crate::routing::{ExchangeKind, MatcherKind};
 
 pub const KEYS: [&str; 2] = ["a", "b"];
+const FANOUT: ExchangeKind = ExchangeKind::Matching(MatcherKind::Fanout);
+
+/// The one exchange that is declared to delay, and the one that has it as its alternate.
+pub const DELAYED: &str = "x2";
+pub const WITH_ALTERNATE: &str = "x1";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Queue {
@@ -36,6 +41,8 @@ struct Binding {
 pub struct View {
     pub queues: BTreeMap<Arc<str>, Queue>,
     pub exchanges: BTreeMap<Arc<str>, Exchange>,
+    /// Whether each delay queue is stored.
+    delay_queues: Vec<bool>,
     routes: BTreeMap<(Arc<str>, &'static str), Vec<String>>,
 }
 
@@ -51,17 +58,14 @@ impl View {
         let defs = snapshot.vhost("/").unwrap().exchanges().map(|exchange| exchange.def());
         let exchanges = defs.filter(|def| def.name.starts_with('x')).map(|def| {
             let ExchangeDef { durable, auto_delete, kind, .. } = **def;
-            (
-                def.name.clone(),
-                Exchange {
-                    fanout: kind == ExchangeKind::Matching(crate::routing::MatcherKind::Fanout),
-                    durable,
-                    auto_delete,
-                },
-            )
+            (def.name.clone(), Exchange { fanout: kind == FANOUT, durable, auto_delete })
         });
-        let queues = snapshot.queues().map(queue).collect();
-        Self::new(queues, exchanges.collect(), |name, key| reached(snapshot, name, key))
+        let delay = QueueKind::Delay { exchange: DELAYED.into() };
+        let (hidden, named): (Vec<_>, _) =
+            snapshot.queues().partition(|def| def.settings().kind == delay);
+        let queues = named.into_iter().map(queue).collect();
+        let view = Self::new(queues, exchanges.collect(), |name, key| reached(snapshot, name, key));
+        Self { delay_queues: hidden.iter().map(|def| def.is_stored()).collect(), ..view }
     }
 
     fn new(
@@ -71,7 +75,13 @@ impl View {
     ) -> Self {
         let probes = exchanges.keys().flat_map(|name| KEYS.map(|key| (name.clone(), key)));
         let routes = probes.map(|(name, key)| ((name.clone(), key), route(&name, key))).collect();
-        Self { queues, exchanges, routes }
+        let delay_queues = exchanges.get(DELAYED).iter().map(|it| it.durable).collect();
+        Self { queues, exchanges, delay_queues, routes }
+    }
+
+    pub fn assert_delay_queue_matches_exchange(&self) {
+        let expected = self.exchanges.get(DELAYED).map(|exchange| exchange.durable);
+        assert_eq!(self.delay_queues, expected.as_slice());
     }
 
     /// Asserts that the durable queues and exchanges are those of `stored`.
@@ -107,13 +117,16 @@ impl Model {
         View::new(self.queues.clone(), self.exchanges.clone(), |name, key| {
             let mut reached = BTreeSet::from([name]);
             for _ in 0..=self.exchanges.len() {
+                let mut falls_through = reached.contains(WITH_ALTERNATE);
                 for binding in &self.bindings {
                     let matches =
                         self.exchanges[&binding.source].fanout || *binding.key == *key.as_bytes();
+                    falls_through &= !(matches && *binding.source == *WITH_ALTERNATE);
                     if matches && reached.contains(&*binding.source) {
                         reached.insert(&binding.destination);
                     }
                 }
+                reached.extend(falls_through.then_some(DELAYED));
             }
             reached
                 .into_iter()
@@ -152,11 +165,7 @@ impl Model {
             }
             Command::DeclareExchange(spec) => {
                 let ExchangeSpec { durable, auto_delete, kind, .. } = *spec;
-                let exchange = Exchange {
-                    fanout: kind == ExchangeKind::Matching(crate::routing::MatcherKind::Fanout),
-                    durable,
-                    auto_delete,
-                };
+                let exchange = Exchange { fanout: kind == FANOUT, durable, auto_delete };
                 match self.exchanges.get(&spec.name) {
                     Some(existing) => require(*existing == exchange, 406)?,
                     None => disk(durable)?,

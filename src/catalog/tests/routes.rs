@@ -82,3 +82,41 @@ fn a_reader_outlives_the_writer() {
     drop(rig.writer);
     assert_eq!(rig.reader.enter().queues().len(), 1);
 }
+
+#[test]
+fn several_keys_reach_each_queue_once_for_work_that_is_their_sum() {
+    let mut rig = Rig::new();
+    let queues = Vec::from_iter((0..1000).map(|n| format!("q{n}")));
+    let bound = |name: &String| [queue(name, ""), Bind(to_queue("amq.topic", name, "*"))];
+    rig.call(1, queues.iter().flat_map(bound).collect()).unwrap();
+    let (snapshot, mut router) = (rig.reader.enter(), Router::default());
+    let vhost = snapshot.vhost("/").unwrap();
+    for name in ["", "amq.topic"] {
+        let keys = queues.iter().chain(&queues).map(String::as_bytes).chain([&b"none"[..]]);
+        let exchange = vhost.exchange(name.as_bytes()).unwrap();
+        let route = vhost.route_keys(exchange, keys, Content::EMPTY, &mut router);
+        assert_eq!(route.queues.len(), queues.len());
+        assert!(router.take_steps() < 20_000);
+    }
+}
+
+#[test]
+fn a_delay_queue_comes_and_goes_with_its_exchange_and_nothing_else_reaches_it() {
+    let mut rig = Rig::new();
+    rig.send(1, vec![delayed("x", "direct", "d")]);
+    assert_eq!(rig.finish_commit(Ok(())), 2);
+    let hidden = rig.reader.enter().queues().next().unwrap().clone();
+    assert_eq!(hidden.settings().kind, QueueKind::Delay { exchange: "x".into() });
+
+    assert!(rig.queue(&hidden.name).is_none() && rig.reached("", &hidden.name).is_empty());
+    let code = |reply: Reply| reply.unwrap_err().fault.code.code();
+    assert_eq!(code(rig.call(1, vec![Bind(to_queue("amq.direct", &hidden.name, ""))])), 404);
+    let spec = QueueSpec::new(b"q", true, false, false, Table::EMPTY).unwrap();
+    let namesake = Command::DeclareQueue(QueueSpec { name: hidden.name.clone(), ..spec });
+    assert_eq!(code(rig.call(1, vec![namesake])), 403);
+    rig.call(1, vec![Command::DropQueue(hidden.id)]).unwrap();
+    assert!(rig.notices.is_empty());
+
+    rig.call(1, vec![delete("x", true)]).unwrap();
+    assert_eq!(rig.notices, [(hidden.shard, vec![hidden.id])]);
+}

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use super::model::{Context, KEYS, Model, Outcome, View};
+use super::model::{Context, DELAYED, KEYS, Model, Outcome, View, WITH_ALTERNATE};
 use super::*;
 use crate::amqp::Value;
 
@@ -61,7 +61,9 @@ struct Simulation<'a> {
 }
 
 fn restart(disk: &mut dyn Disk) -> View {
-    View::of(&Writer::<()>::new(SHARDS, disk.load()).1.enter())
+    let view = View::of(&Writer::<()>::new(SHARDS, disk.load()).1.enter());
+    view.assert_delay_queue_matches_exchange();
+    view
 }
 
 pub fn simulate(seed: u64, plan: Plan, disk: &mut dyn Disk) {
@@ -115,7 +117,9 @@ impl Simulation<'_> {
                 let snapshot = self.rig.reader.enter();
                 // The disk is ahead while a sliced deletion is under way.
                 if plan.slice.is_none() || self.rig.writer.is_idle() {
-                    View::of(&snapshot).assert_stored_as(&self.stored);
+                    let view = View::of(&snapshot);
+                    view.assert_delay_queue_matches_exchange();
+                    view.assert_stored_as(&self.stored);
                 }
                 self.arguments_by_id
                     .extend(snapshot.queues().map(|def| (def.id, def.arguments.clone())));
@@ -158,8 +162,13 @@ impl Simulation<'_> {
                 queue_with(&q, ["", "d", "d", "e", "ed"][rng.usize(..5)], number)
             }
             3..=5 => {
-                let kind = if x == "x0" { "fanout" } else { "topic" };
-                exchange(&x, kind, ["", "d", "a", "da"][rng.usize(..4)])
+                let flags = ["", "d", "a", "da"][rng.usize(..4)];
+                let alternate = TableBuf::new().with("alternate-exchange", DELAYED.into());
+                match &*x {
+                    DELAYED => delayed(&x, "topic", flags),
+                    WITH_ALTERNATE => exchange_with(&x, "topic", flags, alternate),
+                    _ => exchange(&x, "fanout", flags),
+                }
             }
             6..=8 => Command::Unbind(binding),
             9 => delete(&x, rng.bool()),

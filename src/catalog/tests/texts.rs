@@ -182,3 +182,36 @@ fn names_from_the_wire_are_cleaned_or_refused() {
         ExchangeSpec::new(b"x", b"Direct", false, false, false, Table::EMPTY).unwrap_err();
     assert_eq!(unknown.to_string(), "PRECONDITION_FAILED - unknown exchange type 'Direct'");
 }
+
+#[test]
+fn the_plugins_types_refuse_what_the_plugins_do() {
+    let (hash, delay) = ("x-consistent-hash", "x-delayed-message");
+    let (property, inner) = (argument("hash-property", "type".into()), "x-delayed-type");
+    for (kind, arguments, text) in [
+        (hash, property.clone(), "Unsupported property: type"),
+        (delay, property.clone().with(inner, hash.into()), "Unsupported property: type"),
+        (
+            hash,
+            property.with("hash-header", "h".into()),
+            "hash-header and hash-property are mutually exclusive",
+        ),
+        (
+            delay,
+            TableBuf::new(),
+            "Invalid argument, 'x-delayed-type' must be an existing exchange type",
+        ),
+        (
+            delay,
+            argument(inner, delay.into()),
+            "Invalid argument, 'x-delayed-message' can't be used for 'x-delayed-type'",
+        ),
+        (delay, argument(inner, "nope".into()), "unknown exchange type 'nope'"),
+    ] {
+        refused(exchange_with("n", kind, "", arguments), &format!("PRECONDITION_FAILED - {text}"));
+    }
+    for (key, problem) in [("0", "greater than 0"), ("a", "an integer: <<\"a\">>")] {
+        let commands = vec![delayed("n", hash, ""), Bind(to_queue("n", "q", key))];
+        let fault = rig().call(1, commands).unwrap_err().fault;
+        assert_eq!(fault.text, format!("The binding key must be {problem}"));
+    }
+}

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::amqp::{Table, TableBuf};
 use crate::catalog::tests::simulation::{Disk, Plan, simulate};
-use crate::catalog::tests::{exchange, reached, request, to_queue};
+use crate::catalog::tests::{delayed, exchange, reached, request, to_queue};
 use crate::catalog::{BindingSpec, Command, Output, QueueDef, Reader, Writer};
 use crate::ids::{QueueId, ShardId};
 
@@ -180,6 +180,8 @@ impl Catalog {
         let snapshot = self.2.enter();
         let vhost = snapshot.vhost("/").unwrap();
         let exchange = |name: &[u8]| vhost.exchange(name).is_some();
+        let delaying = vhost.exchanges().filter_map(|it| it.def().delay_queue_name());
+        assert_eq!(snapshot.queues().filter(|it| it.settings.is_some()).count(), delaying.count());
         [vhost.queue(b"q").is_some(), exchange(b"x"), exchange(b"upstream")]
     }
 
@@ -191,11 +193,12 @@ impl Catalog {
 /// More than one commit deletes.
 const BINDINGS: i64 = 6000;
 
-/// `upstream` leads to `x` and that to `q`. One more binding has nothing to do with them.
+/// `upstream` leads to `x` and that to `q`, and both exchanges have delay queues. One more binding
+/// has nothing to do with them.
 fn with_many_bindings(folder: &TempDir, flags: &str) -> Catalog {
     let (mut catalog, declare) = (Catalog::open(folder), crate::catalog::tests::queue);
     let mut commands = vec![declare("q", "d"), declare("other", "d")];
-    commands.extend(["x", "upstream"].map(|name| exchange(name, "direct", flags)));
+    commands.extend(["x", "upstream"].map(|name| delayed(name, "direct", flags)));
     let upstream = BindingSpec::to_exchange(b"upstream", b"x", b"", Table::EMPTY).unwrap();
     commands.extend([upstream, to_queue("amq.direct", "other", "")].map(Command::Bind));
     commands.extend((0..BINDINGS).map(|n| Command::Bind(to_queue("x", "q", &n.to_string()))));
@@ -218,6 +221,8 @@ fn a_large_deletion_is_refused_whole_or_completes_with_its_cascades() {
     assert_eq!(catalog.has(), [false; 3]);
     assert!(catalog.call(vec![exchange("x", "direct", "d")], 1));
     assert_eq!(catalog.binding_rows(), 1);
+    drop(catalog);
+    assert_eq!(Catalog::open(&folder).has(), [false, true, false]);
 }
 
 #[test]
