@@ -30,6 +30,7 @@ mod capabilities;
 mod clients;
 mod copies;
 mod direct_reply;
+mod extensions;
 mod handshake;
 mod large;
 mod process;
