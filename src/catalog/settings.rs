@@ -67,6 +67,10 @@ pub(super) static PLAIN: QueueSettings = QueueSettings {
 };
 
 impl QueueSettings {
+    pub fn is_limited(&self) -> bool {
+        self.max_length.or(self.max_bytes).is_some()
+    }
+
     /// As a [`QueueDef`](super::QueueDef) holds them.
     pub fn unless_plain(self) -> Option<Arc<Self>> {
         (self != PLAIN).then(|| Arc::new(self))

@@ -82,7 +82,7 @@ impl ConsumerTable {
 #[derive(Default)]
 pub(super) struct Consumers {
     all: SmallVec<[ConsumerKey; 2]>,
-    /// Those that can take a message, next first. Cancelled ones are dropped when they come up.
+    /// Next first. Those that are cancelled or full are dropped when they come up.
     pub turns: VecDeque<ConsumerKey>,
     pub ranks: Option<Box<Ranks>>,
     pub succession: Option<Box<Succession>>,

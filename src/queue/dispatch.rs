@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::consumers::Consumer;
+use super::messages::Messages;
 use super::{ConsumerKey, ConsumerTable, Outlet, PagedOut, Queue, Taken};
 use crate::ids::QueueRef;
 use crate::store::Store;
@@ -19,7 +20,7 @@ fn whole_rounds(
     let players =
         u32::try_from(turns.len()).ok().filter(|players| (2..=MOST_PLAYERS).contains(players))?;
     turns.iter().try_fold(available / players, |rounds, key| {
-        let consumer = table.0.get(*key).filter(|consumer| consumer.shared.is_none())?;
+        let consumer = table.0.get(*key).filter(|it| it.shared.is_none() && it.is_ready())?;
         Some(consumer.credit.min(rounds.into()) as u32).filter(|rounds| *rounds > 1)
     })
 }
@@ -29,7 +30,6 @@ impl Consumer {
     fn accept(&mut self, taken: Taken, queue: QueueRef, outlet: &mut impl Outlet) {
         self.credit -= i64::from(taken.hand.count());
         self.window -= taken.weight as i64;
-        self.in_turns = self.is_ready();
         outlet.deliver(queue, self.subscriber, taken, self.shared.is_some());
     }
 }
@@ -73,7 +73,12 @@ impl Queue {
         while let Some(&key) = turns.front()
             && *budget > 0
         {
-            if !table.0.contains_key(key) {
+            // As in RabbitMQ, a consumer that is full loses its place only by missing a message.
+            if !table.0.get(key).is_some_and(Consumer::is_ready) {
+                if self.content.lanes.sum(Messages::ready_count) == 0 {
+                    break;
+                }
+                table.0.get_mut(key).into_iter().for_each(|consumer| consumer.in_turns = false);
                 turns.pop_front();
                 continue;
             }
@@ -82,17 +87,11 @@ impl Queue {
 
             if single_turns == 0 {
                 if let Some(rounds) = whole_rounds(turns, head.count(), table) {
-                    let (players, mut seats) = (turns.len() as u32, 0..);
+                    let players = turns.len() as u32;
                     let all = self.content.hand_out(head, rounds * players, store);
-                    turns.retain(|&key| {
-                        let consumer = &mut table.0[key];
-                        consumer.accept(
-                            all.dealt_to(seats.next().unwrap_or(0), players),
-                            self.reference,
-                            outlet,
-                        );
-                        consumer.in_turns
-                    });
+                    for (&key, seat) in turns.iter().zip(0..) {
+                        table.0[key].accept(all.dealt_to(seat, players), self.reference, outlet);
+                    }
                     *budget = budget.saturating_sub(players as usize);
                     continue;
                 }

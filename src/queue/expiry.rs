@@ -29,9 +29,9 @@ pub(super) enum Verdict {
 }
 
 /// The first millisecond in which the message has expired. Its publish time was rounded down.
-fn deadline_ms(message: &Message<'_>, queue_ttl_ms: u64) -> u64 {
+pub(super) fn deadline_ms(message: &Message<'_>, queue_ttl_ms: Option<u64>) -> u64 {
     let own = message.may_expire().then(|| Properties::try_parse(message.properties)?.ttl_ms());
-    match own.flatten().unwrap_or(NEVER).min(queue_ttl_ms) {
+    match own.flatten().unwrap_or(NEVER).min(queue_ttl_ms.unwrap_or(NEVER)) {
         0 => 0,
         ttl_ms => message.published_ms.saturating_add(ttl_ms).saturating_add(1),
     }
@@ -48,8 +48,7 @@ impl Expiry {
         } else if self.live.contains(&run.seq) && now_ms < self.live_until_ms {
             return through(self.live.end);
         }
-        let mut deadlines =
-            batch.messages(run.range()).map(|m| deadline_ms(&m, ttl_ms.unwrap_or(NEVER)));
+        let mut deadlines = batch.messages(run.range()).map(|m| deadline_ms(&m, ttl_ms));
         let first = deadlines.next().expect("a head has a message");
         if first <= now_ms {
             return Verdict::Expired(1 + deadlines.take_while(|at| *at <= now_ms).count() as u32);

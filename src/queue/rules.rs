@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::delay::Schedule;
-use super::expiry::{Expiry, NEVER, Verdict};
+use super::expiry::{Expiry, NEVER, Verdict, deadline_ms};
 use super::lanes::Lanes;
 use super::limits::{ReturnedBytes, Room};
 use super::messages::{Head, Messages, Size};
@@ -57,14 +57,8 @@ impl Rules {
         settings.kind != QueueKind::Classic
             || settings.max_priority > 0
             || settings.dead_letter.is_some()
-            || [
-                settings.message_ttl_ms,
-                settings.expires_ms,
-                settings.max_length,
-                settings.max_bytes,
-            ]
-            .iter()
-            .any(Option::is_some)
+            || settings.is_limited()
+            || settings.message_ttl_ms.or(settings.expires_ms).is_some()
     }
 
     fn settings(&self) -> &QueueSettings {
@@ -163,7 +157,15 @@ impl Ruled<'_> {
         let mut fits = |m: &Message<'_>| room.as_mut().is_none_or(|room| room.claim(m.body.len()));
         let messages = || batch.messages(range.clone()).take(ARRIVAL_STEP);
         let lane = rules.lane_for(&batch.message(range.start));
-        let count = messages().take_while(|m| rules.lane_for(m) == lane && fits(m)).count() as u32;
+        // One with no time to live leaves again before the next arrives, which affects the limits.
+        let (limited, ttl_ms) = (rules.settings().is_limited(), rules.settings().message_ttl_ms);
+        let mut fleeting = false;
+        let together = messages().take_while(|message| {
+            let follows = !fleeting && rules.lane_for(message) == lane && fits(message);
+            fleeting = limited && deadline_ms(message, ttl_ms) == 0;
+            follows
+        });
+        let count = together.count() as u32;
         if count == 0 {
             let count = messages().take_while(|message| !fits(message)).count() as u32;
             if overflow == Overflow::RejectPublishDlx {
@@ -200,6 +202,14 @@ impl Ruled<'_> {
         }
     }
 
+    fn next_in_line(&mut self, store: &mut Store) -> Result<Option<Head>, PagedOut> {
+        self.rules.returned_bytes.measure(self.lanes, store)?;
+        let (lane, most) = self.rules.next_lane(self.lanes);
+        let mut head = lane.head(store)?;
+        head.iter_mut().for_each(|head| head.run.count = head.run.count.min(most));
+        Ok(head)
+    }
+
     /// The live messages that are next in line. `None` too if `budget` went on expired ones.
     pub fn head(
         &mut self,
@@ -207,11 +217,9 @@ impl Ruled<'_> {
         store: &mut Store,
         budget: &mut usize,
     ) -> Result<Option<Head>, PagedOut> {
-        self.rules.returned_bytes.measure(self.lanes, store)?;
-        while *budget > 0 {
-            let (lane, most) = self.rules.next_lane(self.lanes);
-            let Some(mut head) = lane.head(store)? else { break };
-            head.run.count = head.run.count.min(most);
+        while *budget > 0
+            && let Some(mut head) = self.next_in_line(store)?
+        {
             match self.rules.expiry.judge(&head, self.rules.def.settings().message_ttl_ms, now_ms) {
                 Verdict::Live(count) => {
                     head.run.count = count;
@@ -260,13 +268,17 @@ impl Ruled<'_> {
         if self.rules.is_delay() {
             return self.release_due(now_ms, store, budget);
         }
-        while self.rules.next_look_ms(self.lanes) <= now_ms
-            && let Some(head) = self.head(now_ms, store, budget)?
+        self.rules.returned_bytes.measure(self.lanes, store)?;
+        while *budget > 0
             && let Some(room) = self.rules.overdrawn(self.lanes)
+            && let Some(head) = self.next_in_line(store)?
         {
             let count = room.excess(&head);
             *budget = budget.saturating_sub(1 + count as usize / 4);
             self.remove(head, count, Reason::Overflowed, store);
+        }
+        if self.rules.next_look_ms(self.lanes) <= now_ms {
+            self.head(now_ms, store, budget)?;
         }
         Ok(())
     }

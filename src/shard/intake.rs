@@ -76,7 +76,7 @@ impl Works {
         let Arrival { mut page, mut batch, placements, .. } = *arrival;
         let (mut range, def) = (arrival.range.clone(), owned.queue.def());
         let (queue, settings) = (def.reference(), def.settings());
-        let limited = settings.max_length.or(settings.max_bytes).is_some();
+        let limited = settings.is_limited();
         if settings.kind == QueueKind::Quorum && !page.is_durable() {
             let stored = arrival.made_persistent.get_or_insert_with(|| {
                 let batch = Arc::new(batch.select_persistent(range.clone()));
