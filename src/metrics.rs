@@ -125,6 +125,8 @@ shard_metrics! {
     dead_letter_unroutable_dropped: Counter,
     /// Dead letters dropped because they would have gone round for ever
     dead_letter_loop_dropped: Counter,
+    /// Dead letters and delayed messages dropped because their target was full
+    dead_letter_refused_dropped: Counter,
     /// Publishes and dead letters that a full queue turned away
     refused: Counter,
     /// Messages that went with their queue when it was deleted

@@ -94,6 +94,9 @@ impl Shard {
             return match op {
                 Op::Ask { from, .. } => works.mail.answer(from, Answer::Gone),
                 Op::Wake { from, .. } => works.mail.notify(from, Notice::Woken),
+                Op::Settle { seqs, outcome, .. } if outcome != Outcome::Acknowledged => {
+                    works.metrics().deleted.add(seqs.count.into());
+                }
                 _ => {}
             };
         };

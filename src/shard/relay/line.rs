@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::QueueDef;
+use crate::catalog::{Overflow, QueueDef, Reader};
 use crate::ids::QueueRef;
 use crate::queue::{Letter, threshold};
 use crate::shard::routes::{Refused, Routes};
@@ -110,6 +110,16 @@ impl Line {
 }
 
 impl Job {
+    /// How many messages were refused by queues that do not dead-letter what they refuse.
+    pub fn turned_away(&self, catalog: &Reader) -> u64 {
+        let passes_on = |def: &Arc<QueueDef>| {
+            let settings = def.settings();
+            settings.overflow == Overflow::RejectPublishDlx && settings.dead_letter.is_some()
+        };
+        let ends = |it: &&Refused| !catalog.enter().queue(it.queue.id()).is_some_and(passes_on);
+        self.refused.iter().filter(ends).map(|refused| refused.messages.len() as u64).sum()
+    }
+
     /// Moves the messages that some target refused from `sent` to `parked`, noting who has them.
     pub fn park_refused(&mut self, parked: &mut VecDeque<Letter>) {
         let Some(routes) = self.routes.take().filter(|_| !self.refused.is_empty()) else { return };

@@ -243,8 +243,10 @@ impl Shard {
         while let Some(mut job) = line.jobs.pop_front_if(|job| job.shards_awaited == 0) {
             line.first_ticket += 1;
             stirred = true;
-            if job.ok {
+            if job.ok && line.is_insistent() {
                 job.park_refused(&mut line.parked);
+            } else if job.ok {
+                metrics.dead_letter_refused_dropped.add(job.turned_away(&self.catalog));
             } else {
                 line.parked.append(&mut job.sent);
             }
