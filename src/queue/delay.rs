@@ -194,11 +194,15 @@ impl Ruled<'_> {
         }
         // Moving early is harmless, as long as it is to a much lower lane.
         let count = leading(0..now_ms + 3 * width_ms(lane));
-        let taken = self.lanes.open(lane).take(head, count as u32, store);
-        let range = taken.hand.start..taken.hand.start + count as u32;
-        self.file(&taken.hand.page, &taken.batch, range, Some(now_ms), store);
-        let def = &self.rules.def;
-        self.lanes.remove_held(taken.hand.seqs, def.is_stored().then_some(def.id), store);
+        let run = head.run.slice(0..count as u32);
+        let taken = self.lanes.open(lane).take(head, run.count, store);
+        self.file(&run.page, &taken.batch, run.range(), Some(now_ms), store);
+        // A full disk takes removals while it refuses runs, so the copies must be safe first.
+        if self.rules.def.is_stored() && run.page.is_durable() {
+            self.rules.post(run, Reason::Moved);
+        } else {
+            self.lanes.remove_held(taken.hand.seqs, None, store);
+        }
         count
     }
 }

@@ -14,6 +14,8 @@ pub enum Reason {
     DeliveryLimit,
     /// Its delay is over.
     Due,
+    /// It has a copy in another lane of its delay queue, which has yet to be synced.
+    Moved,
 }
 
 /// Messages that are to be dropped or routed on. Their queue keeps them, out of sight, until it is

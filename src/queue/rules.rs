@@ -111,7 +111,7 @@ impl Rules {
         next.map_or(NEVER, |(seq, page)| self.expiry.next_look_ms(seq, page, ttl_ms))
     }
 
-    fn post(&mut self, run: Run, reason: Reason) {
+    pub fn post(&mut self, run: Run, reason: Reason) {
         self.departing += u64::from(run.count);
         Letter::new(run, reason).append_to(&mut self.letters);
     }

@@ -56,7 +56,7 @@ impl Death<'_> {
             Reason::Expired => b"expired",
             Reason::Overflowed => b"maxlen",
             Reason::DeliveryLimit => b"delivery_limit",
-            Reason::Due => unreachable!("a delayed message does not die"),
+            Reason::Due | Reason::Moved => unreachable!("a delayed message does not die"),
         }
     }
 }

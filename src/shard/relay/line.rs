@@ -36,7 +36,7 @@ pub(super) struct Line {
 
 pub(super) struct Job {
     pub serial: u64,
-    /// The messages of the batch, in its order.
+    /// The messages of the batch, in its order, and among them any that only wait for a sync.
     pub sent: VecDeque<Letter>,
     /// Those that went nowhere, and are done with.
     pub dropped: VecDeque<Letter>,

@@ -86,7 +86,7 @@ impl Works {
                 Reason::Expired => Some((&metrics.expired, &metrics.expired_dropped)),
                 Reason::Overflowed => Some((&metrics.overflowed, &metrics.overflowed_dropped)),
                 Reason::DeliveryLimit => Some((&metrics.poisoned, &metrics.poisoned_dropped)),
-                Reason::Due => None,
+                Reason::Due | Reason::Moved => None,
             };
             if let Some((died, dropped)) = counters {
                 died.add(letter.run.count.into());
@@ -115,7 +115,8 @@ impl Works {
         let parked = std::mem::take(&mut line.parked);
         self.relay.list(id);
         parked.iter().for_each(|letter| owned.queue.forget(letter, &mut self.store));
-        parked.iter().map(|letter| u64::from(letter.run.count)).sum()
+        let lost = parked.iter().filter(|letter| letter.reason != Reason::Moved);
+        lost.map(|letter| u64::from(letter.run.count)).sum()
     }
 
     fn relay_address(&self, id: QueueId) -> ChannelRef {
@@ -165,11 +166,18 @@ impl Shard {
         let mut sender =
             Sender { source: &source, vhost, router: &mut self.router, unix_ms: clock.unix_ms };
         let (draft, metrics) = (&mut relay.draft, &common.metrics.shards[mail.here().index()]);
-        let (mut sent, mut dropped) = (VecDeque::new(), VecDeque::new());
+        let (mut sent, mut dropped, mut moves) = (VecDeque::new(), VecDeque::new(), false);
         while *budget > 0
             && !draft.is_full()
             && let Some((_, letter)) = line.front().cloned()
         {
+            if letter.reason == Reason::Moved {
+                *budget = budget.saturating_sub(1 + letter.run.count as usize / 4);
+                line.advance(letter.run.count);
+                sent.push_back(letter);
+                moves = true;
+                continue;
+            }
             let Some(batch) = letter.run.page.resident() else {
                 line.loading = true;
                 store.load(&letter.run.page);
@@ -201,9 +209,12 @@ impl Shard {
         let (batch, routes) = (draft.builder.finish(), std::mem::take(&mut draft.routes));
         let kept_routes = line.is_insistent().then(|| routes.clone());
         let ticket = line.first_ticket + line.jobs.len() as u64;
-        let shards_awaited = mail.publish(address, ticket, batch, routes);
+        let shards_awaited = mail.publish(address, ticket, batch, routes) + usize::from(moves);
         let (ok, refused, routes) = (true, Vec::new(), kept_routes);
         line.jobs.push_back(Job { serial, sent, dropped, shards_awaited, ok, refused, routes });
+        if moves {
+            works.answer_when(true, address, Notice::Stored { ticket, ok, refused: Vec::new() });
+        }
         true
     }
 
@@ -250,7 +261,8 @@ impl Shard {
             } else {
                 line.parked.append(&mut job.sent);
             }
-            let died = job.sent.iter().filter(|letter| letter.reason != Reason::Due);
+            let died =
+                job.sent.iter().filter(|it| !matches!(it.reason, Reason::Due | Reason::Moved));
             metrics.dead_lettered.add(died.map(|letter| u64::from(letter.run.count)).sum());
             if let Some(owned) = &mut owned {
                 let done = job.sent.iter().chain(&job.dropped);
