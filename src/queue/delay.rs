@@ -22,6 +22,9 @@ use crate::store::{Page, Store};
 /// A message may be held up this long by one ahead of it, which spares it a move.
 const TOLERANCE_MS: u64 = 3;
 
+/// Shards read the clock at different moments. A greater surplus of time left means it was set back.
+const SET_BACK_MS: u64 = 100;
+
 /// The most messages that one step moves or releases.
 const STEP: usize = 1024;
 
@@ -47,6 +50,11 @@ fn lane_for(wait_ms: u64) -> u16 {
 /// The span of the waits that a lane takes.
 fn width_ms(lane: u16) -> u64 {
     1 << (lane / 8).saturating_sub(1)
+}
+
+/// Whether a message has more time left than its lane is for, and so would hold up newer ones.
+fn is_misfiled(lane: u16, due_ms: u64, now_ms: u64) -> bool {
+    lane_for(due_ms.saturating_sub(now_ms + SET_BACK_MS)) > lane
 }
 
 /// The publish time was rounded down, so this is a millisecond more.
@@ -85,7 +93,10 @@ impl Schedule {
     fn most_pressing(&self, now_ms: u64) -> Option<(u16, u64)> {
         let (mut first, mut second_ms) = (None, NEVER);
         for (&lane, timing) in self.0.iter().rev() {
-            let (act_ms, urgent_ms) = timing.moments_ms(lane);
+            let (act_ms, urgent_ms) = match timing.head_due_ms {
+                Some(due_ms) if is_misfiled(lane, due_ms, now_ms) => (now_ms, now_ms),
+                _ => timing.moments_ms(lane),
+            };
             if act_ms > now_ms {
                 continue;
             }
@@ -193,7 +204,10 @@ impl Ruled<'_> {
             return count;
         }
         // Moving early is harmless, as long as it is to a much lower lane.
-        let count = leading(0..now_ms + 3 * width_ms(lane));
+        let count = match is_misfiled(lane, first_ms, now_ms) {
+            true => leading(first_ms.saturating_sub(width_ms(lane))..NEVER),
+            false => leading(0..now_ms + 3 * width_ms(lane)),
+        };
         let run = head.run.slice(0..count as u32);
         let taken = self.lanes.open(lane).take(head, run.count, store);
         self.file(&run.page, &taken.batch, run.range(), Some(now_ms), store);
