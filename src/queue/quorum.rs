@@ -1,6 +1,6 @@
 //! What sets a quorum queue apart on one node: delivery counts, and two priorities that share turns.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,8 +8,9 @@ use super::lanes::Lanes;
 use super::messages::Messages;
 use super::{Hand, Taken};
 use crate::amqp::{Properties, Table, TableBuf, Value};
+use crate::ids::QueueId;
 use crate::message::{BatchBuilder, Message};
-use crate::store::Store;
+use crate::store::{RangeMap, Store};
 
 const NORMAL: u16 = 0;
 const HIGH: u16 = 1;
@@ -23,10 +24,13 @@ const MOST_ARRIVALS: usize = 1 << 16;
 
 const COUNT_HEADER: &[u8] = b"x-delivery-count";
 
+/// A [`RangeMap`] can serve many queues, and here serves one.
+const THIS: QueueId = QueueId(0);
+
 #[derive(Default)]
 pub(super) struct Quorum {
     /// How often each message has been given back, for those that have.
-    returns: BTreeMap<u64, u32>,
+    returns: RangeMap<u32>,
     turn: u32,
     /// A normal message, and the high-priority one that was next to arrive after it.
     arrivals: VecDeque<(u64, u64)>,
@@ -75,23 +79,26 @@ impl Quorum {
         self.turn = (self.turn + count) % ROUND;
     }
 
-    /// Returns how often the message has now been given back.
-    pub fn count_return(&mut self, seq: u64) -> u32 {
-        let count = self.returns.entry(seq).or_default();
-        *count = count.saturating_add(1);
-        *count
+    /// Returns how often the messages have now been given back, in stretches that are alike.
+    pub fn count_return(&mut self, seqs: Range<u64>) -> Vec<(Range<u64>, u32)> {
+        let mut raised = RangeMap::default();
+        raised.insert(THIS, seqs.clone(), 1);
+        self.counts(seqs).for_each(|(seqs, n)| raised.insert(THIS, seqs, n.saturating_add(1)));
+        let raised: Vec<_> = raised.iter().map(|(_, seqs, count)| (seqs, *count)).collect();
+        raised.iter().for_each(|(seqs, count)| self.restore(seqs.clone(), *count));
+        raised
     }
 
     pub fn restore(&mut self, seqs: Range<u64>, count: u32) {
-        self.returns.extend(seqs.map(|seq| (seq, count)));
+        self.returns.insert(THIS, seqs, count);
     }
 
-    pub fn counts(&self, seqs: Range<u64>) -> impl Iterator<Item = (u64, u32)> {
-        self.returns.range(seqs).map(|(seq, count)| (*seq, *count))
+    pub fn counts(&self, seqs: Range<u64>) -> impl Iterator<Item = (Range<u64>, u32)> {
+        self.returns.within(THIS, seqs).map(|(seqs, count)| (seqs, *count))
     }
 
     pub fn forget(&mut self, seqs: Range<u64>) {
-        self.returns.extract_if(seqs, |_, _| true).for_each(drop);
+        self.returns.remove(THIS, seqs);
     }
 
     /// Replaces messages that have been delivered before with copies that say how often.
@@ -103,7 +110,7 @@ impl Quorum {
         let (mut builder, mut encoded) = (BatchBuilder::default(), Vec::new());
         for (index, seq) in hand.indexes(0..hand.count()).zip(hand.seqs.span()) {
             let mut message: Message<'_> = batch.message(index);
-            if let Some(&count) = self.returns.get(&seq) {
+            if let Some((_, count)) = self.counts(seq..seq + 1).next() {
                 let properties = Properties::try_parse(message.properties).unwrap_or_default();
                 let others = properties.headers.unwrap_or(Table::EMPTY).iter();
                 let headers: TableBuf = (others.filter(|(name, _)| *name != COUNT_HEADER))

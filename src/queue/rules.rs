@@ -300,11 +300,7 @@ impl Ruled<'_> {
     /// Gives back messages that were delivered, unless that has happened too often.
     pub fn requeue(&mut self, seqs: Range<u64>, store: &mut Store) {
         let Some(quorum) = &mut self.rules.quorum else { return self.give_back(seqs, true) };
-        let counts: Vec<u32> = seqs.clone().map(|seq| quorum.count_return(seq)).collect();
-        let mut start = seqs.start;
-        for alike in counts.chunk_by(|one, other| one == other) {
-            let (seqs, count) = (start..start + alike.len() as u64, alike[0]);
-            start = seqs.end;
+        for (seqs, count) in quorum.count_return(seqs) {
             if self.rules.settings().delivery_limit.is_some_and(|limit| u64::from(count) > limit) {
                 self.fail(seqs, Reason::DeliveryLimit);
             } else {

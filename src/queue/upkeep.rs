@@ -66,9 +66,9 @@ impl Queue {
             if run.page.is_durable() {
                 store.record_run(id, &run);
             }
-            for (seq, count) in quorum.iter().flat_map(|q| q.counts(run.seq..run.end_seq())) {
+            for (seqs, count) in quorum.iter().flat_map(|q| q.counts(run.seq..run.end_seq())) {
                 *budget = budget.saturating_sub(1);
-                store.record_deliveries(id, seq..seq + 1, count);
+                store.record_deliveries(id, seqs, count);
             }
         }
         None

@@ -29,6 +29,7 @@ pub use io::{Action, DiskDone, DiskOp, FileName, Payload, Ticket};
 pub use journal::Barrier;
 pub use options::Options;
 pub use page::{Page, PageId, Resident, Run};
+pub(crate) use ranges::RangeMap;
 pub use reader::ReadError;
 pub use recovery::{Damage, Examined, Recovered, RecoveryError, examine, recover};
 pub use segment::SegmentId;

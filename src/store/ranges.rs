@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::ids::QueueId;
 
 /// The ranges never overlap, and neighbours with equal values are joined.
-pub(super) struct RangeMap<T>(BTreeMap<(QueueId, u64), (u64, T)>);
+pub struct RangeMap<T>(BTreeMap<(QueueId, u64), (u64, T)>);
 
 impl<T> Default for RangeMap<T> {
     fn default() -> Self {
