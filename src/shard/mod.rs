@@ -129,6 +129,7 @@ impl Shard {
             doomed: Vec::new(),
             budget: 0,
         };
+        works.relay = Relay::new(works.allowance());
         let mut queues = AHashMap::new();
         let mut recovered: AHashMap<_, _> = recovered.into_iter().map(|q| (q.id, q)).collect();
         for def in catalog.enter().queues().filter(|def| def.shard == id) {

@@ -132,7 +132,7 @@ impl Works {
     }
 
     /// A sixteenth of this shard's share of memory.
-    fn allowance(&self) -> usize {
+    pub(super) fn allowance(&self) -> usize {
         (self.common.limits.memory_bytes / 16) as usize / self.common.shard_count
     }
 

@@ -9,6 +9,7 @@ use crate::catalog::{Overflow, QueueDef, Reader};
 use crate::ids::QueueRef;
 use crate::queue::{Letter, threshold};
 use crate::shard::routes::{Refused, Routes};
+use crate::store::{Page, Resident};
 
 /// With this much waiting, the queue makes no more letters of its own accord.
 const CONGESTED_BYTES: usize = threshold(4 << 20);
@@ -31,11 +32,14 @@ pub(super) struct Line {
     /// The serial number of the latest letter that a client's reject or requeue caused.
     pub latest_settled: u64,
     pub listed: bool,
-    pub loading: bool,
+    pub loading: Option<Rc<Page>>,
+    /// Keeps the page that was loaded in memory until the line's turn comes.
+    pub pin: Option<Resident>,
 }
 
 pub(super) struct Job {
     pub serial: u64,
+    pub weight: i64,
     /// The messages of the batch, in its order, and among them any that only wait for a sync.
     pub sent: VecDeque<Letter>,
     /// Those that went nowhere, and are done with.
@@ -64,7 +68,8 @@ impl Line {
             retry_at: None,
             latest_settled: 0,
             listed: false,
-            loading: false,
+            loading: None,
+            pin: None,
         }
     }
 
@@ -88,12 +93,21 @@ impl Line {
         self.waiting.front()
     }
 
-    /// Drops so many messages of the first letter.
-    pub fn advance(&mut self, count: u32) {
-        let Some((_, letter)) = self.waiting.front_mut() else { return };
-        self.waiting_weight -= weight(letter, count);
+    /// Returns the weight of the page that was being loaded.
+    pub fn end_load(&mut self) -> i64 {
+        let page = self.loading.take().expect("a page was being loaded");
+        self.pin = page.resident();
+        page.weight() as i64
+    }
+
+    /// Drops so many messages of the first letter, and returns their weight.
+    pub fn advance(&mut self, count: u32) -> usize {
+        let Some((_, letter)) = self.waiting.front_mut() else { return 0 };
+        let weight = weight(letter, count);
+        self.waiting_weight -= weight;
         letter.run = letter.run.slice(count..letter.run.count);
         self.waiting.pop_front_if(|(_, letter)| letter.run.count == 0);
+        weight
     }
 
     /// The serial number of the earliest letter that is neither done with nor parked.

@@ -32,6 +32,9 @@ pub(super) const RELAY_SESSION: u32 = u32::MAX;
 const RELAY_BUDGET: usize = threshold(2048);
 const MOST_JOBS: usize = 16;
 
+/// The most weight that all of a shard's lines may have loading or unanswered, given the memory.
+const MOST_UNDER_WAY: usize = threshold(8 << 20);
+
 const FAILING_DISK_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
@@ -46,12 +49,18 @@ pub(super) struct Relay {
     serial: u64,
     waits: Vec<Wait>,
     draft: Draft,
+    /// The weight that may yet be loaded or sent. The last page or batch may overdraw it.
+    credit: i64,
 }
 
 impl Relay {
+    pub fn new(allowance: usize) -> Self {
+        Self { credit: allowance.clamp(1, MOST_UNDER_WAY) as i64, ..Self::default() }
+    }
+
     #[inline]
     pub fn has_work(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() && self.credit > 0
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {
@@ -134,7 +143,8 @@ impl Shard {
     pub(super) fn run_relay(&mut self) {
         let mut budget = RELAY_BUDGET;
         for _ in 0..self.works.relay.ready.len() {
-            let Some(id) = self.works.relay.ready.pop_front_if(|_| budget > 0) else { break };
+            let Relay { ready, credit, .. } = &mut self.works.relay;
+            let Some(id) = ready.pop_front_if(|_| budget > 0 && *credit > 0) else { break };
             let Some(line) = self.works.relay.lines.get_mut(&id) else { continue };
             line.listed = false;
             let was_congested = line.is_congested();
@@ -152,34 +162,36 @@ impl Shard {
         let Works { relay, store, upkeep, common, mail, clock, .. } = works;
         let line = relay.lines.get_mut(&id).expect("the line is listed");
         let Some(&(serial, _)) = line.front() else { return false };
-        if line.loading || line.jobs.len() >= MOST_JOBS {
+        if line.loading.is_some() || line.jobs.len() >= MOST_JOBS {
             return false;
         } else if failing {
+            line.pin = None;
             relay.retry(id, clock.now, |_| FAILING_DISK_RETRY);
             return false;
-        } else if *budget == 0 {
+        } else if *budget == 0 || relay.credit <= 0 {
             relay.list(id);
             return false;
         }
+        let _pin = line.pin.take();
         let (catalog, source) = (self.catalog.enter(), line.source.clone());
         let vhost: Option<&Vhost> = catalog.vhost(&source.vhost);
         let mut sender =
             Sender { source: &source, vhost, router: &mut self.router, unix_ms: clock.unix_ms };
         let (draft, metrics) = (&mut relay.draft, &common.metrics.shards[mail.here().index()]);
-        let (mut sent, mut dropped, mut moves) = (VecDeque::new(), VecDeque::new(), false);
+        let (mut sent, mut dropped, mut moves) = (VecDeque::new(), VecDeque::new(), None);
         while *budget > 0
             && !draft.is_full()
             && let Some((_, letter)) = line.front().cloned()
         {
             if letter.reason == Reason::Moved {
                 *budget = budget.saturating_sub(1 + letter.run.count as usize / 4);
-                line.advance(letter.run.count);
+                *moves.get_or_insert(0) += line.advance(letter.run.count);
                 sent.push_back(letter);
-                moves = true;
                 continue;
             }
             let Some(batch) = letter.run.page.resident() else {
-                line.loading = true;
+                line.loading = Some(letter.run.page.clone());
+                relay.credit -= letter.run.page.weight() as i64;
                 store.load(&letter.run.page);
                 upkeep.await_page(letter.run.page, Waiter::Channel(address));
                 break;
@@ -206,13 +218,24 @@ impl Shard {
             }
             line.advance(done);
         }
+        let weight = (draft.builder.weight() + moves.unwrap_or(0)) as i64;
+        relay.credit -= weight;
         let (batch, routes) = (draft.builder.finish(), std::mem::take(&mut draft.routes));
         let kept_routes = line.is_insistent().then(|| routes.clone());
         let ticket = line.first_ticket + line.jobs.len() as u64;
-        let shards_awaited = mail.publish(address, ticket, batch, routes) + usize::from(moves);
+        let shards_awaited = mail.publish(address, ticket, batch, routes) + moves.iter().len();
         let (ok, refused, routes) = (true, Vec::new(), kept_routes);
-        line.jobs.push_back(Job { serial, sent, dropped, shards_awaited, ok, refused, routes });
-        if moves {
+        line.jobs.push_back(Job {
+            serial,
+            weight,
+            sent,
+            dropped,
+            shards_awaited,
+            ok,
+            refused,
+            routes,
+        });
+        if moves.is_some() {
             works.answer_when(true, address, Notice::Stored { ticket, ok, refused: Vec::new() });
         }
         true
@@ -227,13 +250,14 @@ impl Shard {
             Notice::Stored { ticket, ok, refused } => {
                 let job = &mut line.jobs[(ticket - line.first_ticket) as usize];
                 job.shards_awaited -= 1;
+                relay.credit += if job.shards_awaited == 0 { job.weight } else { 0 };
                 job.ok &= ok;
                 job.refused.extend(refused);
             }
-            Notice::Loaded(Ok(())) => line.loading = false,
+            Notice::Loaded(Ok(())) => relay.credit += line.end_load(),
             Notice::Loaded(Err(_)) => {
                 // They stay in their queue's care, where a salvage will find them.
-                line.loading = false;
+                relay.credit += line.end_load();
                 if let Some((_, letter)) = line.front().cloned() {
                     line.advance(letter.run.count);
                     line.parked.push_back(letter);
