@@ -10,7 +10,7 @@ use crate::catalog::{
 use crate::ids::QueueId;
 use crate::shard::Asker;
 
-/// What has been committed. Clients declare no exchanges, so the built-in ones are all there are.
+/// What has been committed. Clients delete no exchanges.
 #[derive(Clone)]
 pub struct Database {
     seed: Stored,
@@ -32,6 +32,7 @@ impl Database {
             Change::Remove(Definition::Queue(queue)) => _ = self.queues.remove(&queue.id),
             Change::Add(Definition::Binding(binding)) => self.bindings.push(binding),
             Change::Remove(Definition::Binding(gone)) => self.bindings.retain(|kept| *kept != gone),
+            Change::Add(exchange @ Definition::Exchange(_)) => self.seed.definitions.push(exchange),
             other => unreachable!("no client asks for {other:?}"),
         }
     }

@@ -57,6 +57,8 @@ struct Node {
 
 pub struct Cluster {
     pub now: Duration,
+    /// The time of day when it started.
+    pub started_ms: u64,
     pub conditions: Conditions,
     pub common: Common,
     pub catalog: Catalog,
@@ -87,7 +89,8 @@ impl Cluster {
             failing_stores: Arc::default(),
             stopping: Arc::default(),
         };
-        let config = Config { handshake_timeout: Duration::from_secs(3600), ..Config::default() };
+        let (handshake_timeout, consumer_timeout) = (Duration::from_secs(3600), Duration::ZERO);
+        let config = Config { handshake_timeout, consumer_timeout, ..Config::default() };
         let (config, reader) = (Arc::new(config), &catalog.reader);
         let owner = |id| reader.enter().queue(id).map(|queue| queue.shard);
         let recovered = recover(&disk, shard_count, owner, false, |_, _| {}).unwrap();
@@ -110,6 +113,7 @@ impl Cluster {
             rings: (0..shard_count).map(rings).collect(),
             ring_capacity: [1, 2, 64][rng.usize(..3)],
             now: Duration::ZERO,
+            started_ms: 0,
             conditions: FAIR,
             traffic: VecDeque::new(),
             common,
@@ -121,6 +125,10 @@ impl Cluster {
 
     pub fn shard_count(&self) -> usize {
         self.nodes.len()
+    }
+
+    pub fn unix_ms(&self) -> u64 {
+        self.started_ms + self.now.as_millis() as u64
     }
 
     pub fn hubs(&mut self) -> impl Iterator<Item = &mut Hub> {
@@ -160,6 +168,7 @@ impl Cluster {
 
     /// Gives a shard a turn, if anything calls for one.
     pub fn turn(&mut self, shard: usize) -> bool {
+        let clock = Clock { now: self.now, unix_ms: self.unix_ms() };
         let node = &mut self.nodes[shard];
         let ready = |socket: &Socket| socket.readable || (socket.has_output && !socket.stalled);
         if !(node.due.is_some_and(|due| due <= self.now)
@@ -170,7 +179,6 @@ impl Cluster {
         {
             return false;
         }
-        let clock = Clock { now: self.now, unix_ms: self.now.as_millis() as u64 };
         node.hub.begin_turn(clock, self.conditions);
         node.done.drain(..).for_each(|done| node.hub.shard().store().complete(done));
         self.read_inbox(shard);

@@ -2,6 +2,7 @@
 //!
 //! `cluster` stands in for the runtime. `actions` sends AMQP, `replies` hears it, and both keep
 //! `model` up to date, which knows what each queue must and may hold. `scenario` picks what happens.
+//! `ruled` has a model of its own, for queues whose messages expire, overflow, die or are delayed.
 //!
 //! `SIMULATION_SEEDS=17` replays one seed, and `SIMULATION_SEEDS=0..5000` runs many.
 
@@ -12,6 +13,7 @@ mod clients;
 mod cluster;
 mod model;
 mod replies;
+mod ruled;
 mod scenario;
 mod scripts;
 
@@ -29,8 +31,8 @@ fn seeds(default: Range<u64>) -> Range<u64> {
     }
 }
 
-fn run(climate: Climate, default: Range<u64>) {
-    let fails = |&seed: &u64| catch_unwind(|| scenario::play(seed, climate)).is_err();
+fn run<T>(play: fn(u64, Climate) -> T, climate: Climate, default: Range<u64>) {
+    let fails = |&seed: &u64| catch_unwind(|| play(seed, climate)).is_err();
     let announce = |seed: &u64| eprintln!("replay the failure above with SIMULATION_SEEDS={seed}");
     let failed: Vec<_> = seeds(default).filter(fails).inspect(announce).take(8).collect();
     assert!(failed.is_empty(), "{climate:?} failed with the seeds {failed:?}");
@@ -38,22 +40,22 @@ fn run(climate: Climate, default: Range<u64>) {
 
 #[test]
 fn no_schedule_loses_repeats_reorders_or_strands_a_message() {
-    run(Climate::Calm, 0..16);
+    run(scenario::play, Climate::Calm, 0..16);
 }
 
 #[test]
 fn paging_and_alarms_only_slow_things_down() {
-    run(Climate::Pressure, 0..16);
+    run(scenario::play, Climate::Pressure, 0..16);
 }
 
 #[test]
 fn restarts_and_power_cuts_keep_all_that_was_promised() {
-    run(Climate::Restarts, 0..16);
+    run(scenario::play, Climate::Restarts, 0..16);
 }
 
 #[test]
 fn a_failing_disk_is_never_the_cause_of_a_false_promise() {
-    run(Climate::Faults, 0..16);
+    run(scenario::play, Climate::Faults, 0..16);
 }
 
 #[test]
