@@ -51,7 +51,7 @@ pub fn under_load(broker: &mut Broker, ledger: &Ledger, seed: u64, end: impl FnO
 }
 
 /// The traffic's threads end only with the broker, and a failing test has to wait for them.
-struct KillOnPanic<'a>(&'a mut Broker);
+pub struct KillOnPanic<'a>(pub &'a mut Broker);
 
 impl Drop for KillOnPanic<'_> {
     fn drop(&mut self) {

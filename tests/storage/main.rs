@@ -11,6 +11,7 @@ mod files;
 mod fixtures;
 mod folder;
 mod ledger;
+mod letters;
 mod load;
 mod memory;
 mod publisher;

@@ -30,7 +30,7 @@ fn start(limit: usize) -> (Broker, Ledger) {
 
 /// Checks the most that has ever been resident, as the kernel counts it.
 #[track_caller]
-fn assert_stayed_under(limit: usize, broker: &Broker) {
+pub fn assert_stayed_under(limit: usize, broker: &Broker) {
     let status = fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let peak = line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * KIB;
