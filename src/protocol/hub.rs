@@ -9,6 +9,7 @@ use bytes::Bytes;
 use slab::Slab;
 
 use super::amqp::{Pause, Session, Traveller};
+use super::proxy::Proxies;
 use super::{Context, Filled, Output};
 use crate::catalog::Reader;
 use crate::config::Config;
@@ -54,6 +55,7 @@ pub struct Hub {
     catalog: Reader,
     config: Arc<Config>,
     sessions: Slab<Box<Entry>>,
+    proxies: Proxies,
     signals: VecDeque<(u32, Signal)>,
     /// Paused sessions that may be able to go on.
     retries: VecDeque<u32>,
@@ -70,6 +72,7 @@ impl Hub {
             catalog,
             config,
             sessions: Slab::new(),
+            proxies: Proxies::default(),
             signals: VecDeque::new(),
             retries: VecDeque::new(),
             blocked: Vec::new(),
@@ -80,6 +83,10 @@ impl Hub {
 
     pub fn shard(&mut self) -> &mut Shard {
         &mut self.shard
+    }
+
+    pub fn proxies(&mut self) -> (&mut Proxies, &mut Shard) {
+        (&mut self.proxies, &mut self.shard)
     }
 
     pub fn has_sessions(&self) -> bool {
@@ -255,7 +262,7 @@ impl Hub {
         while let Some(event) = self.shard.poll_event() {
             let slot = event.to.session;
             let Some(entry) = self.sessions.get_mut(slot as usize) else {
-                self.shard.bounce(event);
+                self.proxies.handle(event, &mut self.shard);
                 continue;
             };
             entry.session.handle(event, &mut self.shard);
@@ -291,6 +298,7 @@ impl Hub {
 
     /// Begins to close every connection, telling each client why.
     pub fn close_all(&mut self) {
+        self.proxies.close_all(&mut self.shard);
         for (slot, entry) in &mut self.sessions {
             entry.session.shut_down(&mut self.shard);
             entry.list_retry(slot as u32, &mut self.retries);

@@ -5,6 +5,7 @@
 pub mod amqp;
 mod hub;
 mod output;
+pub mod proxy;
 
 pub use hub::{Hub, Signal};
 pub use output::Output;

@@ -365,6 +365,18 @@ impl Messages {
         runs.map(move |run| Run { count: (seqs.end - run.seq).min(run.count.into()) as u32, ..run })
     }
 
+    /// Those that are ready, in order, and whether they count as redelivered.
+    pub fn ready_runs(&self) -> impl Iterator<Item = (Run, bool)> {
+        let returned = self.returned.iter().flat_map(|(&first, returned)| {
+            let runs = self.held_in(first..first + u64::from(returned.count));
+            runs.map(|run| (run, returned.redelivered))
+        });
+        returned.chain(self.fresh.iter().flat_map(|run| {
+            let cut = self.recovered_below.saturating_sub(run.seq).min(run.count.into()) as u32;
+            [(run.slice(0..cut), true), (run.slice(cut..run.count), false)]
+        }))
+    }
+
     /// Every message from `seq` on, handed out or not, in order.
     pub fn runs_from(&self, seq: u64) -> impl Iterator<Item = Run> {
         let first_fresh = self.fresh.partition_point(|run| run.end_seq() <= seq);

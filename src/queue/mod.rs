@@ -3,6 +3,7 @@
 //! A queue is touched only by the shard that owns it. It holds runs, never single messages, and
 //! what it hands out goes to an [`Outlet`]. What it gets rid of otherwise becomes a [`Letter`].
 
+mod browsing;
 mod consumers;
 mod content;
 mod delay;
@@ -146,16 +147,20 @@ impl Queue {
         self.content.make_ruled(&self.def).admit(page, batch, range, store)
     }
 
-    /// Hands out the next message without a consumer. `None` with messages still ready means that
+    /// Hands out up to `most` of the next messages without a consumer. `None` with messages still ready means that
     /// `budget` went on expired ones.
     pub fn get(
         &mut self,
+        most: u32,
         now_ms: u64,
         store: &mut Store,
         budget: &mut usize,
     ) -> Result<Option<Taken>, PagedOut> {
         let head = self.content.head(now_ms, store, budget)?;
-        Ok(head.map(|head| self.content.hand_out(head, 1, store)))
+        Ok(head.map(|head| {
+            let count = head.count().min(most);
+            self.content.hand_out(head, count, store)
+        }))
     }
 
     /// Ends the delivery of some messages.

@@ -64,7 +64,8 @@ pub(super) enum Op {
 pub enum Question {
     Count,
     Purge,
-    Get,
+    /// Up to so many messages, of one page.
+    Get(u32),
     Consume(Box<ConsumerSpec>),
     Cancel(ConsumerKey),
     /// A cancel by a channel that is closing, and so is about to give back all that it holds.

@@ -35,7 +35,7 @@ pub(super) struct Owned {
 #[derive(Default)]
 pub(super) struct Waiting {
     /// Gets behind a head that is paged out.
-    gets: VecDeque<ChannelRef>,
+    gets: VecDeque<(ChannelRef, u32)>,
     /// Set from the moment that the catalog is asked to drop the queue.
     dying: bool,
     deleter: Option<ChannelRef>,
@@ -64,7 +64,7 @@ impl Owned {
         self.waiting.as_ref().is_some_and(|waiting| waiting.dying)
     }
 
-    pub fn take_gets(&mut self) -> VecDeque<ChannelRef> {
+    pub fn take_gets(&mut self) -> VecDeque<(ChannelRef, u32)> {
         self.waiting.as_mut().map(|waiting| std::mem::take(&mut waiting.gets)).unwrap_or_default()
     }
 }
@@ -177,7 +177,9 @@ impl Shard {
         if let Some(deleter) = deleter {
             works.mail.answer(deleter, Answer::Deleted(message_count));
         }
-        for asker in gets.into_iter().chain(parked.into_iter().map(|(from, _)| from)) {
+        for asker in
+            gets.into_iter().map(|(from, _)| from).chain(parked.into_iter().map(|(from, _)| from))
+        {
             works.mail.answer(asker, Answer::Gone);
         }
         works.metrics().consumers.set(works.consumers.len() as u64);
@@ -229,10 +231,10 @@ impl Works {
                 let sync = owned.queue.is_stored();
                 return self.answer_when(sync, from, Notice::Answer(Answer::Purged(count)));
             }
-            Question::Get => {
+            Question::Get(most) => {
                 let behind_others = owned.waiting.as_ref().is_some_and(|w| !w.gets.is_empty());
-                if behind_others || !self.get(owned, from) {
-                    owned.waiting.get_or_insert_default().gets.push_back(from);
+                if behind_others || !self.get(owned, from, most) {
+                    owned.waiting.get_or_insert_default().gets.push_back((from, most));
                 }
                 return;
             }
@@ -305,12 +307,12 @@ impl Works {
     }
 
     /// Returns false if the get has to wait, for the disk or behind a mass of expired messages.
-    fn get(&mut self, owned: &mut Owned, from: ChannelRef) -> bool {
+    fn get(&mut self, owned: &mut Owned, from: ChannelRef, most: u32) -> bool {
         if owned.awaits_page {
             return false;
         }
         let mut budget = DISPATCH_BUDGET;
-        let got = owned.queue.get(self.clock.unix_ms, &mut self.store, &mut budget);
+        let got = owned.queue.get(most, self.clock.unix_ms, &mut self.store, &mut budget);
         self.spend(DISPATCH_BUDGET - budget);
         match got {
             Ok(Some(taken)) => {
@@ -340,7 +342,7 @@ impl Works {
                 return;
             }
             let mut gets = owned.take_gets();
-            while gets.pop_front_if(|from| self.get(owned, *from)).is_some() {}
+            while gets.pop_front_if(|(from, most)| self.get(owned, *from, *most)).is_some() {}
             owned.waiting =
                 (!gets.is_empty()).then(|| Waiting { gets, ..Waiting::default() }.into());
         }

@@ -140,7 +140,7 @@ impl Shard {
                         "a queue is stopped at messages that cannot be read; \
                          stop the broker and run `shardmq salvage` to keep the rest"
                     );
-                    for from in owned.take_gets() {
+                    for (from, _) in owned.take_gets() {
                         self.works.mail.answer(from, Answer::Refused(fault()));
                     }
                     let retry_at = self.works.clock.now + UNREADABLE_RETRY;

@@ -131,6 +131,7 @@ impl Encoder<'_> {
                     (ReplyCode::NoRoute.code(), ReplyCode::NoRoute.name().as_bytes());
                 self.method(Method::BasicReturn { reply_code, reply_text, exchange, routing_key });
             }
+            Kind::Shown { .. } => unreachable!("only a proxy browses"),
             Kind::Abandoned => unreachable!("only a message that was begun is abandoned"),
         }
         self.claim(HEADER_BYTES + message.properties.len())

@@ -26,7 +26,7 @@ use super::Shard;
 use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Question, Request};
 use crate::amqp::Fault;
 use crate::catalog::{Command, QueueDef, Request as CatalogRequest};
-use crate::ids::{ChannelRef, ConnectionId, QueueRef, ShardId};
+use crate::ids::{ChannelRef, ConnectionId, QueueId, QueueRef, ShardId};
 use crate::queue::Outcome;
 use confirms::Tickets;
 use ledger::Ledger;
@@ -146,7 +146,24 @@ impl Channel {
     pub fn get(&mut self, shard: &mut Shard, queue: &QueueDef, no_ack: bool) {
         self.get_no_ack = no_ack;
         self.draw_on(queue);
-        self.ask(shard, queue.reference(), Question::Get);
+        self.ask(shard, queue.reference(), Question::Get(1));
+    }
+
+    /// Gets up to `most` messages that are to be settled, and fewer where a page ends.
+    pub fn get_many(&mut self, shard: &mut Shard, queue: &QueueDef, most: u32) {
+        self.get_no_ack = false;
+        self.draw_on(queue);
+        self.ask(shard, queue.reference(), Question::Get(most));
+    }
+
+    /// Puts some ready messages of one of this shard's queues in the outbox, and leaves them as they
+    /// are in the queue. Returns how many it has ready.
+    pub fn browse(&mut self, shard: &Shard, queue: QueueId, skip: u64, count: u64) -> u64 {
+        let Some(owned) = shard.queues.get(&queue) else { return 0 };
+        for (run, redelivered) in owned.queue.browse(skip, count) {
+            self.push(Item::Messages(run.into(), Kind::Shown { redelivered }));
+        }
+        owned.queue.ready_count()
     }
 
     fn draw_on(&mut self, queue: &QueueDef) {

@@ -41,6 +41,10 @@ pub enum Kind {
     },
     /// The channel's own mandatory publish, which no queue took.
     Returned,
+    /// Browsed, and still in its queue.
+    Shown {
+        redelivered: bool,
+    },
     /// The channel closed while this was half written. It is back in its queue.
     Abandoned,
 }
@@ -207,7 +211,7 @@ impl Channel {
             Kind::Got { queue, redelivered, no_ack, .. } => {
                 self.ledger.enter(*queue, None, seqs, *no_ack, *redelivered, shard);
             }
-            Kind::Returned | Kind::Abandoned => {}
+            Kind::Returned | Kind::Shown { .. } | Kind::Abandoned => {}
         }
         self.outbox.progress = None;
         if count == hand.count() {

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::{Channel, Item, Kind, is_reply_name};
 use crate::amqp::{Fault, ReplyCode, Table, split_address};
 use crate::catalog::{Content, Vhost};
+use crate::ids::QueueRef;
 use crate::message::{BatchBuilder, Message, Notes};
 use crate::shard::Shard;
 use crate::shard::routes::Routes;
@@ -170,6 +171,19 @@ impl Channel {
             self.flush(shard);
         }
         Ok(())
+    }
+
+    /// Adds a copy of a message for these queues, whatever its address says.
+    pub fn publish_to(&mut self, message: Message<'_>, queues: &[QueueRef], shard: &mut Shard) {
+        let staging = self.staging.get_or_insert_default();
+        staging.latest = None;
+        staging.routes.open(staging.builder.len(), queues, message.persistent);
+        staging.push(message, None);
+        self.tickets.count_publish();
+        shard.metrics().published.add(1);
+        if staging.is_full() {
+            self.flush(shard);
+        }
     }
 
     #[cold]
