@@ -170,12 +170,13 @@ impl Shard {
         works.metrics().queues.sub((!owned.is_delay()).into());
         works.set_counts(&mut owned, (0, 0));
         let Owned { queue, waiting, .. } = *owned;
-        for to in queue.into_subscribers(&mut works.consumers) {
-            works.mail.notify(to.channel, Notice::Ended { subscription: to.subscription });
-        }
         let Waiting { gets, deleter, parked, .. } = *waiting.unwrap_or_default();
         if let Some(deleter) = deleter {
             works.mail.answer(deleter, Answer::Deleted(message_count));
+        }
+        // Second, because some clients raise an error for a cancel that comes during their delete.
+        for to in queue.into_subscribers(&mut works.consumers) {
+            works.mail.notify(to.channel, Notice::Ended { subscription: to.subscription });
         }
         for asker in
             gets.into_iter().map(|(from, _)| from).chain(parked.into_iter().map(|(from, _)| from))

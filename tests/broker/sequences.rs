@@ -169,3 +169,25 @@ on_one_and_four_shards! {
     a_recover_spares_what_an_open_transaction_has_settled,
     every_delivery_that_precedes_a_recover_ok_is_requeued,
 }
+
+#[test]
+fn a_delete_is_answered_before_its_own_consumer_is_cancelled() {
+    let broker = Broker::start(4, &[]);
+    let mut client = broker.client();
+    for queue in ["a", "b"] {
+        client.declare(queue, PLAIN);
+        client.call(1, consume(queue, "", PLAIN));
+        client.send(1, delete(queue));
+        client.expect("queue.delete-ok");
+        client.expect("basic.cancel");
+    }
+}
+
+#[test]
+fn each_close_of_a_connection_is_answered_until_the_client_hangs_up() {
+    let broker = Broker::start(1, &[]);
+    let mut client = broker.client();
+    client.write(&methods(0, &[CLOSE_CONNECTION; 3]));
+    (0..3).for_each(|_| drop(client.expect("connection.close-ok")));
+    client.call(0, CLOSE_CONNECTION);
+}

@@ -13,6 +13,9 @@ use crate::shard::{Asker, Shard};
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const HANG_UP_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Threads that close one connection at the same moment each wait for an answer.
+const MOST_REPEATED_CLOSES: u8 = u8::MAX;
+
 pub(super) struct Closing {
     farewell: Vec<u8>,
     /// Whether a `connection.close-ok` is to be expected after it.
@@ -66,13 +69,17 @@ impl Session {
         self.continue_closing(shard);
     }
 
+    /// The client hangs up first, as with RabbitMQ. Some take an early end of input for a failure.
     pub(super) fn close_for_client(&mut self, shard: &mut Shard) {
-        self.begin_closing(Method::ConnectionCloseOk {}, false, shard);
+        self.closes_left = Some(MOST_REPEATED_CLOSES);
+        self.begin_closing(Method::ConnectionCloseOk {}, true, shard);
     }
 
     pub fn shut_down(&mut self, shard: &mut Shard) {
         let text = "broker forced connection closure with reason 'shutdown'";
-        self.fail(&Fault::new(ReplyCode::ConnectionForced, text), MethodId::NONE, true, shard);
+        let awaits_answer = self.closes_left.is_none();
+        let fault = Fault::new(ReplyCode::ConnectionForced, text);
+        self.fail(&fault, MethodId::NONE, awaits_answer, shard);
     }
 
     /// The socket is gone.
@@ -150,6 +157,8 @@ impl Session {
             self.phase = Phase::AwaitCloseOk;
             if !expects_answer {
                 self.finish(shard);
+            } else if self.closes_left.is_some() {
+                self.deadline = Some(shard.clock().now + HANG_UP_TIMEOUT);
             }
         }
     }
@@ -159,6 +168,14 @@ impl Session {
             return;
         }
         match (&mut self.phase, Method::decode(frame.payload)) {
+            (phase, Ok(Method::ConnectionClose { .. })) if self.closes_left > Some(0) => {
+                self.closes_left = self.closes_left.map(|left| left - 1);
+                let out = match phase {
+                    Phase::Closing(closing) => &mut closing.farewell,
+                    _ => &mut self.control,
+                };
+                Method::ConnectionCloseOk {}.encode(0, out);
+            }
             (Phase::AwaitCloseOk, Ok(Method::ConnectionCloseOk {})) => self.finish(shard),
             // The two closes crossed.
             (Phase::AwaitCloseOk, Ok(Method::ConnectionClose { .. })) => {

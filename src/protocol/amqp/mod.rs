@@ -60,7 +60,7 @@ enum Phase {
     AwaitOpen,
     Open,
     Closing(Box<Closing>),
-    /// The broker's `connection.close` is out.
+    /// The broker's `connection.close` or `close-ok` is out.
     AwaitCloseOk,
     /// Nothing more will be said. Input is discarded until the peer hangs up, because closing a
     /// socket with unread input would reset it and could destroy the last words.
@@ -110,6 +110,8 @@ pub struct Session {
     /// When the handshake, or the peer's part in closing, must be over.
     deadline: Option<Duration>,
     hung_up: bool,
+    /// Once the client has asked to close, how many more such requests will be answered.
+    closes_left: Option<u8>,
     /// Whether it is on this shard for good.
     settled: bool,
 }
@@ -145,6 +147,7 @@ impl Session {
             last_spoke: now,
             deadline: Some(now + config.handshake_timeout),
             hung_up: false,
+            closes_left: None,
             settled: false,
         }
     }
