@@ -27,12 +27,11 @@ pub(super) fn run(config: Config) -> Outcome {
 }
 
 fn serve(server: &Server, http: BoundSocket, signals: &mut Signals) -> Outcome {
-    let http_address = http.address();
-    let _http = management::start(http.listen()?, server.metrics())
+    let (broker, http_address) = (server.handle(), http.address());
+    let _http = management::start(http.listen()?, broker)
         .map_err(|error| format!("cannot start the HTTP server: {error}"))?;
-    info!(protocol = "amqp", address = %server.amqp_address(), "listening");
-    info!(protocol = "http", address = %http_address, "listening");
-    info!(version = env!("CARGO_PKG_VERSION"), shards = server.metrics().shards.len(), "ready");
+    broker.announce("http", http_address);
+    info!(version = env!("CARGO_PKG_VERSION"), shards = broker.shards().len(), "ready");
     let signal = signals.forever().next().and_then(signal_name);
     info!(signal, "stopping; a second signal exits at once");
     Ok(())

@@ -91,6 +91,8 @@ settings! {
     amqp: SocketAddr = "127.0.0.1:5672", "ADDR:PORT", address;
     /// Where to listen for HTTP; port 0 picks a free one
     http: SocketAddr = "127.0.0.1:15672", "ADDR:PORT", address;
+    /// The names, besides localhost and this machine's, under which guest may use HTTP
+    http_hosts: Vec<String> = "none", "LIST", values::host_names;
     /// How to write the log: text or json
     log_format: LogFormat = "text", "FORMAT", values::log_format;
     /// The least severe events to log: error, warn, info, debug or trace

@@ -56,6 +56,15 @@ pub(super) fn text<T: for<'a> From<&'a str>>(value: &str) -> Parsed<T> {
     if value.is_empty() { Err("some text".into()) } else { Ok(value.into()) }
 }
 
+/// Host names without ports, separated by commas, or `none`.
+pub(super) fn host_names(value: &str) -> Parsed<Vec<String>> {
+    let is_name =
+        |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
+    let names = value.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none"));
+    let names: Option<_> = names.map(|name| is_name(name).then(|| name.into())).collect();
+    names.ok_or_else(|| "host names without ports, such as mq.example.com,mq2, or none".into())
+}
+
 /// A name that AMQP can carry.
 pub(super) fn short_string(value: &str) -> Parsed<String> {
     if value.len() > 255 { Err("at most 255 bytes".into()) } else { text(value) }

@@ -1,32 +1,47 @@
 //! The thread that runs the router. With no client connected it sets no timer, and so never wakes.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, net};
 
 use axum::Router;
+use axum::http::Request;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
 
 /// More clients wait in the backlog, so that they cannot take the descriptors that storage needs.
-pub(super) const MAX_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 
-/// How long a connection may hold its place without sending a request.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection may hold its place without sending a request, or taking any of a response.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The most that a request line and its headers may take.
+const HEAD_LIMIT_BYTES: usize = 64 << 10;
 
 /// Accepting fails for want of descriptors or memory, which a retry at once would only spin on.
 const ACCEPT_RETRY: Duration = Duration::from_secs(1);
+
+/// The threads for long work, which end when they have none.
+const MAX_WORKERS: usize = 4;
+
+/// Where a request came from. It is among each request's extensions.
+#[derive(Clone, Copy)]
+pub(super) struct Peer(pub SocketAddr);
 
 /// Dropping it closes the port and every connection.
 pub struct HttpServer(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 impl HttpServer {
     pub(super) fn start(listener: net::TcpListener, router: Router) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = runtime()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
         runtime.spawn(accept(listener, router));
@@ -34,6 +49,11 @@ impl HttpServer {
         let thread = thread::Builder::new().name("http".into());
         Ok(Self(Some((stop, thread.spawn(move || drop(runtime.block_on(stopped)))?))))
     }
+}
+
+pub(super) fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().max_blocking_threads(MAX_WORKERS).thread_name("http-worker").build()
 }
 
 impl Drop for HttpServer {
@@ -49,8 +69,6 @@ impl Drop for HttpServer {
 /// Stands in for `axum::serve`, which bounds neither the number of connections nor their silence.
 async fn accept(listener: TcpListener, router: Router) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT);
     while let Ok(place) = places.clone().acquire_owned().await {
         let (socket, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -60,13 +78,29 @@ async fn accept(listener: TcpListener, router: Router) {
                 continue;
             }
         };
-        let service = TowerToHyperService::new(router.clone());
-        let connection = http.serve_connection(TokioIo::new(socket), service);
+        // These fail only for a socket that is already gone.
+        _ = socket.set_nodelay(true);
+        _ = SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_TIMEOUT));
+        let router = router.clone();
         tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                tracing::debug!(%peer, %error, "HTTP connection ended");
-            }
+            converse(socket, peer, router).await;
             drop(place);
         });
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, router: Router) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<_>| {
+        request.extensions_mut().insert(Peer(peer));
+        router.call(request)
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(STALL_TIMEOUT);
+    // A request runs to its end even if its client leaves, so that no change is left half made,
+    // and so that hanging up does not cut short the wait after a failed login.
+    http.half_close(true).max_buf_size(HEAD_LIMIT_BYTES);
+    if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!(%peer, %error, "HTTP connection ended");
     }
 }

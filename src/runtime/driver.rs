@@ -215,6 +215,7 @@ impl Driver {
                 Some(Mail::Moving(socket, traveller)) => {
                     self.connections.add(socket, self.hub.arrive(*traveller))
                 }
+                Some(Mail::Errand(errand)) => errand(&mut self.hub),
                 Some(Mail::Stop) => {
                     self.hub.close_all();
                     self.stage = Stage::Dismissing { until: now + FAREWELL_TIME };

@@ -55,6 +55,8 @@ pub enum Mail {
     Connection(TcpStream, SocketAddr),
     /// A connection from another shard.
     Moving(Socket, Box<Traveller>),
+    /// Work from a thread that is not a shard.
+    Errand(Box<dyn FnOnce(&mut Hub) + Send>),
     Stop,
 }
 

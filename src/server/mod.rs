@@ -1,14 +1,15 @@
 //! Wires the parts into a running broker, and hands out a handle to it.
 
+mod handle;
 mod opening;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{self, Receiver};
 
+pub use handle::{Handle, Listener};
 pub use opening::salvage;
 
 use crate::catalog::Output;
@@ -56,7 +57,7 @@ pub enum ServerError {
 }
 
 pub struct Server {
-    amqp_address: SocketAddr,
+    handle: Handle,
     acceptor: Acceptor,
     catalog: RunningCatalog<Asker>,
     common: Common,
@@ -112,17 +113,14 @@ impl Server {
         }
         // Recovery worked on this thread, which will allocate no more.
         host::memory::trim();
-        let amqp_address = amqp.address();
+        let (handle, amqp_address) = (Handle::new(config, fleet, reader), amqp.address());
         let acceptor = Acceptor::start(amqp.listen()?, inboxes.clone(), resources.max_connections)?;
-        Ok(Self { amqp_address, acceptor, catalog, common, inboxes, reports })
+        handle.announce("amqp", amqp_address);
+        Ok(Self { handle, acceptor, catalog, common, inboxes, reports })
     }
 
-    pub fn amqp_address(&self) -> SocketAddr {
-        self.amqp_address
-    }
-
-    pub fn metrics(&self) -> Arc<Metrics> {
-        self.common.metrics.clone()
+    pub fn handle(&self) -> &Handle {
+        &self.handle
     }
 
     /// Closes every connection and syncs. The shards' threads stay, idle, until the process exits.

@@ -180,4 +180,6 @@ pub enum Asker {
     Channel(ChannelRef),
     /// The shard that owns this queue, which is dying.
     Owner(QueueId),
+    /// A thread that is not a shard.
+    Outside(tokio::sync::oneshot::Sender<Reply>),
 }

@@ -8,6 +8,7 @@ pub mod channel;
 mod envelope;
 mod intake;
 mod mail;
+mod outside;
 mod owner;
 mod pressure;
 mod relay;
@@ -21,6 +22,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use ahash::AHashMap;
+use tokio::sync::oneshot;
 
 pub use channel::Channel;
 pub use envelope::{Answer, Asker, Event, Notice, Parcel, Question};
@@ -33,6 +35,7 @@ use crate::queue::{ConsumerTable, Packer, Queue};
 use crate::store::{RecoveredQueue, Store};
 use envelope::Request;
 use mail::Mail;
+use outside::OUTSIDE_SESSION;
 use owner::Owned;
 use relay::{RELAY_SESSION, Relay};
 use upkeep::Upkeep;
@@ -65,6 +68,8 @@ pub struct Shard {
     router: Router,
     widest_route: usize,
     next_serial: u64,
+    /// Who waits for an answer from outside the shards, by the serial of its address.
+    outsiders: AHashMap<u64, oneshot::Sender<Answer>>,
 }
 
 /// All that an operation on one queue may need besides the queue.
@@ -140,7 +145,8 @@ impl Shard {
             works.due.extend((!queue.is_plain()).then_some(def.id));
             queues.insert(def.id, Owned::new(queue, &works));
         }
-        Self { catalog, queues, works, router: Router::default(), widest_route: 0, next_serial: 0 }
+        let (router, outsiders) = Default::default();
+        Self { catalog, queues, works, router, widest_route: 0, next_serial: 0, outsiders }
     }
 
     pub fn id(&self) -> ShardId {
@@ -233,6 +239,9 @@ impl Shard {
             match self.works.mail.next_event() {
                 Some(Event { to, notice }) if to.session == RELAY_SESSION => {
                     self.relay_heard(to, notice)
+                }
+                Some(Event { to, notice }) if to.session == OUTSIDE_SESSION => {
+                    self.answer_outsider(to, notice)
                 }
                 other => return other,
             }

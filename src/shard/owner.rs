@@ -154,6 +154,7 @@ impl Shard {
             (Asker::Channel(to), reply) => {
                 self.works.mail.answer(to, Answer::Catalog(reply.into()))
             }
+            (Asker::Outside(to), reply) => _ = to.send(reply),
             (Asker::Owner(_), Ok(_)) => {}
             (Asker::Owner(queue), Err(refusal)) => self.reprieve(queue, &refusal.fault),
         }

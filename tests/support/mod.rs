@@ -5,12 +5,14 @@
 mod broker;
 mod client;
 pub mod frames;
+mod http;
 mod operations;
 
 use std::time::{Duration, Instant};
 
 pub use broker::{BINARY, Broker, command};
 pub use client::{Client, Closed, Received};
+pub use http::{Http, Response, segment};
 
 /// How long a test waits for an event before it fails. Nothing that passes depends on it.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,0 +1,161 @@
+//! A request that has been let in, and all that a handler needs to answer it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Query, RawPathParams, Request};
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::http::Peer;
+use super::list::{Columns, List};
+use super::reply::{aside, json_response};
+use super::{Access, Caller, Error, Result, body, browsers};
+use crate::server::Handle;
+
+/// RabbitMQ's spelling, in a path, of the exchange with the empty name.
+const DEFAULT_EXCHANGE: &str = "amq.default";
+
+pub struct Call {
+    pub broker: Handle,
+    pub peer: SocketAddr,
+    pub headers: HeaderMap,
+    caller: Option<Caller>,
+    params: RawPathParams,
+    query: Vec<(String, String)>,
+    /// The lock only makes a `&Call` fit to be held across an await.
+    body: std::sync::Mutex<Body>,
+}
+
+impl Call {
+    pub(super) async fn admit(
+        broker: Handle,
+        access: Access,
+        request: Request,
+    ) -> std::result::Result<Self, Box<Response>> {
+        let (parts, body) = request.into_parts();
+        let is_anonymous = !parts.headers.contains_key(AUTHORIZATION);
+        let admitted = async {
+            let mut call = Self::new(broker, parts, body).await?;
+            call.check(access).await.map(|()| call)
+        };
+        admitted.await.map_err(|error| {
+            let mut response = error.into_response();
+            if is_anonymous && response.status() == StatusCode::UNAUTHORIZED {
+                let challenge = HeaderValue::from_static("Basic realm=\"RabbitMQ Management\"");
+                response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+            }
+            response.into()
+        })
+    }
+
+    async fn new(broker: Handle, mut parts: Parts, body: Body) -> Result<Self> {
+        let params = RawPathParams::from_request_parts(&mut parts, &()).await;
+        let params = params.map_err(|error| Error::bad_request(error.body_text()))?;
+        let query = Query::try_from_uri(&parts.uri);
+        let Query(query) = query.map_err(|error| Error::bad_request(error.body_text()))?;
+        let Peer(peer) = *parts.extensions.get().expect("every connection adds it");
+        let (headers, body) = (parts.headers, body.into());
+        Ok(Self { broker, peer, headers, caller: None, params, query, body })
+    }
+
+    async fn check(&mut self, access: Access) -> Result<()> {
+        let (config, peer) = (self.broker.config(), self.peer.ip().to_canonical());
+        if access == Access::Anyone {
+            // From elsewhere, a scraper may know the broker by any name.
+            return if peer.is_loopback() {
+                browsers::check_host(&self.headers, config)
+            } else {
+                Ok(())
+            };
+        }
+        browsers::check_same_site(&self.headers, config)?;
+        let caller = Caller::log_in(&self.broker, &self.headers, peer).await?;
+        if **caller.name() == *"guest" {
+            browsers::check_host(&self.headers, config)?;
+        }
+        self.caller = Some(caller);
+        Ok(())
+    }
+
+    /// Not for a route that is open to [`Access::Anyone`].
+    pub fn caller(&self) -> &Caller {
+        self.caller.as_ref().expect("the route asks for a login")
+    }
+
+    /// A segment of the path, decoded, if this route has it.
+    pub fn optional(&self, name: &str) -> Option<&str> {
+        self.params.iter().find(|param| param.0 == name).map(|param| param.1)
+    }
+
+    /// A segment of the path, decoded.
+    pub fn param(&self, name: &str) -> &str {
+        self.optional(name).expect("the route's path has it")
+    }
+
+    /// A segment that names an exchange.
+    pub fn exchange(&self, name: &str) -> &str {
+        Some(self.param(name)).filter(|name| *name != DEFAULT_EXCHANGE).unwrap_or("")
+    }
+
+    /// The path's virtual host, or 404.
+    pub fn vhost(&self) -> Result<Arc<str>> {
+        let name = self.param("vhost");
+        let found = self.broker.read(|catalog| Some(catalog.vhost(name)?.name().clone()));
+        found.ok_or_else(|| Error::not_found("vhost_not_found"))
+    }
+
+    /// The virtual hosts whose contents a list shows: the path's, or else those that the caller
+    /// has permissions in, which for an administrator is all. In order.
+    pub fn vhosts(&self) -> Result<Vec<Arc<str>>> {
+        if self.optional("vhost").is_some() {
+            return Ok(vec![self.vhost().map_err(|_| Error::no_object())?]);
+        }
+        let mut names: Vec<_> =
+            self.broker.read(|catalog| catalog.vhosts().map(|it| it.name().clone()).collect());
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    pub fn query(&self, name: &str) -> Option<&str> {
+        self.query.iter().find(|pair| pair.0 == name).map(|pair| &*pair.1)
+    }
+
+    /// Whether the query has `name=true`.
+    pub fn flag(&self, name: &str) -> bool {
+        self.query(name) == Some("true")
+    }
+
+    pub fn list(&self) -> Result<List> {
+        List::new(self)
+    }
+
+    /// 200, with the columns that were asked for.
+    pub fn reply(&self, value: Value) -> Result {
+        Ok(json_response(StatusCode::OK, &Columns::new(self).pick(value)))
+    }
+
+    /// The body, which can be taken once.
+    pub async fn bytes(&self, limit_bytes: usize) -> Result<Vec<u8>> {
+        let body = std::mem::take(&mut *self.body.lock().expect("taking cannot panic"));
+        body::receive(body, limit_bytes).await
+    }
+
+    /// The body, whatever its content type claims. `body.rs` has the lenient field types.
+    pub async fn json<T: DeserializeOwned + Send + 'static>(&self) -> Result<T> {
+        self.json_within(body::BODY_LIMIT_BYTES).await
+    }
+
+    pub async fn json_within<T: DeserializeOwned + Send + 'static>(
+        &self,
+        limit_bytes: usize,
+    ) -> Result<T> {
+        let bytes = self.bytes(limit_bytes).await?;
+        aside(move || body::parse(&bytes)).await
+    }
+}

@@ -1,0 +1,144 @@
+//! What the threads beside the shards can do with a running broker.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use crate::catalog::{Command, Reader, Reply, Request, Snapshot};
+use crate::config::Config;
+use crate::ids::{ConnectionId, QueueRef, ShardId};
+use crate::metrics::Metrics;
+use crate::protocol::Hub;
+use crate::runtime::{Fleet, Mail};
+use crate::shard::{Answer, Asker, Question};
+
+const FULL_RING_RETRY: Duration = Duration::from_millis(1);
+
+/// A port that the broker serves, under RabbitMQ's name for its protocol.
+#[derive(Clone, Copy, Debug)]
+pub struct Listener {
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+}
+
+/// Its futures need a tokio runtime, and block neither that nor a shard. Once the broker is
+/// shutting down they may never finish.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    config: Arc<Config>,
+    fleet: Fleet,
+    /// Those not in use, of which there is always one. A reader serves one thread at a time.
+    readers: Mutex<Vec<Reader>>,
+    listeners: Mutex<Vec<Listener>>,
+    requests: AtomicU64,
+    started: Instant,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics while it holds the lock")
+}
+
+impl Handle {
+    pub(super) fn new(config: Arc<Config>, fleet: Fleet, reader: Reader) -> Self {
+        Self(Arc::new(Shared {
+            config,
+            fleet,
+            readers: Mutex::new(vec![reader]),
+            listeners: Mutex::default(),
+            requests: AtomicU64::new(0),
+            started: Instant::now(),
+        }))
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.0.config
+    }
+
+    pub fn metrics(&self) -> &Arc<Metrics> {
+        &self.0.fleet.metrics
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.0.started.elapsed()
+    }
+
+    pub fn shards(&self) -> impl ExactSizeIterator<Item = ShardId> + use<> {
+        (0..self.0.fleet.inboxes.len() as u16).map(ShardId)
+    }
+
+    pub fn listeners(&self) -> Vec<Listener> {
+        locked(&self.0.listeners).clone()
+    }
+
+    /// Logs that a port is being served, and adds it to the listeners.
+    pub fn announce(&self, protocol: &'static str, address: SocketAddr) {
+        tracing::info!(protocol, %address, "listening");
+        locked(&self.0.listeners).push(Listener { protocol, address });
+    }
+
+    /// Looks at the definitions. The catalog's writer may be waiting meanwhile, so take what is
+    /// needed, which is shared by `Arc`, and work on it afterwards.
+    pub fn read<R>(&self, look: impl FnOnce(&Snapshot) -> R) -> R {
+        let reader = {
+            let mut readers = locked(&self.0.readers);
+            if readers.len() > 1 { readers.swap_remove(1) } else { readers[0].clone() }
+        };
+        let result = look(&reader.enter());
+        locked(&self.0.readers).push(reader);
+        result
+    }
+
+    /// Has the catalog apply commands, as a connection of their own would.
+    pub async fn apply(&self, vhost: &str, commands: Vec<Command>) -> Reply {
+        let number = self.0.requests.fetch_add(1, Relaxed);
+        let (to, reply) = oneshot::channel();
+        self.0.fleet.catalog.submit(Request {
+            vhost: vhost.into(),
+            shard: ShardId((number % self.0.fleet.inboxes.len() as u64) as u16),
+            // Those of real connections count up from the bottom.
+            connection: ConnectionId(u64::MAX - number),
+            commands,
+            token: Asker::Outside(to),
+        });
+        received(reply).await
+    }
+
+    /// Runs `errand` in a turn of that shard, whose connections all wait for it: keep it short.
+    pub async fn ask_shard<R: Send + 'static>(
+        &self,
+        shard: ShardId,
+        errand: impl FnOnce(&mut Hub) -> R + Send + 'static,
+    ) -> R {
+        let (to, result) = oneshot::channel();
+        self.post(shard, Box::new(move |hub| _ = to.send(errand(hub)))).await;
+        received(result).await
+    }
+
+    /// Puts a count, a purge or a delete to a queue's owner.
+    pub async fn ask_queue(&self, queue: QueueRef, question: Question) -> Answer {
+        let (to, answer) = oneshot::channel();
+        let ask = move |hub: &mut Hub| hub.shard().ask_queue(queue, question, to);
+        self.post(queue.shard(), Box::new(ask)).await;
+        received(answer).await
+    }
+
+    async fn post(&self, shard: ShardId, errand: Box<dyn FnOnce(&mut Hub) + Send>) {
+        let mut mail = Mail::Errand(errand);
+        while let Err(refused) = self.0.fleet.inboxes[shard.index()].push(mail) {
+            mail = refused;
+            tokio::time::sleep(FULL_RING_RETRY).await;
+        }
+    }
+}
+
+async fn received<T>(answer: oneshot::Receiver<T>) -> T {
+    match answer.await {
+        Ok(answer) => answer,
+        Err(_shutting_down) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,6 @@
+//! The real binary as an operator uses it, with a file for each topic.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod safety;
