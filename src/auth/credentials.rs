@@ -13,6 +13,11 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// For a protocol that has the two apart, as HTTP does.
+    pub fn new(user: &[u8], password: &[u8]) -> Self {
+        Self { mechanism: "PLAIN", user: user.into(), password: password.into() }
+    }
+
     pub fn parse(mechanism: &[u8], response: &[u8]) -> Result<Self, Fault> {
         let (mechanism, found, expected) = match mechanism {
             b"PLAIN" => ("PLAIN", plain(response), "a user name and a password, each after a NUL"),

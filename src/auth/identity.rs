@@ -2,17 +2,23 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Credentials, password};
 use crate::amqp::{Fault, ReplyCode};
-use crate::catalog::Snapshot;
+use crate::catalog::{PasswordHash, Snapshot, Tally, User};
 
 /// Everyone knows this user's password, so it is good only on the broker's own host.
 const LOOPBACK_USER: &str = "guest";
 
+/// How long every entry point waits before it says that a login has failed.
+pub const FAILED_LOGIN_DELAY: Duration = Duration::from_millis(500);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub user: Arc<str>,
+    /// Tells the user from a later one of the same name.
+    connections: Tally,
 }
 
 /// The peer learns only that it was refused. The log says why.
@@ -23,14 +29,15 @@ pub fn login(
 ) -> Result<Identity, Fault> {
     let user = str::from_utf8(&credentials.user).ok().and_then(|name| catalog.user(name));
     // Hashed even for an unknown user, so that the time taken does not tell which names exist.
-    let hash = user.map_or(&[][..], |user| &user.password_hash);
+    let none = PasswordHash::default();
+    let hash = user.map_or(&none, |user| &user.password);
     let verified = password::verify(hash, &credentials.password);
     let reason = match user.filter(|_| verified) {
         None => "invalid credentials",
         Some(user) if *user.name == *LOOPBACK_USER && !peer.to_canonical().is_loopback() => {
             "this user can only connect from localhost"
         }
-        Some(user) => return Ok(Identity { user: user.name.clone() }),
+        Some(user) => return Ok(Identity::of(user)),
     };
     let claimed = String::from_utf8_lossy(&credentials.user[..credentials.user.len().min(255)]);
     tracing::warn!(user = ?claimed, %peer, "login refused: {reason}");
@@ -42,6 +49,15 @@ pub fn login(
 }
 
 impl Identity {
+    pub(super) fn of(user: &User) -> Self {
+        Self { user: user.name.clone(), connections: user.connections.clone() }
+    }
+
+    /// The user as it is now, unless it has been deleted.
+    pub fn current<'c>(&self, catalog: &'c Snapshot) -> Option<&'c Arc<User>> {
+        catalog.user(&self.user).filter(|user| user.connections.is(&self.connections))
+    }
+
     pub fn open_vhost(&self, catalog: &Snapshot, name: &[u8]) -> Result<Arc<str>, Fault> {
         let vhost = str::from_utf8(name).ok().and_then(|name| catalog.vhost(name));
         vhost.map(|vhost| vhost.name().clone()).ok_or_else(|| {

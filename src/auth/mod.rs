@@ -1,11 +1,15 @@
 //! Who a peer is and what it may touch. Every entry point asks here.
 
+mod access;
 mod credentials;
 mod identity;
 mod password;
+mod roles;
 #[cfg(test)]
 mod tests;
 
+pub use access::{Access, Resource, Right};
 pub use credentials::{Credentials, MECHANISMS};
-pub use identity::{Identity, login};
+pub use identity::{FAILED_LOGIN_DELAY, Identity, login};
 pub use password::{Seed, hash_password};
+pub use roles::{Role, may_enter, may_see};

@@ -1,28 +1,40 @@
 //! Password hashes in RabbitMQ's form, so that its users can be imported, and the first user.
 
-use sha2::{Digest, Sha256};
+use md5::Md5;
+use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
-use crate::catalog::{Stored, User};
+use super::Role;
+use crate::catalog::{HashAlgorithm, PasswordHash, Stored, User};
 
 const SALT_BYTES: usize = 4;
 
 /// A fresh salt, then the SHA-256 of that salt and the password.
-pub fn hash_password(password: &[u8]) -> Box<[u8]> {
+pub fn hash_password(password: &[u8]) -> PasswordHash {
     let mut salt = [0; SALT_BYTES];
     getrandom::fill(&mut salt).expect("the kernel supplies random bytes");
-    salted(salt, password)
+    PasswordHash {
+        algorithm: HashAlgorithm::Sha256,
+        bytes: salted::<Sha256>(salt, password).into(),
+    }
 }
 
-fn salted(salt: [u8; SALT_BYTES], password: &[u8]) -> Box<[u8]> {
-    let digest = Sha256::new().chain_update(salt).chain_update(password).finalize();
-    [&salt[..], &digest[..]].concat().into()
+fn salted<D: Digest>(salt: [u8; SALT_BYTES], password: &[u8]) -> Vec<u8> {
+    [&salt[..], &D::new().chain_update(salt).chain_update(password).finalize()[..]].concat()
 }
 
-/// Does the same work wherever the hashes differ. An empty hash matches no password.
-pub(super) fn verify(hash: &[u8], password: &[u8]) -> bool {
-    let salt = hash.first_chunk().copied().unwrap_or_default();
-    salted(salt, password).ct_eq(hash).into()
+/// Does the same work whichever algorithm made the hash, and wherever the hashes differ. An empty
+/// hash matches no password, and an empty password no hash.
+pub(super) fn verify(hash: &PasswordHash, password: &[u8]) -> bool {
+    let salt = hash.bytes.first_chunk().copied().unwrap_or_default();
+    let hashers = [salted::<Sha256>, salted::<Sha512>, salted::<Md5>];
+    let [sha256, sha512, md5] = std::hint::black_box(hashers.map(|hash| hash(salt, password)));
+    let expected = match hash.algorithm {
+        HashAlgorithm::Sha256 => sha256,
+        HashAlgorithm::Sha512 => sha512,
+        HashAlgorithm::Md5 => md5,
+    };
+    bool::from(expected.ct_eq(&hash.bytes)) & !password.is_empty()
 }
 
 /// The user and the vhost of a new data folder.
@@ -48,7 +60,12 @@ impl std::fmt::Debug for Seed {
 
 impl Seed {
     pub fn stored(&self) -> Stored {
-        let password_hash = hash_password(self.password.as_bytes());
-        Stored::new(&self.vhost, User { name: self.user.as_str().into(), password_hash })
+        let user = User {
+            name: self.user.as_str().into(),
+            password: hash_password(self.password.as_bytes()),
+            tags: vec![Role::Administrator.tag().into()],
+            ..User::default()
+        };
+        Stored::new(&self.vhost, user)
     }
 }

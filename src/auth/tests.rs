@@ -3,7 +3,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::*;
 use crate::amqp::{Fault, ReplyCode, TableBuf, Value};
-use crate::catalog::{Reader, Stored, User, Writer};
+use crate::catalog::{PasswordHash, Reader, Stored, User, Writer};
 
 fn catalog(stored: Stored) -> Reader {
     Writer::<()>::new(1, stored).1
@@ -17,14 +17,16 @@ fn plain(reader: &Reader, user: &str, password: &str, peer: &str) -> Result<Iden
 #[test]
 fn a_hash_made_by_rabbitmq_accepts_its_password_from_anywhere() {
     let hash = STANDARD.decode("kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR").unwrap();
-    let reader = catalog(Stored::new("/", User { name: "ann".into(), password_hash: hash.into() }));
+    let password = PasswordHash { bytes: hash.into(), ..PasswordHash::default() };
+    let reader =
+        catalog(Stored::new("/", User { name: "ann".into(), password, ..User::default() }));
     assert_eq!(&*plain(&reader, "ann", "test12", "192.0.2.1").unwrap().user, "ann");
     assert!(plain(&reader, "ann", "test13", "192.0.2.1").is_err());
 }
 
 #[test]
 fn a_user_without_a_hash_cannot_log_in() {
-    let reader = catalog(Stored::new("/", User { name: "ann".into(), password_hash: [].into() }));
+    let reader = catalog(Stored::new("/", User { name: "ann".into(), ..User::default() }));
     assert!(plain(&reader, "ann", "", "127.0.0.1").is_err());
 }
 

@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
-use super::{BindingDef, ExchangeDef, QueueDef, User};
+use super::{BindingDef, ExchangeDef, Permission, QueueDef, Record, User, VhostDef};
 use crate::ids::{QueueId, ShardId};
 
 #[derive(Clone, Debug)]
 pub enum Definition {
+    /// The space for a vhost's contents. It outlasts the vhost's record while those are deleted.
     Vhost(Arc<str>),
-    User(Arc<User>),
+    Record(Record),
     Exchange(Arc<ExchangeDef>),
     Queue(Arc<QueueDef>),
     Binding(Arc<BindingDef>),
@@ -31,7 +32,7 @@ impl Change {
     /// Whether it must be committed before it is seen.
     pub fn is_stored(&self) -> bool {
         match self.definition() {
-            Definition::Vhost(_) | Definition::User(_) => true,
+            Definition::Vhost(_) | Definition::Record(_) => true,
             Definition::Exchange(exchange) => exchange.durable,
             Definition::Queue(queue) => queue.is_stored(),
             Definition::Binding(binding) => binding.is_stored(),
@@ -56,12 +57,24 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// The catalog of a new data folder.
+    /// No vhost and no user.
+    pub fn empty() -> Self {
+        Self { definitions: Vec::new(), next_queue_id: QueueId(1) }
+    }
+
+    /// One vhost, and one user who may do anything in it.
     pub fn new(vhost: &str, user: User) -> Self {
-        let vhost: Arc<str> = vhost.into();
-        let mut definitions = vec![Definition::User(user.into()), Definition::Vhost(vhost.clone())];
-        definitions.extend(ExchangeDef::built_in(&vhost).map(Definition::Exchange));
-        Self { definitions, next_queue_id: QueueId(1) }
+        let permission = Permission::full(&user.name, vhost);
+        let name: Arc<str> = vhost.into();
+        let mut definitions = vec![Definition::Vhost(name.clone())];
+        definitions.extend(ExchangeDef::built_in(&name).map(Definition::Exchange));
+        let records = [
+            Record::Vhost(VhostDef { name, ..VhostDef::default() }.into()),
+            Record::User(user.into()),
+            Record::Permission(permission.into()),
+        ];
+        definitions.extend(records.map(Definition::Record));
+        Self { definitions, ..Self::empty() }
     }
 
     /// The home of the stored queue that is loaded `nth`: they are dealt out in turn.

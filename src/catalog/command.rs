@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::queue::check_may_be_unnamed;
 use super::names::{check_not_reserved, check_utf8, generate_name, parse_name};
-use super::{Change, QueueDef};
+use super::{
+    Change, GlobalParameter, LimitChanges, PasswordHash, Permission, Policy, QueueDef, QueueType,
+    RecordKey, TopicPermission,
+};
 use crate::amqp::{Fault, Table, TableBuf};
 use crate::ids::{ConnectionId, QueueId, ShardId};
 use crate::routing::ExchangeKind;
@@ -111,6 +114,25 @@ impl BindingSpec {
     }
 }
 
+/// What is `None` stays as it is, or for a new vhost takes its default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VhostSpec {
+    pub name: Arc<str>,
+    pub description: Option<String>,
+    pub tags: Option<Vec<String>>,
+    pub default_queue_type: Option<QueueType>,
+}
+
+/// What is `None` stays as it is, and a new user is without it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserSpec {
+    pub name: Arc<str>,
+    pub password: Option<PasswordHash>,
+    pub tags: Option<Vec<String>>,
+}
+
+/// Those on records name their own vhost. They are refused with `NotFound` for a vhost, user or
+/// record that is missing, and with `PreconditionFailed` for what is invalid.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     DeclareExchange(ExchangeSpec),
@@ -127,6 +149,27 @@ pub enum Command {
     DropQueues(Vec<QueueId>),
     /// Drops the exclusive queues of the request's connection.
     ReleaseConnection,
+    /// Runs a command in another vhost than the request's.
+    In {
+        vhost: Arc<str>,
+        command: Box<Command>,
+    },
+    PutVhost(VhostSpec),
+    PutUser(UserSpec),
+    SetVhostLimits {
+        vhost: Arc<str>,
+        changes: LimitChanges,
+    },
+    SetUserLimits {
+        user: Arc<str>,
+        changes: LimitChanges,
+    },
+    PutPermission(Arc<Permission>),
+    PutTopicPermission(Arc<TopicPermission>),
+    PutPolicy(Arc<Policy>),
+    PutGlobalParameter(Arc<GlobalParameter>),
+    /// A user takes its permissions along, and a vhost all that is in it.
+    Delete(RecordKey),
 }
 
 /// Commands that apply in order, up to the first that fails.
@@ -165,6 +208,20 @@ pub enum Output<T> {
     Reply { shard: ShardId, token: T, reply: Reply },
     /// These queues of that shard have left the snapshot. Precedes the reply that it is due to.
     QueuesDropped { shard: ShardId, queues: Vec<QueueId> },
+    /// A record has changed. Each shard is told, ahead of the reply that it is due to.
+    Reconfigured { shard: ShardId },
     /// Store these atomically and in order, then call [`Writer::committed`](super::Writer::committed).
     Commit(Vec<Change>),
+}
+
+impl<T> Output<T> {
+    /// The shard that it is for.
+    pub fn shard(&self) -> Option<ShardId> {
+        match *self {
+            Self::Reply { shard, .. }
+            | Self::QueuesDropped { shard, .. }
+            | Self::Reconfigured { shard } => Some(shard),
+            Self::Commit(_) => None,
+        }
+    }
 }

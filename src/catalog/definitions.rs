@@ -4,25 +4,14 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::arguments::{self, ALTERNATE_EXCHANGE, Comparison};
-use super::names::{DELAY_PREFIX, Named, check_not_default_exchange, describe};
+use super::names::{
+    DELAY_PREFIX, Named, REPLY_PREFIX, RESERVED_PREFIX, check_not_default_exchange, describe,
+};
 use super::settings::PLAIN;
-use super::{ExchangeSpec, QueueKind, QueueSettings, QueueSpec};
+use super::{ExchangeSpec, QueueKind, QueueSettings, QueueSpec, QueueType};
 use crate::amqp::{Fault, ReplyCode, Table, TableBuf};
 use crate::ids::{ConnectionId, QueueId, QueueRef, ShardId};
 use crate::routing::{ExchangeKind, MatcherKind, Selection, Subject};
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct User {
-    pub name: Arc<str>,
-    /// A salt, then the hash of that salt and the password.
-    pub password_hash: Box<[u8]>,
-}
-
-impl std::fmt::Debug for User {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("User").field("name", &self.name).finish_non_exhaustive()
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueDef {
@@ -57,6 +46,24 @@ impl QueueDef {
     #[inline]
     pub fn reference(&self) -> QueueRef {
         QueueRef::new(self.id, self.shard)
+    }
+
+    pub fn queue_type(&self) -> QueueType {
+        if self.settings().kind == QueueKind::Quorum {
+            QueueType::Quorum
+        } else {
+            QueueType::Classic
+        }
+    }
+
+    /// Such a queue comes and goes with its exchange, and no command of its own can reach it.
+    pub(super) fn is_delay(&self) -> bool {
+        matches!(self.settings().kind, QueueKind::Delay { .. })
+    }
+
+    /// Whether it is part of the broker's workings, and so in no list or count and under no policy.
+    pub fn is_hidden(&self) -> bool {
+        self.is_delay() || self.name.starts_with(REPLY_PREFIX)
     }
 
     /// Whether it outlives a restart.
@@ -140,6 +147,10 @@ impl ExchangeDef {
         })
     }
 
+    pub fn is_built_in(&self) -> bool {
+        self.name.is_empty() || self.name.starts_with(RESERVED_PREFIX)
+    }
+
     pub fn describe(&self) -> String {
         describe("exchange", &self.name, &self.vhost)
     }
@@ -177,6 +188,13 @@ impl Endpoint {
         match self {
             Self::Queue(queue) => &queue.name,
             Self::Exchange(exchange) => &exchange.name,
+        }
+    }
+
+    pub fn vhost(&self) -> &Arc<str> {
+        match self {
+            Self::Queue(queue) => &queue.vhost,
+            Self::Exchange(exchange) => &exchange.vhost,
         }
     }
 
@@ -237,12 +255,6 @@ impl Eq for BindingDef {}
 impl Hash for BindingDef {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.identity().hash(state);
-    }
-}
-
-impl Named for Arc<User> {
-    fn name(&self) -> &str {
-        &self.name
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::arguments::ALTERNATE_EXCHANGE;
 use super::{BindingDef, ExchangeDef};
 use crate::ids::QueueRef;
 use crate::routing::{ConsistentHash, Matcher, MatcherKind, Selection, Target};
@@ -52,14 +51,13 @@ impl Exchange {
                 Bindings::Matched(Matched { kind, queues, exchanges: None, exchange_bindings: 0 })
             }
         };
-        let alternate = def.arguments.as_table().get(ALTERNATE_EXCHANGE.as_bytes());
         Self {
             def: def.clone(),
             slot,
             is_default: def.name.is_empty(),
             generation,
             bindings,
-            alternate: alternate.and_then(|name| name.as_bytes()).map(Box::from),
+            alternate: None,
             delay_queue: None,
         }
     }

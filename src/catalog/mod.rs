@@ -1,5 +1,5 @@
-//! Definitions (vhosts, users, exchanges, queues and bindings), the commands that change them, and
-//! the walk from an exchange to its queues.
+//! Definitions (vhosts, users, permissions, policies, exchanges, queues and bindings), the commands
+//! that change them, and the walk from an exchange to its queues.
 //!
 //! One [`Writer`] applies commands in order. Shards read a [`Snapshot`] through a [`Reader`],
 //! without locks. Nothing here does I/O: the writer asks for commits and is told how they went.
@@ -9,27 +9,43 @@ mod change;
 mod command;
 mod definitions;
 mod exchange;
+mod limits;
 mod names;
+mod parameters;
+mod pattern;
+mod policy;
 mod reader;
+mod records;
 mod route;
 mod route_cache;
 mod settings;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
+mod vhost;
 mod writer;
 
 pub use crate::routing::{Content, delay_ms};
+pub use arguments::queue::QueueType;
 pub use change::{Change, Definition, Stored};
 pub use command::{
     BindingSpec, Command, Declared, Destination, ExchangeSpec, Output, QueueSpec, Refusal, Reply,
-    Request,
+    Request, UserSpec, VhostSpec,
 };
-pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef, User};
+pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef};
 pub use exchange::Exchange;
-pub use names::{check_not_default_exchange, check_utf8, generate_name, parse_name};
+pub use limits::{Claim, Limit, LimitChanges, Limits, Tally};
+pub use names::{REPLY_PREFIX, check_not_default_exchange, check_utf8, generate_name, parse_name};
+pub use parameters::Parameter;
+pub use pattern::Pattern;
+pub use policy::{ApplyTo, Effective, Policy, PolicyDefinition, PolicyKind};
 pub use reader::{Guard, Reader};
+pub use records::{
+    GlobalParameter, HashAlgorithm, PasswordHash, Permission, Record, RecordKey, TopicPermission,
+    User, VhostDef,
+};
 pub use route::{Route, Router};
 pub use settings::{ConsumerSettings, DeadLetter, Overflow, QueueKind, QueueSettings};
-pub use snapshot::{Snapshot, Vhost};
-pub use writer::Writer;
+pub use snapshot::Snapshot;
+pub use vhost::Vhost;
+pub use writer::{BindingFilter, Rehearsal, Writer};

@@ -1,14 +1,12 @@
-//! The catalog as shards see it: only what lookups and routing need.
+//! The catalog as shards see it: only what lookups, routing and access checks need.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use slab::Slab;
 
-use super::exchange::{Exchange, Next};
-use super::names::{ByName, Named, not_found};
-use super::{BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, QueueKind, User};
-use crate::amqp::Fault;
+use super::names::ByName;
+use super::{Change, Definition, Effective, GlobalParameter, QueueDef, Record, User, Vhost};
 use crate::ids::QueueId;
 use crate::routing::trim;
 
@@ -16,38 +14,41 @@ use crate::routing::trim;
 pub struct Snapshot {
     vhosts: ByName<Vhost>,
     users: ByName<Arc<User>>,
+    global_parameters: BTreeMap<Arc<str>, Arc<GlobalParameter>>,
     queues: AHashMap<QueueId, Arc<QueueDef>>,
     /// How many changes have been applied.
     generation: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct Vhost {
-    name: Arc<str>,
-    queues: ByName<Arc<QueueDef>>,
-    slots: ByName<Slot>,
-    pub(super) exchanges: Slab<Exchange>,
-}
-
-/// Where an exchange is kept, so that bindings can lead to it without naming it.
-#[derive(Clone, Debug)]
-struct Slot {
-    name: Arc<str>,
-    index: usize,
+    access_generation: u64,
+    policy_generation: u64,
 }
 
 impl Snapshot {
     #[inline]
     pub fn vhost(&self, name: &str) -> Option<&Vhost> {
-        self.vhosts.get(name.as_bytes())
+        self.vhosts.get(name.as_bytes()).filter(|vhost| vhost.def.is_some())
     }
 
+    /// In no order.
     pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
-        self.vhosts.iter()
+        self.vhosts.iter().filter(|vhost| vhost.def.is_some())
     }
 
     pub fn user(&self, name: &str) -> Option<&Arc<User>> {
         self.users.get(name.as_bytes())
+    }
+
+    /// In no order.
+    pub fn users(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.users.iter()
+    }
+
+    pub fn global_parameter(&self, name: &str) -> Option<&Arc<GlobalParameter>> {
+        self.global_parameters.get(name)
+    }
+
+    /// By name.
+    pub fn global_parameters(&self) -> impl Iterator<Item = &Arc<GlobalParameter>> {
+        self.global_parameters.values()
     }
 
     #[inline]
@@ -55,9 +56,44 @@ impl Snapshot {
         self.queues.get(&id)
     }
 
-    /// The queues of all vhosts, delay queues among them, in no order.
+    /// The queues of all vhosts, in no order. Among them are the hidden ones, and those of a vhost
+    /// that is being deleted.
     pub fn queues(&self) -> impl ExactSizeIterator<Item = &Arc<QueueDef>> {
         self.queues.values()
+    }
+
+    /// Matches the vhost's policies anew, so keep the answer until the
+    /// [`policy_generation`](Self::policy_generation) changes.
+    pub fn effective(&self, queue: &QueueDef) -> Effective {
+        match self.vhost(&queue.vhost) {
+            Some(vhost) => vhost.policies.for_queue(queue),
+            None => Effective { settings: queue.settings.clone(), ..Effective::default() },
+        }
+    }
+
+    /// Zero until there has been a policy, and grows with each change to one.
+    #[inline]
+    pub fn policy_generation(&self) -> u64 {
+        self.policy_generation
+    }
+
+    /// Grows with each change to a vhost's record, a user or a permission.
+    #[inline]
+    pub fn access_generation(&self) -> u64 {
+        self.access_generation
+    }
+
+    /// All that a declaration can depend on, each after what it refers to.
+    pub(super) fn definitions(&self) -> Vec<Definition> {
+        let mut all: Vec<_> =
+            self.users().cloned().map(Record::User).map(Definition::Record).collect();
+        for vhost in self.vhosts() {
+            all.push(Definition::Vhost(vhost.name().clone()));
+            all.push(Definition::Record(Record::Vhost(vhost.def().clone())));
+            all.extend(vhost.exchanges().map(|it| Definition::Exchange(it.def().clone())));
+            all.extend(vhost.queues().cloned().map(Definition::Queue));
+        }
+        all
     }
 
     pub(super) fn apply(&mut self, change: &Change) {
@@ -67,8 +103,8 @@ impl Snapshot {
         match change {
             Add(Of::Vhost(name)) => self.vhosts.insert(Vhost::new(name.clone())),
             Remove(Of::Vhost(name)) => drop(self.vhosts.remove(name)),
-            Add(Of::User(user)) => self.users.insert(user.clone()),
-            Remove(Of::User(user)) => drop(self.users.remove(&user.name)),
+            Add(Of::Record(record)) => self.set_record(record, true),
+            Remove(Of::Record(record)) => self.set_record(record, false),
             Add(Of::Exchange(def)) => self.vhost_mut(&def.vhost).add_exchange(def, generation),
             Remove(Of::Exchange(def)) => self.vhost_mut(&def.vhost).remove_exchange(def),
             Add(Of::Queue(def)) => {
@@ -89,92 +125,33 @@ impl Snapshot {
         }
     }
 
+    fn set_record(&mut self, record: &Record, present: bool) {
+        fn set<K: Ord, V>(map: &mut BTreeMap<K, Arc<V>>, key: K, value: &Arc<V>, present: bool) {
+            drop(if present { map.insert(key, value.clone()) } else { map.remove(&key) });
+        }
+        match record {
+            Record::Vhost(def) => self.vhost_mut(&def.name).def = present.then(|| def.clone()),
+            Record::User(user) if present => self.users.insert(user.clone()),
+            Record::User(user) => drop(self.users.remove(&user.name)),
+            Record::Permission(it) => {
+                set(&mut self.vhost_mut(&it.vhost).permissions, it.user.clone(), it, present);
+            }
+            Record::TopicPermission(it) => {
+                let key = [it.user.clone(), it.exchange.clone()];
+                set(&mut self.vhost_mut(&it.vhost).topic_permissions, key, it, present);
+            }
+            Record::Policy(policy) => {
+                self.policy_generation = self.generation;
+                return self.vhost_mut(&policy.vhost).set_policy(policy, present);
+            }
+            Record::GlobalParameter(it) => {
+                return set(&mut self.global_parameters, it.name.clone(), it, present);
+            }
+        }
+        self.access_generation = self.generation;
+    }
+
     fn vhost_mut(&mut self, name: &str) -> &mut Vhost {
         self.vhosts.get_mut(name).expect("a vhost outlives its contents")
-    }
-}
-
-impl Vhost {
-    fn new(name: Arc<str>) -> Self {
-        Self { name, queues: ByName::default(), slots: ByName::default(), exchanges: Slab::new() }
-    }
-
-    pub fn name(&self) -> &Arc<str> {
-        &self.name
-    }
-
-    #[inline]
-    pub fn queue(&self, name: &[u8]) -> Option<&Arc<QueueDef>> {
-        self.queues.get(name)
-    }
-
-    #[inline]
-    pub fn exchange(&self, name: &[u8]) -> Option<&Exchange> {
-        self.slots.get(name).map(|slot| &self.exchanges[slot.index])
-    }
-
-    pub fn exchanges(&self) -> impl Iterator<Item = &Exchange> {
-        self.exchanges.iter().map(|(_, exchange)| exchange)
-    }
-
-    #[inline]
-    pub fn find_queue(&self, name: &[u8]) -> Result<&Arc<QueueDef>, Fault> {
-        self.queue(name).ok_or_else(|| not_found("queue", name, &self.name))
-    }
-
-    #[inline]
-    pub fn find_exchange(&self, name: &[u8]) -> Result<&Exchange, Fault> {
-        self.exchange(name).ok_or_else(|| not_found("exchange", name, &self.name))
-    }
-
-    fn add_exchange(&mut self, def: &Arc<ExchangeDef>, generation: u64) {
-        let index =
-            self.exchanges.insert(Exchange::new(def, self.exchanges.vacant_key(), generation));
-        self.slots.insert(Slot { name: def.name.clone(), index });
-    }
-
-    fn remove_exchange(&mut self, def: &ExchangeDef) {
-        let slot = self.slots.remove(&def.name).expect("a removed exchange was added");
-        self.exchanges.remove(slot.index);
-    }
-
-    fn slot(&self, name: &str) -> usize {
-        self.slots.get(name.as_bytes()).expect("an exchange outlives what refers to it").index
-    }
-
-    /// A delay queue is filed under its exchange and not under its name.
-    fn set_queue(&mut self, def: &Arc<QueueDef>, present: bool) {
-        match &def.settings().kind {
-            QueueKind::Delay { exchange } => {
-                let slot = self.slot(exchange);
-                self.exchanges[slot].delay_queue = present.then(|| def.reference());
-            }
-            _ if present => self.queues.insert(def.clone()),
-            _ => drop(self.queues.remove(&def.name)),
-        }
-    }
-
-    fn set_bound(&mut self, binding: &BindingDef, bound: bool, generation: u64) {
-        let next = match &binding.destination {
-            Endpoint::Queue(queue) => Next::Queue(queue.reference()),
-            Endpoint::Exchange(exchange) => Next::Exchange(self.slot(&exchange.name)),
-        };
-        let source = self.slot(&binding.source.name);
-        self.exchanges[source].generation = generation;
-        self.exchanges[source].set_bound(binding, next, bound);
-    }
-}
-
-impl Named for Vhost {
-    #[inline]
-    fn name(&self) -> &str {
-        &self.name
-    }
-}
-
-impl Named for Slot {
-    #[inline]
-    fn name(&self) -> &str {
-        &self.name
     }
 }

@@ -296,6 +296,13 @@ impl Hub {
         [sweep, blocked, self.shard.next_deadline()].into_iter().flatten().min()
     }
 
+    /// Has every session parse soon, which is when it looks at what it may still do.
+    pub fn review_access(&mut self) {
+        for (slot, entry) in &mut self.sessions {
+            entry.list_retry(slot as u32, &mut self.retries);
+        }
+    }
+
     /// Begins to close every connection, telling each client why.
     pub fn close_all(&mut self) {
         self.proxies.close_all(&mut self.shard);

@@ -205,6 +205,7 @@ impl Driver {
                         shard.catalog_replied(token, reply)
                     }
                     CatalogOutput::QueuesDropped { queues, .. } => shard.queues_dropped(queues),
+                    CatalogOutput::Reconfigured { .. } => self.hub.review_access(),
                     CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
                 },
                 Some(Mail::Connection(stream, peer)) => {

@@ -138,7 +138,7 @@ impl Server {
 
 fn post_to(inboxes: Arc<[Inbox<Mail>]>) -> impl FnMut(Output<Asker>) {
     move |output| {
-        if let Output::Reply { shard, .. } | Output::QueuesDropped { shard, .. } = output {
+        if let Some(shard) = output.shard() {
             inboxes[shard.index()].push_patiently(Mail::Catalog(output.into()));
         }
     }

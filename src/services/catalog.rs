@@ -3,16 +3,18 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use super::database::{Database, DatabaseError};
 use crate::auth::Seed;
-use crate::catalog::{Change, Output, Reader, Request, Writer};
+use crate::catalog::{BindingDef, BindingFilter, Change, Output, Reader, Request, Writer};
 use crate::ids::QueueId;
 
 enum Event<T> {
     Request(Request<T>),
+    ListBindings(Arc<str>, BindingFilter, Box<dyn FnOnce(Vec<Arc<BindingDef>>) + Send>),
     Committed(Result<(), String>),
     Stop,
 }
@@ -39,16 +41,27 @@ impl<T> CatalogHandle<T> {
     pub fn submit(&self, request: Request<T>) {
         _ = self.0.send(Event::Request(request));
     }
+
+    /// Never blocks. `answer` gets [`Writer::bindings`] on the writer's thread, and should only
+    /// pass them on. Once the service has stopped, it is dropped.
+    pub fn list_bindings(
+        &self,
+        vhost: Arc<str>,
+        filter: BindingFilter,
+        answer: impl FnOnce(Vec<Arc<BindingDef>>) + Send + 'static,
+    ) {
+        _ = self.0.send(Event::ListBindings(vhost, filter, Box::new(answer)));
+    }
 }
 
 impl<T: Send + 'static> CatalogService<T> {
-    /// Opens the database, or creates it from the seed. Its folder must exist.
+    /// Opens the database, or creates it from the seed, and without one empty. Its folder must exist.
     pub fn start(
         database_path: &Path,
         shard_count: usize,
-        seed: Seed,
+        seed: impl Into<Option<Seed>>,
     ) -> Result<(Self, Reader), DatabaseError> {
-        let (database, stored) = Database::open(database_path, shard_count, &seed)?;
+        let (database, stored) = Database::open(database_path, shard_count, seed.into().as_ref())?;
         let next_queue_id = stored.next_queue_id;
         let (writer, reader) = Writer::new(shard_count, stored);
         let (sender, events) = mpsc::channel();
@@ -131,6 +144,9 @@ fn write<T>(
             match event {
                 Event::Request(_) if stopping => {}
                 Event::Request(request) => writer.submit(request),
+                Event::ListBindings(vhost, filter, answer) => {
+                    answer(writer.bindings(&vhost, &filter))
+                }
                 Event::Committed(result) => writer.committed(result),
                 Event::Stop => stopping = true,
             }

@@ -204,6 +204,7 @@ impl Cluster {
                     hub.shard().catalog_replied(token, reply)
                 }
                 CatalogOutput::QueuesDropped { queues, .. } => hub.shard().queues_dropped(queues),
+                CatalogOutput::Reconfigured { .. } => hub.review_access(),
                 CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
             }
         }
@@ -285,9 +286,7 @@ impl Cluster {
             return false;
         }
         for output in self.catalog.step(self.rng.usize(1..8)) {
-            if let CatalogOutput::Reply { shard, .. } | CatalogOutput::QueuesDropped { shard, .. } =
-                output
-            {
+            if let Some(shard) = output.shard() {
                 self.nodes[shard.index()].from_catalog.push_back(output);
             }
         }

@@ -1,6 +1,6 @@
 //! The arguments of a consume.
 
-use super::queue::Type;
+use super::queue::QueueType;
 use super::{checks, invalid};
 use crate::amqp::{Fault, Table};
 use crate::catalog::{ConsumerSettings, QueueDef};
@@ -14,7 +14,9 @@ impl ConsumerSettings {
             priority.map_err(|problem| invalid("x-priority", &queue.describe(), &problem))?;
         for (name, _) in arguments.iter() {
             if let Some(name) = STREAMS_ONLY.iter().find(|only| only.as_bytes() == name) {
-                return Err(Type::of(queue.arguments.as_table()).refuses(name, &queue.describe()));
+                return Err(
+                    QueueType::of(queue.arguments.as_table()).refuses(name, &queue.describe())
+                );
             }
         }
         Ok(Self { priority })

@@ -10,7 +10,7 @@ use crate::routing::show;
 
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
-fn refusal(text: String) -> Fault {
+pub(super) fn refusal(text: String) -> Fault {
     Fault::new(ReplyCode::PreconditionFailed, text)
 }
 

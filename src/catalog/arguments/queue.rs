@@ -1,6 +1,9 @@
 //! The arguments of a queue: one row each, from which its checks and its settings follow.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::checks::{self, Checked};
 use super::{Comparison, check_names_exchange, invalid, refusal};
@@ -130,15 +133,44 @@ const ARGUMENTS: &[Argument] = {
     ]
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Type {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum QueueType {
+    #[default]
     Classic,
     Quorum,
 }
 
-impl Type {
+impl QueueType {
     fn parse(arguments: Table<'_>) -> Checked<Self> {
-        let Some(value) = arguments.get(TYPE.as_bytes()) else { return Ok(Self::Classic) };
+        arguments.get(TYPE.as_bytes()).map_or(Ok(Self::Classic), Self::read)
+    }
+
+    pub fn named(name: &str) -> Result<Self, Fault> {
+        Self::read(name.into()).map_err(refusal)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
+    }
+
+    /// Applies it as a vhost's default. A queue that cannot be of this type stays classic.
+    pub fn complete(self, spec: &QueueSpec) -> Cow<'_, QueueSpec> {
+        let lasting = spec.durable && !spec.exclusive && !spec.auto_delete;
+        let mut spec = Cow::Borrowed(spec);
+        if self != Self::Classic
+            && lasting
+            && spec.arguments.as_table().get(TYPE.as_bytes()).is_none()
+        {
+            spec.to_mut().arguments.push(TYPE, self.name().into());
+        }
+        spec
+    }
+
+    fn read(value: Value<'_>) -> Checked<Self> {
         match checks::text(value)? {
             // Some releases of RabbitMQ export a missing type as "undefined".
             b"classic" | b"undefined" => Ok(Self::Classic),
@@ -177,13 +209,13 @@ impl Type {
         }
     }
 
-    pub fn refuses(self, name: &str, queue: &str) -> Fault {
+    pub(super) fn refuses(self, name: &str, queue: &str) -> Fault {
         refusal(format!("invalid arg '{name}' for {queue} of queue type {}", self.module()))
     }
 }
 
 /// Reads every argument that the type takes, and returns the first problem along with the rest.
-fn read(arguments: Table<'_>, of: Type) -> (Draft, Option<(&'static str, String)>) {
+fn read(arguments: Table<'_>, of: QueueType) -> (Draft, Option<(&'static str, String)>) {
     let (mut draft, mut first_problem) = (Draft::default(), None);
     for argument in ARGUMENTS.iter().filter(|argument| of.takes(argument)) {
         if let Some(value) = arguments.get(argument.name.as_bytes())
@@ -198,9 +230,9 @@ fn read(arguments: Table<'_>, of: Type) -> (Draft, Option<(&'static str, String)
 impl QueueSettings {
     /// An argument that a declare would be refused for counts as absent.
     pub fn from_arguments(arguments: Table<'_>) -> Self {
-        let of = Type::of(arguments);
+        let of = QueueType::of(arguments);
         let Draft { mut settings, at_least_once, delivery_limit } = read(arguments, of).0;
-        if of == Type::Quorum {
+        if of == QueueType::Quorum {
             settings.kind = QueueKind::Quorum;
             // RabbitMQ accepts this mode for a quorum queue, and then uses its default.
             if settings.overflow == Overflow::RejectPublishDlx {
@@ -219,8 +251,8 @@ impl QueueSettings {
 }
 
 pub fn check_may_be_unnamed(arguments: Table<'_>) -> Result<(), Fault> {
-    match Type::of(arguments) {
-        Type::Classic => Ok(()),
+    match QueueType::of(arguments) {
+        QueueType::Classic => Ok(()),
         of => Err(refusal(format!("Cannot declare a server-named queue for type {}", of.module()))),
     }
 }
@@ -229,7 +261,7 @@ pub fn check_may_be_unnamed(arguments: Table<'_>) -> Result<(), Fault> {
 pub fn check_new(spec: &QueueSpec, queue: &str) -> Result<(), Fault> {
     let arguments = spec.arguments.as_table();
     check_names_exchange(DEAD_LETTER_EXCHANGE, arguments, queue)?;
-    let of = Type::parse(arguments).map_err(|problem| invalid(TYPE, queue, &problem))?;
+    let of = QueueType::parse(arguments).map_err(|problem| invalid(TYPE, queue, &problem))?;
     if let Some((name, problem)) = read(arguments, of).1 {
         return Err(invalid(name, queue, &problem));
     }
@@ -243,9 +275,9 @@ pub fn check_new(spec: &QueueSpec, queue: &str) -> Result<(), Fault> {
         return Err(of.refuses(name, queue));
     }
     let property = match of {
-        Type::Quorum if spec.auto_delete => "auto-delete",
-        Type::Quorum if spec.exclusive => "exclusive-owner",
-        Type::Quorum if !spec.durable => "non-durable",
+        QueueType::Quorum if spec.auto_delete => "auto-delete",
+        QueueType::Quorum if spec.exclusive => "exclusive-owner",
+        QueueType::Quorum if !spec.durable => "non-durable",
         _ => return Ok(()),
     };
     Err(refusal(format!("invalid property '{property}' for {queue}")))
@@ -259,7 +291,7 @@ pub fn check_equivalent(
     if received == current {
         return Ok(());
     }
-    let of = Type::of(current);
+    let of = QueueType::of(current);
     let differences = ARGUMENTS.iter().filter_map(|argument| {
         let turn = of.turn(argument)?;
         let absent = (argument.name == TYPE).then_some(Value::LongStr(b"classic"));

@@ -17,7 +17,7 @@ use crate::ids::{ConnectionId, QueueId, ShardId};
 const SHARDS: usize = 3;
 
 fn new_folder() -> Stored {
-    Stored::new("/", User { name: "guest".into(), password_hash: [].into() })
+    Stored::new("/", User { name: "guest".into(), ..User::default() })
 }
 
 /// Flags are letters: durable, exclusive, auto-delete.
@@ -89,6 +89,7 @@ struct Rig {
     submitted: usize,
     replies: BTreeMap<usize, Reply>,
     notices: Vec<(ShardId, Vec<QueueId>)>,
+    woken: Vec<ShardId>,
     commit: Option<Vec<Change>>,
 }
 
@@ -105,6 +106,7 @@ impl Rig {
             submitted: 0,
             replies: BTreeMap::new(),
             notices: Vec::new(),
+            woken: Vec::new(),
             commit: None,
         }
     }
@@ -126,6 +128,7 @@ impl Rig {
                     assert!(queues.iter().all(|&id| self.reader.enter().queue(id).is_none()));
                     self.notices.push((shard, queues));
                 }
+                Output::Reconfigured { shard } => self.woken.push(shard),
                 Output::Commit(changes) => assert!(self.commit.replace(changes).is_none()),
             }
         }

@@ -210,6 +210,7 @@ impl Model {
             Command::ReleaseConnection => {
                 self.drop_queues(|queue| queue.owner == Some(context.connection), context)?;
             }
+            other => unreachable!("{other:?} is not sent"),
         }
         Ok(None)
     }

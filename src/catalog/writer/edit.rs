@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use super::condemned::Condemned;
 use super::held::{Fact, Held};
-use super::topology::{Names, Topology};
+use super::topology::Topology;
 use crate::amqp::{Fault, ReplyCode, TableBuf};
 use crate::catalog::arguments::ALTERNATE_EXCHANGE;
 use crate::catalog::names::{
-    DELAY_PREFIX, RESERVED_PREFIX, check_not_reserved, describe, not_found,
+    DELAY_PREFIX, REPLY_PREFIX, RESERVED_PREFIX, check_not_reserved, describe, not_found,
 };
 use crate::catalog::{
     BindingDef, BindingSpec, Change, Command, Declared, Definition, Destination, Endpoint,
-    ExchangeDef, ExchangeSpec, QueueDef, QueueKind, QueueSpec, arguments,
+    ExchangeDef, ExchangeSpec, Limit, QueueDef, QueueSpec, Record, VhostDef, arguments,
     check_not_default_exchange,
 };
 use crate::ids::{ConnectionId, QueueId, ShardId};
@@ -30,11 +30,19 @@ pub enum Progress {
     Paused,
 }
 
-/// How far a list of queues to drop has got.
+/// How far a deletion has got.
 #[derive(Default)]
 pub struct Cursor {
     next: usize,
     refused: Option<Fault>,
+    /// Whether it has removed its record.
+    pub begun: bool,
+}
+
+impl Cursor {
+    pub fn resuming(begun: bool) -> Self {
+        Self { begun, ..Self::default() }
+    }
 }
 
 /// One slice of one command. Its changes take effect in the topology at once, and are published
@@ -44,6 +52,8 @@ pub struct Edit<'a> {
     pub held: &'a Held,
     pub condemned: &'a Condemned,
     pub origin: &'a Origin,
+    /// Where names are looked up.
+    pub vhost: Arc<str>,
     /// Why a commit failed under this request, which from then on may not need the disk.
     pub disk_failure: Option<&'a str>,
     /// A deletion pauses after this many changes.
@@ -55,7 +65,28 @@ pub struct Edit<'a> {
     pub dependent: bool,
 }
 
-impl Edit<'_> {
+impl<'a> Edit<'a> {
+    pub fn new(
+        topology: &'a mut Topology,
+        held: &'a Held,
+        condemned: &'a Condemned,
+        origin: &'a Origin,
+        slice: usize,
+    ) -> Self {
+        Self {
+            topology,
+            held,
+            condemned,
+            origin,
+            vhost: origin.vhost.clone(),
+            disk_failure: None,
+            slice,
+            changes: Vec::new(),
+            condemns: None,
+            dependent: false,
+        }
+    }
+
     pub fn run(&mut self, command: &Command, cursor: &mut Cursor) -> Result<Progress, Fault> {
         let finished = match command {
             Command::DeclareQueue(spec) => {
@@ -68,6 +99,21 @@ impl Edit<'_> {
             Command::DropQueue(id) => self.drop_queue(*id),
             Command::DropQueues(ids) => self.drop_queues(ids, cursor),
             Command::ReleaseConnection => self.release_connection(),
+            Command::In { vhost, command } => {
+                self.vhost = vhost.clone();
+                return self.run(command, cursor);
+            }
+            Command::PutVhost(spec) => self.put_vhost(spec),
+            Command::PutUser(spec) => self.put_user(spec),
+            Command::SetVhostLimits { vhost, changes } => self.limit_vhost(vhost, changes),
+            Command::SetUserLimits { user, changes } => self.limit_user(user, changes),
+            Command::PutPermission(it) => self.put(Record::Permission(it.clone())),
+            Command::PutTopicPermission(it) => self.put(Record::TopicPermission(it.clone())),
+            Command::PutPolicy(it) => {
+                it.check().and_then(|()| self.put(Record::Policy(it.clone())))
+            }
+            Command::PutGlobalParameter(it) => self.put(Record::GlobalParameter(it.clone())),
+            Command::Delete(key) => self.delete(key, cursor),
         }?;
         Ok(if finished { Progress::Done(None) } else { Progress::Paused })
     }
@@ -76,14 +122,28 @@ impl Edit<'_> {
         if spec.name.starts_with(DELAY_PREFIX) {
             check_not_reserved("queue", &spec.name)?;
         }
+        let home = self.home()?;
+        let spec = &*home.default_queue_type.complete(spec);
         if let Some(queue) = self.queue(&spec.name) {
             queue.check_equivalent(spec, self.origin.connection)?;
             return Ok(Declared { queue, created: false });
         }
-        let vhost = self.names()?.vhost.clone();
-        arguments::queue::check_new(spec, &describe("queue", &spec.name, &vhost))?;
+        arguments::queue::check_new(spec, &describe("queue", &spec.name, &home.name))?;
+        self.check_queue_limit(&home, &spec.name)?;
         self.check_disk(spec.durable && !spec.exclusive)?;
-        Ok(Declared { queue: self.add_queue(vhost, spec), created: true })
+        Ok(Declared { queue: self.add_queue(home.name.clone(), spec), created: true })
+    }
+
+    fn check_queue_limit(&mut self, home: &VhostDef, name: &str) -> Result<(), Fault> {
+        let limit = home.limits.get(Limit::MaxQueues).filter(|_| !name.starts_with(REPLY_PREFIX));
+        let (Some(most), vhost) = (limit, &home.name) else { return Ok(()) };
+        self.look_at(Fact::QueueCount(vhost));
+        if self.topology.vhost(vhost).is_some_and(|names| names.queue_count < most) {
+            return Ok(());
+        }
+        Err(arguments::refusal(format!(
+            "cannot declare queue '{name}': queue limit in vhost '{vhost}' ({most}) is reached"
+        )))
     }
 
     fn add_queue(&mut self, vhost: Arc<str>, spec: &QueueSpec) -> Arc<QueueDef> {
@@ -105,11 +165,11 @@ impl Edit<'_> {
     }
 
     fn declare_exchange(&mut self, spec: &ExchangeSpec) -> Result<(), Fault> {
+        let vhost = self.home()?.name.clone();
         if let Some(exchange) = self.exchange(&spec.name) {
             return exchange.check_equivalent(spec);
         }
         check_not_reserved("exchange", &spec.name)?;
-        let vhost = self.names()?.vhost.clone();
         let subject = describe("exchange", &spec.name, &vhost);
         arguments::check_names_exchange(ALTERNATE_EXCHANGE, spec.arguments.as_table(), &subject)?;
         spec.kind.selection(spec.arguments.as_table())?;
@@ -128,6 +188,7 @@ impl Edit<'_> {
 
     fn bind(&mut self, spec: &BindingSpec) -> Result<(), Fault> {
         check_ends(spec)?;
+        self.home()?;
         let binding = self.resolve(spec)?;
         binding.source.selection().check_binding(binding.subject())?;
         self.check_access(&binding)?;
@@ -151,17 +212,21 @@ impl Edit<'_> {
     fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<bool, Fault> {
         check_not_default_exchange(name)?;
         if name.starts_with(RESERVED_PREFIX) {
-            let exchange = describe("exchange", name, &self.origin.vhost);
+            let exchange = describe("exchange", name, &self.vhost);
             let text = format!("deletion of system {exchange} not allowed");
             return Err(Fault::new(ReplyCode::AccessRefused, text));
         }
+        self.remove_exchange(name, if_unused)
+    }
+
+    pub(super) fn remove_exchange(&mut self, name: &str, if_unused: bool) -> Result<bool, Fault> {
         let Some(exchange) = self.exchange(name) else { return Ok(true) };
         if if_unused && self.any_binding_from(&exchange).is_some() {
             let text = format!("{} in use", exchange.describe());
             return Err(Fault::new(ReplyCode::PreconditionFailed, text));
         }
         let endpoint = Endpoint::Exchange(exchange.clone());
-        self.check_disk(self.is_on_disk(&endpoint))?;
+        self.check_may_delete(&endpoint)?;
         // In the first slice, because on disk that is when the exchange goes.
         self.drop_delay_queue(&exchange);
         while let Some(binding) = self.any_binding_from(&exchange) {
@@ -188,13 +253,13 @@ impl Edit<'_> {
         }
     }
 
-    fn drop_queue(&mut self, id: QueueId) -> Result<bool, Fault> {
+    pub(super) fn drop_queue(&mut self, id: QueueId) -> Result<bool, Fault> {
         self.look_at(Fact::Queue(id));
-        let Some(queue) = self.topology.queue(id).cloned().filter(is_ordinary) else {
+        let Some(queue) = self.topology.queue(id).cloned().filter(|queue| !queue.is_delay()) else {
             return Ok(true);
         };
         let endpoint = Endpoint::Queue(queue.clone());
-        self.check_disk(self.is_on_disk(&endpoint))?;
+        self.check_may_delete(&endpoint)?;
         while let Some(binding) = self.any_binding_to(&endpoint) {
             if self.pauses_deleting(&endpoint) {
                 return Ok(false);
@@ -258,7 +323,7 @@ impl Edit<'_> {
 
     /// The binding that `spec` describes, whether or not it exists.
     fn resolve(&mut self, spec: &BindingSpec) -> Result<Arc<BindingDef>, Fault> {
-        let vhost = &self.origin.vhost;
+        let vhost = &self.vhost.clone();
         let missing = |kind, name: &str| not_found(kind, name.as_bytes(), vhost);
         let source =
             self.exchange(&spec.source).ok_or_else(|| missing("exchange", &spec.source))?;
@@ -284,20 +349,19 @@ impl Edit<'_> {
         }
     }
 
-    fn check_disk(&self, needed: bool) -> Result<(), Fault> {
+    pub(super) fn check_disk(&self, needed: bool) -> Result<(), Fault> {
         let Some(cause) = self.disk_failure.filter(|_| needed) else { return Ok(()) };
         let text = format!("could not store a durable definition: {cause}");
         Err(Fault::new(ReplyCode::InternalError, text))
     }
 
-    fn names(&self) -> Result<&Names, Fault> {
-        let vhost = &self.origin.vhost;
-        let missing = || Fault::new(ReplyCode::NotFound, format!("vhost '{vhost}' not found"));
-        self.topology.vhost(vhost).ok_or_else(missing)
+    /// The record of the vhost, which must exist for anything to be added to it.
+    fn home(&mut self) -> Result<Arc<VhostDef>, Fault> {
+        self.vhost_def(&self.vhost.clone())
     }
 
     fn queue(&mut self, name: &str) -> Option<Arc<QueueDef>> {
-        self.any_queue(&self.origin.vhost, name).filter(is_ordinary)
+        self.any_queue(&self.vhost.clone(), name).filter(|queue| !queue.is_delay())
     }
 
     fn any_queue(&mut self, vhost: &str, name: &str) -> Option<Arc<QueueDef>> {
@@ -306,8 +370,8 @@ impl Edit<'_> {
     }
 
     fn exchange(&mut self, name: &str) -> Option<Arc<ExchangeDef>> {
-        self.look_at(Fact::ExchangeNamed { vhost: &self.origin.vhost, name });
-        self.topology.vhost(&self.origin.vhost)?.exchanges.get(name.as_bytes()).cloned()
+        self.look_at(Fact::ExchangeNamed { vhost: &self.vhost.clone(), name });
+        self.topology.vhost(&self.vhost)?.exchanges.get(name.as_bytes()).cloned()
     }
 
     fn any_binding_from(&mut self, source: &Arc<ExchangeDef>) -> Option<Arc<BindingDef>> {
@@ -320,12 +384,20 @@ impl Edit<'_> {
         self.topology.any_binding_to(destination).cloned()
     }
 
-    fn look_at(&mut self, fact: Fact<'_>) {
+    pub(super) fn look_at(&mut self, fact: Fact<'_>) {
         self.dependent = self.dependent || self.held.alters(fact);
     }
 
-    fn is_on_disk(&self, endpoint: &Endpoint) -> bool {
-        endpoint.is_stored() && !self.condemned.contains(endpoint)
+    fn check_may_delete(&mut self, endpoint: &Endpoint) -> Result<(), Fault> {
+        let on_disk = self.is_on_disk(endpoint);
+        self.check_disk(on_disk)
+    }
+
+    /// A vhost without its record has condemned all that is in it.
+    fn is_on_disk(&mut self, endpoint: &Endpoint) -> bool {
+        endpoint.is_stored()
+            && !self.condemned.contains(endpoint)
+            && self.vhost_def(endpoint.vhost()).is_ok()
     }
 
     fn pauses_deleting(&mut self, endpoint: &Endpoint) -> bool {
@@ -335,19 +407,14 @@ impl Edit<'_> {
         self.is_spent()
     }
 
-    fn is_spent(&self) -> bool {
+    pub(super) fn is_spent(&self) -> bool {
         self.changes.len() >= self.slice
     }
 
-    fn apply(&mut self, change: Change) {
+    pub(super) fn apply(&mut self, change: Change) {
         self.topology.apply(&change);
         self.changes.push(change);
     }
-}
-
-/// A delay queue comes and goes with its exchange, and no command of its own can reach it.
-fn is_ordinary(queue: &Arc<QueueDef>) -> bool {
-    !matches!(queue.settings().kind, QueueKind::Delay { .. })
 }
 
 fn check_ends(spec: &BindingSpec) -> Result<(), Fault> {

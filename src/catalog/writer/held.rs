@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ahash::{AHashSet, RandomState};
 
-use crate::catalog::{Change, Definition, Endpoint, ExchangeDef};
+use crate::catalog::{Change, Definition, Endpoint, ExchangeDef, RecordKey};
 use crate::ids::{ConnectionId, QueueId};
 
 /// Something that a command can look at and a change can alter. A command that looks at nothing
@@ -19,6 +19,8 @@ pub enum Fact<'a> {
         vhost: &'a str,
         name: &'a str,
     },
+    Record(&'a RecordKey),
+    QueueCount(&'a str),
     Queue(QueueId),
     QueuesOwnedBy(ConnectionId),
     /// The address of a definition, which the held change keeps from being reused.
@@ -59,14 +61,16 @@ impl Batch {
     pub fn push(&mut self, change: Change) {
         let mut alter = |fact: Fact<'_>| _ = self.altered.insert(self.hasher.hash_one(fact));
         match change.definition() {
-            // Only the start of a catalog has these.
-            Definition::Vhost(_) | Definition::User(_) => {}
+            // Whatever depends on the space looks at the vhost's record, or is always held.
+            Definition::Vhost(_) => {}
+            Definition::Record(record) => alter(Fact::Record(&record.key())),
             Definition::Exchange(def) => {
                 alter(Fact::ExchangeNamed { vhost: &def.vhost, name: &def.name })
             }
             Definition::Queue(def) => {
                 alter(Fact::QueueNamed { vhost: &def.vhost, name: &def.name });
                 alter(Fact::Queue(def.id));
+                alter(Fact::QueueCount(&def.vhost));
                 def.owner.map(Fact::QueuesOwnedBy).into_iter().for_each(alter);
             }
             Definition::Binding(def) => {

@@ -24,6 +24,8 @@ pub struct Job<T> {
 struct Hold {
     batch: u64,
     index: usize,
+    /// Whether that command had begun a deletion in an earlier slice.
+    begun: bool,
 }
 
 impl<T> Job<T> {
@@ -77,10 +79,11 @@ impl<T> Lane<T> {
     }
 
     /// Notes that the slice just run is held in `batch`. Returns whether that is the lane's first.
-    pub fn hold(&mut self, batch: u64) -> bool {
+    /// `begun` is as the cursor had it before the slice.
+    pub fn hold(&mut self, batch: u64, begun: bool) -> bool {
         let job = &mut self.jobs[self.ran];
         if job.holds.last().is_none_or(|hold| hold.batch != batch) {
-            job.holds.push(Hold { batch, index: job.index });
+            job.holds.push(Hold { batch, index: job.index, begun });
         }
         self.held_in.replace(batch) != Some(batch)
     }
@@ -114,7 +117,7 @@ impl<T> Lane<T> {
         for (position, job) in started.rev() {
             let Some(first) = job.holds.first() else { continue };
             job.index = first.index;
-            job.cursor = Cursor::default();
+            job.cursor = Cursor::resuming(first.begun);
             job.disk_failure = Some(cause.clone());
             job.reply = None;
             job.holds.clear();

@@ -11,10 +11,12 @@
 //! fail. After a crash, loading discards the bindings that are left. After a failed commit, the
 //! rest is published without the disk, and stored ahead of the next addition.
 
+mod administer;
 mod condemned;
 mod edit;
 mod held;
 mod lane;
+mod rehearsal;
 mod topology;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -24,12 +26,14 @@ use std::sync::Arc;
 use ahash::AHashMap;
 
 use super::reader::Publisher;
-use super::{Change, Command, Definition, Output, Reader, Request, Stored};
+use super::{BindingDef, Change, Command, Definition, Output, Reader, Request, Stored};
 use crate::ids::{ConnectionId, QueueId, ShardId};
 use condemned::Condemned;
 use edit::{Edit, Progress};
 use held::{Batch, Held};
 use lane::Lane;
+pub use rehearsal::Rehearsal;
+pub use topology::BindingFilter;
 use topology::Topology;
 
 /// The changes that one lane makes before the next has a turn, and that end a step.
@@ -157,6 +161,12 @@ impl<T> Writer<T> {
         }
     }
 
+    /// In no order, and none if the filter names what does not exist. Only the writer holds
+    /// bindings whole, so these include changes that still wait for their commit.
+    pub fn bindings(&self, vhost: &str, filter: &BindingFilter) -> Vec<Arc<BindingDef>> {
+        self.topology.bindings(vhost, filter).unwrap_or_default()
+    }
+
     /// Whether every request has been answered.
     pub fn is_idle(&self) -> bool {
         self.lanes.is_empty() && self.replies.is_empty()
@@ -175,17 +185,10 @@ impl<T> Writer<T> {
         {
             // Without the disk, a job's only stored changes finish what is condemned.
             let disk_works = job.disk_failure.is_none();
-            let mut edit = Edit {
-                topology: &mut self.topology,
-                held: &self.held,
-                condemned: &self.condemned,
-                origin: &job.origin,
-                disk_failure: job.disk_failure.as_deref(),
-                slice: self.slice,
-                changes: Vec::new(),
-                condemns: None,
-                dependent: false,
-            };
+            let begun = job.cursor.begun;
+            let mut edit =
+                Edit::new(&mut self.topology, &self.held, &self.condemned, &job.origin, self.slice);
+            edit.disk_failure = job.disk_failure.as_deref();
             let outcome = match job.commands.get(job.index) {
                 Some(command) => edit.run(command, &mut job.cursor),
                 None => Ok(Progress::Done(None)),
@@ -197,7 +200,7 @@ impl<T> Writer<T> {
                 changes.into_iter().for_each(|change| self.held.staged.push(change));
                 condemns.into_iter().for_each(|endpoint| self.held.staged.condemn(endpoint));
                 self.held.staged.needs_disk |= stores && disk_works;
-                if lane.hold(self.held.staged_number) {
+                if lane.hold(self.held.staged_number, begun) {
                     self.staged_lanes.push(id);
                 }
             } else {
@@ -260,6 +263,10 @@ impl<T> Writer<T> {
             if let Change::Remove(Definition::Queue(queue)) = change {
                 dropped.entry(queue.shard).or_default().push(queue.id);
             }
+        }
+        if self.unpublished.iter().any(|it| matches!(it.definition(), Definition::Record(_))) {
+            let shards = (0..self.topology.shard_count()).map(|index| ShardId(index as u16));
+            self.outputs.extend(shards.map(|shard| Output::Reconfigured { shard }));
         }
         if !self.unpublished.is_empty() {
             self.publisher.publish(self.unpublished.drain(..));

@@ -7,12 +7,15 @@ use ahash::{AHashMap, RandomState};
 use indexmap::IndexSet;
 
 use crate::catalog::names::{ByName, Named};
-use crate::catalog::{BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef};
+use crate::catalog::{
+    BindingDef, Change, Definition, Destination, Endpoint, ExchangeDef, QueueDef, Record, RecordKey,
+};
 use crate::ids::{ConnectionId, QueueId, ShardId};
 use crate::routing::trim;
 
 pub struct Topology {
     vhosts: ByName<Names>,
+    records: AHashMap<RecordKey, Record>,
     queues: AHashMap<QueueId, Arc<QueueDef>>,
     owned: Groups<ConnectionId, QueueId>,
     /// Bindings by the address of their source and of their destination, which they keep alive.
@@ -28,6 +31,17 @@ pub struct Names {
     pub vhost: Arc<str>,
     pub queues: ByName<Arc<QueueDef>>,
     pub exchanges: ByName<Arc<ExchangeDef>>,
+    /// Without the hidden ones.
+    pub queue_count: u64,
+}
+
+/// Which of a vhost's bindings to list.
+#[derive(Clone, Debug)]
+pub enum BindingFilter {
+    All,
+    /// Those from the exchange of this name.
+    From(Arc<str>),
+    To(Destination),
 }
 
 impl Named for Names {
@@ -40,6 +54,7 @@ impl Topology {
     pub fn new(shard_count: usize, next_queue_id: QueueId) -> Self {
         Self {
             vhosts: ByName::default(),
+            records: AHashMap::new(),
             queues: AHashMap::new(),
             owned: Groups(AHashMap::new()),
             outgoing: Groups(AHashMap::new()),
@@ -55,6 +70,43 @@ impl Topology {
 
     pub fn queue(&self, id: QueueId) -> Option<&Arc<QueueDef>> {
         self.queues.get(&id)
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.shared_queues.len()
+    }
+
+    pub fn record(&self, key: &RecordKey) -> Option<&Record> {
+        self.records.get(key)
+    }
+
+    /// The records that cannot be without that of a vhost or a user.
+    pub fn records_needing(&self, key: &RecordKey) -> Vec<Record> {
+        let needing = self.records.iter().filter(|(other, _)| match key {
+            RecordKey::Vhost(name) => other.vhost() == Some(name),
+            RecordKey::User(name) => other.user() == Some(name),
+            _ => false,
+        });
+        needing.map(|(_, record)| record.clone()).collect()
+    }
+
+    pub fn bindings(&self, vhost: &str, filter: &BindingFilter) -> Option<Vec<Arc<BindingDef>>> {
+        let Names { queues, exchanges, .. } = self.vhost(vhost)?;
+        let from =
+            |source: &Arc<ExchangeDef>| self.outgoing.all(&Arc::as_ptr(source).addr()).cloned();
+        let destination = match filter {
+            BindingFilter::All => return Some(exchanges.iter().flat_map(from).collect()),
+            BindingFilter::From(name) => {
+                return Some(from(exchanges.get(name.as_bytes())?).collect());
+            }
+            BindingFilter::To(Destination::Queue(name)) => {
+                Endpoint::Queue(queues.get(name.as_bytes())?.clone())
+            }
+            BindingFilter::To(Destination::Exchange(name)) => {
+                Endpoint::Exchange(exchanges.get(name.as_bytes())?.clone())
+            }
+        };
+        Some(self.incoming.all(&destination.address()).cloned().collect())
     }
 
     pub fn any_owned(&self, connection: ConnectionId) -> Option<QueueId> {
@@ -94,13 +146,17 @@ impl Topology {
                 vhost: name.clone(),
                 queues: ByName::default(),
                 exchanges: ByName::default(),
+                queue_count: 0,
             }),
             Remove(Of::Vhost(name)) => drop(self.vhosts.remove(name)),
-            Add(Of::User(_)) | Remove(Of::User(_)) => {}
+            Add(Of::Record(record)) => drop(self.records.insert(record.key(), record.clone())),
+            Remove(Of::Record(record)) => drop(self.records.remove(&record.key())),
             Add(Of::Exchange(def)) => self.names(&def.vhost).exchanges.insert(def.clone()),
             Remove(Of::Exchange(def)) => drop(self.names(&def.vhost).exchanges.remove(&def.name)),
             Add(Of::Queue(def)) => {
-                self.names(&def.vhost).queues.insert(def.clone());
+                let names = self.names(&def.vhost);
+                names.queues.insert(def.clone());
+                names.queue_count += u64::from(!def.is_hidden());
                 self.queues.insert(def.id, def.clone());
                 match def.owner {
                     Some(owner) => self.owned.insert(owner, def.id),
@@ -108,7 +164,9 @@ impl Topology {
                 }
             }
             Remove(Of::Queue(def)) => {
-                self.names(&def.vhost).queues.remove(&def.name);
+                let names = self.names(&def.vhost);
+                names.queues.remove(&def.name);
+                names.queue_count -= u64::from(!def.is_hidden());
                 self.queues.remove(&def.id);
                 trim(self.queues.len(), self.queues.capacity(), |size| self.queues.shrink_to(size));
                 match def.owner {
@@ -147,6 +205,15 @@ impl<K: Eq + Hash, V: Clone + Eq + Hash> Groups<K, V> {
             Group::One(only) => Some(only),
             Group::Many(set) => set.last(),
         }
+    }
+
+    fn all(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
+        let (only, set) = match self.0.get(key) {
+            None => (None, None),
+            Some(Group::One(only)) => (Some(only), None),
+            Some(Group::Many(set)) => (None, Some(&**set)),
+        };
+        only.into_iter().chain(set.into_iter().flatten())
     }
 
     fn get(&self, key: &K, value: &V) -> Option<&V> {

@@ -9,7 +9,8 @@ use rusqlite::{Connection, Row};
 use super::Cause;
 use crate::amqp::{Fault, MAX_TABLE_DEPTH, Table, TableBuf};
 use crate::catalog::{
-    BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, QueueKind, Stored, User,
+    BindingDef, Change, Definition, Endpoint, ExchangeDef, QueueDef, QueueKind, Record, RecordKey,
+    Stored,
 };
 use crate::ids::QueueId;
 use crate::routing::ExchangeKind;
@@ -20,6 +21,8 @@ type Exchanges = AHashMap<Arc<str>, Arc<ExchangeDef>>;
 struct Loader {
     definitions: Vec<Definition>,
     vhosts: AHashMap<Arc<str>, Exchanges>,
+    /// The vhosts whose deletion was cut short.
+    doomed: AHashSet<Arc<str>>,
     queues: AHashMap<i64, Arc<QueueDef>>,
     /// By the address of their exchange.
     delay_queues: AHashMap<*const ExchangeDef, Arc<QueueDef>>,
@@ -32,7 +35,7 @@ struct Loader {
 
 pub(super) struct Loaded {
     pub stored: Stored,
-    /// If bindings were discarded, the removals of the exchanges that went with them.
+    /// If rows were discarded, the removals of the exchanges and vhosts that went with them.
     pub unfinished: Option<Vec<Change>>,
 }
 
@@ -48,34 +51,64 @@ pub(super) fn load(connection: &Connection, shard_count: usize) -> Result<Loaded
     let next_queue_id =
         connection.query_row("SELECT next_queue_id FROM counters", [], |row| row.get(0))?;
     let mut loader = Loader { next_queue_id, ..Loader::default() };
-    each("SELECT name, password_hash FROM users", &mut |row| loader.user(row))?;
-    each("SELECT name FROM vhosts", &mut |row| loader.vhost(row))?;
+    let mut records = Vec::new();
+    each("SELECT key, record FROM records", &mut |row| {
+        // The parser's own words might quote a hash.
+        let unreadable = Cause::Damaged(format!("the record {} cannot be read", text(row, 0)?));
+        records.push(serde_json::from_str(text(row, 1)?).or(Err(unreadable))?);
+        Ok(())
+    })?;
+    let recorded = records.iter().map(Record::key).collect();
+    each("SELECT name FROM vhosts", &mut |row| loader.vhost(row, &recorded))?;
+    records.into_iter().try_for_each(|record| loader.record(record))?;
     let sql = "SELECT vhost, name, kind, auto_delete, internal, arguments FROM exchanges";
-    each(sql, &mut |row| loader.exchange(row))?;
+    each(sql, &mut |row| loader.content(row, Loader::exchange))?;
     // Auto-delete queues come last, so that the others are even among themselves.
     for auto_delete in [false, true] {
         let sql = "SELECT vhost, id, name, auto_delete, arguments FROM queues WHERE auto_delete";
-        each(&format!("{sql} IS {auto_delete}"), &mut |row| loader.queue(row, shard_count))?;
+        each(&format!("{sql} IS {auto_delete}"), &mut |row| {
+            loader.content(row, |loader, row| loader.queue(row, shard_count))
+        })?;
     }
     let sql = "SELECT vhost, source, destination, key, arguments FROM bindings";
-    each(sql, &mut |row| loader.binding(row))?;
-    let unfinished = loader.dangling.then(|| loader.finish_cascades());
+    each(sql, &mut |row| loader.content(row, Loader::binding))?;
+    let mut unfinished = loader.dangling.then(|| loader.finish_cascades());
+    for vhost in loader.doomed {
+        unfinished.get_or_insert_default().push(Change::Remove(Definition::Vhost(vhost)));
+    }
     let next_queue_id = QueueId(next_queue_id as u64);
     Ok(Loaded { stored: Stored { definitions: loader.definitions, next_queue_id }, unfinished })
 }
 
 impl Loader {
-    fn user(&mut self, row: &Row<'_>) -> Result<(), Cause> {
-        let user = User { name: text(row, 0)?.into(), password_hash: bytes(row, 1)?.into() };
-        self.definitions.push(Definition::User(user.into()));
-        Ok(())
-    }
-
-    fn vhost(&mut self, row: &Row<'_>) -> Result<(), Cause> {
+    fn vhost(&mut self, row: &Row<'_>, recorded: &AHashSet<RecordKey>) -> Result<(), Cause> {
         let name: Arc<str> = text(row, 0)?.into();
+        if !recorded.contains(&RecordKey::Vhost(name.clone())) {
+            self.doomed.insert(name);
+            return Ok(());
+        }
         self.definitions.push(Definition::Vhost(name.clone()));
         ExchangeDef::built_in(&name).for_each(|exchange| self.add_exchange(exchange));
         Ok(())
+    }
+
+    fn record(&mut self, record: Record) -> Result<(), Cause> {
+        let key = record.key();
+        let vhost = if let Record::Vhost(def) = &record { Some(&def.name) } else { key.vhost() };
+        if let Some(name) = vhost.filter(|name| !self.vhosts.contains_key(*name)) {
+            return Err(missing("vhost", name));
+        }
+        self.definitions.push(Definition::Record(record));
+        Ok(())
+    }
+
+    /// Reads a row that begins with a vhost, unless that was being deleted.
+    fn content(
+        &mut self,
+        row: &Row<'_>,
+        read: impl FnOnce(&mut Self, &Row<'_>) -> Result<(), Cause>,
+    ) -> Result<(), Cause> {
+        if self.doomed.contains(text(row, 0)?) { Ok(()) } else { read(self, row) }
     }
 
     fn exchange(&mut self, row: &Row<'_>) -> Result<(), Cause> {

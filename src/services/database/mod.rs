@@ -21,7 +21,7 @@ use crate::catalog::{Change, Definition, Endpoint, Stored};
 
 const SCHEMA_VERSION: i64 = 1;
 
-/// Built-in exchanges have no rows, and cannot be deleted.
+/// Built-in exchanges have no rows, and go only with their vhost.
 const DELETE_DANGLING_BINDINGS: &str = "
     DELETE FROM bindings AS b
     WHERE NOT (source GLOB 'amq.*'
@@ -66,7 +66,7 @@ impl Database {
     pub fn open(
         path: &Path,
         shard_count: usize,
-        seed: &Seed,
+        seed: Option<&Seed>,
     ) -> Result<(Self, Stored), DatabaseError> {
         let opened = Self::connect(path, seed).and_then(|database| {
             let load::Loaded { stored, unfinished } =
@@ -76,7 +76,7 @@ impl Database {
         opened.map_err(|cause| DatabaseError { path: path.into(), cause })
     }
 
-    fn connect(path: &Path, seed: &Seed) -> Result<Self, Cause> {
+    fn connect(path: &Path, seed: Option<&Seed>) -> Result<Self, Cause> {
         if !path.try_exists()? {
             create(path, seed)?;
         }
@@ -164,7 +164,7 @@ fn open_file(path: &Path) -> rusqlite::Result<Connection> {
 }
 
 /// Builds the file under another name, so that it appears complete or not at all, for two syncs.
-fn create(path: &Path, seed: &Seed) -> Result<(), Cause> {
+fn create(path: &Path, seed: Option<&Seed>) -> Result<(), Cause> {
     let draft = path.with_extension("new");
     // SQLite gives its log the mode of the database.
     let file =
@@ -176,9 +176,8 @@ fn create(path: &Path, seed: &Seed) -> Result<(), Cause> {
     )?;
     database.connection.execute_batch(include_str!("schema.sql"))?;
     database.connection.pragma_update(None, "user_version", SCHEMA_VERSION)?;
-    let seeded = seed.stored().definitions.into_iter();
-    let written = seeded.filter(|definition| !matches!(definition, Definition::Exchange(_)));
-    database.transact(&written.map(Change::Add).collect::<Vec<_>>())?;
+    let seeded = seed.map_or_else(Stored::empty, Seed::stored).definitions.into_iter();
+    database.transact(&seeded.map(Change::Add).collect::<Vec<_>>())?;
     database.connection.execute_batch("PRAGMA journal_mode = WAL")?;
     database.connection.close().map_err(|(_, error)| error)?;
     database.file.sync_all()?;
@@ -191,16 +190,31 @@ fn execute(connection: &Connection, sql: &str, values: impl Params) -> rusqlite:
     connection.prepare_cached(sql)?.execute(values).map(drop)
 }
 
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("a record has only strings for keys")
+}
+
 fn write(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
     use {Change::*, Definition as Of};
     let run = |sql, values: &[&dyn rusqlite::ToSql]| execute(connection, sql, values);
     match change {
         Add(Of::Vhost(name)) => run("INSERT INTO vhosts VALUES (?)", params![name]),
-        Remove(Of::Vhost(name)) => run("DELETE FROM vhosts WHERE name = ?", params![name]),
-        Add(Of::User(user)) => {
-            run("INSERT INTO users VALUES (?, ?)", params![user.name, &user.password_hash[..]])
+        // Rows are left only if the deletion was cut short, or met a failing disk.
+        Remove(Of::Vhost(name)) => [
+            "DELETE FROM bindings WHERE vhost = ?",
+            "DELETE FROM queues WHERE vhost = ?",
+            "DELETE FROM exchanges WHERE vhost = ?",
+            "DELETE FROM vhosts WHERE name = ?",
+        ]
+        .into_iter()
+        .try_for_each(|sql| run(sql, params![name])),
+        Add(Of::Record(record)) => {
+            run("INSERT INTO records VALUES (?, ?)", params![json(&record.key()), json(record)])
         }
-        Remove(Of::User(user)) => run("DELETE FROM users WHERE name = ?", params![user.name]),
+        Remove(Of::Record(record)) => {
+            run("DELETE FROM records WHERE key = ?", params![json(&record.key())])
+        }
+        Add(Of::Exchange(def)) if def.is_built_in() => Ok(()),
         Add(Of::Exchange(def)) => {
             let (kind, arguments) = (def.kind.name(), def.arguments.as_table().as_bytes());
             let row = params![def.vhost, def.name, kind, def.auto_delete, def.internal, arguments];

@@ -7,13 +7,15 @@ CREATE TABLE counters (
 
 INSERT INTO counters VALUES (1);
 
+-- One that has no record was being deleted, and what it still holds is discarded.
 CREATE TABLE vhosts (
     name TEXT PRIMARY KEY
 ) STRICT, WITHOUT ROWID;
 
-CREATE TABLE users (
-    name TEXT PRIMARY KEY,
-    password_hash BLOB NOT NULL
+-- Vhosts, users, permissions, policies and global parameters. Both columns are JSON.
+CREATE TABLE records (
+    key TEXT PRIMARY KEY,
+    record TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE exchanges (

@@ -11,7 +11,7 @@ use crate::catalog::{BindingSpec, Command, Output, QueueDef, Reader, Writer};
 use crate::ids::{QueueId, ShardId};
 
 fn open(folder: &TempDir, shard_count: usize) -> Result<(Database, Stored), DatabaseError> {
-    Database::open(&folder.path().join("catalog.db"), shard_count, &Seed::default())
+    Database::open(&folder.path().join("catalog.db"), shard_count, Some(&Seed::default()))
 }
 
 fn queue(id: u64) -> Definition {
@@ -171,7 +171,7 @@ impl Catalog {
                     writer.committed(Ok(()));
                 }
                 Output::Reply { reply, .. } => return reply.is_ok(),
-                Output::QueuesDropped { .. } => {}
+                Output::QueuesDropped { .. } | Output::Reconfigured { .. } => {}
             }
         }
     }
