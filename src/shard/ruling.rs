@@ -113,7 +113,9 @@ impl Works {
             return None;
         }
         let end = owned.timing.as_ref()?.used + lease;
-        if end <= self.clock.now {
+        // What has expired is dead-lettered first. Grooming brings the queue back here.
+        let is_groomed = owned.queue.next_groom_ms().is_none_or(|ms| ms > self.clock.unix_ms);
+        if end <= self.clock.now && is_groomed {
             self.doom(owned);
         }
         Some(end)

@@ -8,7 +8,8 @@ use super::books::Sent;
 use super::peers::Consumer;
 use super::stage::Stage;
 use super::topology::{Spec, WATCHED};
-use crate::amqp::Method;
+use crate::amqp::{Method, Table};
+use crate::catalog::Overflow;
 use crate::simulation::actions::Verdict;
 use crate::store::fake::Faults;
 
@@ -96,4 +97,44 @@ fn messages_that_are_given_back_to_a_deleted_queue_are_counted() {
     stage.close(consumer);
     stage.rest();
     stage.balance();
+}
+
+#[test]
+fn a_queue_whose_lease_ends_first_dead_letters_what_has_expired() {
+    let dead_letter = Some(("", Spec::plain(WATCHED).name));
+    let spec = Spec { ttl_ms: Some(1000), expires_ms: Some(1100), dead_letter, ..Spec::plain(1) };
+    let mut stage = stage(0, spec);
+    let sent = Sent { queue: 1, len: 2000, persistent: true, ..Sent::default() };
+    (0..500).for_each(|_| stage.publish(sent));
+    stage.run();
+    stage.cluster.now += Duration::from_secs(2);
+    stage.run();
+    assert_eq!(stage.books.log.len(), 500);
+    assert!(stage.cluster.catalog.reader.enter().vhost("/").unwrap().queue(b"q1").is_none());
+}
+
+#[test]
+fn an_insistent_letter_is_offered_again_only_to_the_queues_that_refused_it() {
+    let overflow = Overflow::RejectPublish;
+    let narrow = Spec { max_length: Some(3), overflow, ..Spec::plain(1) };
+    let (dead_letter, ttl_ms) = (Some(("amq.fanout", String::new())), Some(1));
+    let source =
+        Spec { quorum: true, insistent: true, overflow, dead_letter, ttl_ms, ..Spec::plain(2) };
+    let specs = vec![Spec::plain(WATCHED), narrow, source];
+    let mut stage = Stage::new(Rng::with_seed(0), specs, 3, 16 << 30);
+    // Here each message is meant to arrive twice.
+    stage.books.exact = false;
+    let publisher = stage.publisher();
+    for queue in [b"q0", b"q1"] {
+        let (exchange, routing_key, arguments) = (b"amq.fanout", b"", Table::EMPTY);
+        let bind = Method::QueueBind { queue, exchange, routing_key, nowait: false, arguments };
+        stage.send(publisher, bind);
+    }
+    stage.watch();
+    (0..20).for_each(|_| stage.publish(Sent { queue: 2, ..Sent::default() }));
+    stage.wait(3000);
+    stage.consume(Consumer { queue: 1, prefetch: 0, priority: 0 });
+    stage.wait(3000);
+    let arrived = stage.books.log.iter().map(|(_, seen)| seen.id);
+    assert!(arrived.eq((0..20).chain(0..20)));
 }

@@ -19,6 +19,7 @@ pub struct Spec {
     pub name: String,
     pub quorum: bool,
     pub ttl_ms: Option<u64>,
+    pub expires_ms: Option<u64>,
     pub max_length: Option<u64>,
     pub max_bytes: Option<u64>,
     pub overflow: Overflow,
@@ -103,6 +104,7 @@ impl Spec {
         let mut table = TableBuf::new();
         let numbers = [
             ("x-message-ttl", self.ttl_ms),
+            ("x-expires", self.expires_ms),
             ("x-max-length", self.max_length),
             ("x-max-length-bytes", self.max_bytes),
             ("x-max-priority", (self.max_priority > 0).then_some(self.max_priority.into())),
