@@ -55,6 +55,7 @@ enum Heard {
     Depth(u32),
     Delivery(u64, Seen),
     Closed(String),
+    Farewell,
 }
 
 #[derive(Default)]
@@ -80,6 +81,7 @@ impl Handler for Listener {
             Method::ChannelClose { reply_text, .. } => {
                 Heard::Closed(reply_text.escape_ascii().to_string())
             }
+            Method::ConnectionCloseOk {} => Heard::Farewell,
             _ => return,
         });
     }
@@ -267,6 +269,13 @@ impl Stage {
                         answer == Answer::Confirmed || may_refuse || self.faulty,
                         "{message:?}"
                     );
+                }
+            }
+            Heard::Farewell => {
+                let ends = |(to, it): &(usize, Traffic)| *to == id && matches!(it, Traffic::Closed);
+                if let Some(socket) = peer.socket.filter(|_| !self.cluster.traffic.iter().any(ends))
+                {
+                    self.cluster.hang_up(socket);
                 }
             }
             Heard::Depth(depth) => peer.depth = Some(depth),
