@@ -22,6 +22,10 @@ use crate::store::{Page, Run, Store};
 /// before any expires or overflows.
 const ARRIVAL_STEP: usize = threshold(2048);
 
+/// Above every priority. Persistent messages that are refused and dead-lettered pass through it, so
+/// that they are stored: they may be another queue's letters, whose only copy this then is.
+const REFUSED_LANE: u16 = 256;
+
 pub(super) struct Rules {
     pub def: Arc<QueueDef>,
     expiry: Expiry,
@@ -103,7 +107,10 @@ impl Rules {
     pub fn next_look_ms(&self, lanes: &Lanes) -> u64 {
         if self.is_delay() {
             return self.schedule.next_look_ms();
-        } else if !self.returned_bytes.is_exact() || self.overdrawn(lanes).is_some() {
+        } else if !self.returned_bytes.is_exact()
+            || self.overdrawn(lanes).is_some()
+            || lanes.get(REFUSED_LANE).is_some_and(Messages::has_fresh)
+        {
             return 0;
         }
         let ttl_ms = self.settings().message_ttl_ms;
@@ -168,7 +175,13 @@ impl Ruled<'_> {
         let count = together.count() as u32;
         if count == 0 {
             let count = messages().take_while(|message| !fits(message)).count() as u32;
-            if overflow == Overflow::RejectPublishDlx {
+            let is_safe = rules.def.is_stored() && page.is_durable();
+            let passes_on = overflow == Overflow::RejectPublishDlx;
+            if passes_on && is_safe && rules.settings().dead_letter.is_some() {
+                self.append(REFUSED_LANE, page, batch, range.start..range.start + count, store);
+                // Only those from before a crash can be on disk, and grooming waits for them.
+                _ = self.pass_on_refused(store, &mut 1);
+            } else if passes_on {
                 let run = Run { page: page.clone(), start: range.start, count, seq: 0 };
                 rules
                     .letters
@@ -185,6 +198,18 @@ impl Ruled<'_> {
         }
         self.append(lane, page, batch, range.start..range.start + count, store);
         Admitted::Taken(count)
+    }
+
+    fn pass_on_refused(&mut self, store: &mut Store, budget: &mut usize) -> Result<(), PagedOut> {
+        while *budget > 0
+            && let Some(lane) = self.lanes.get(REFUSED_LANE)
+            && let Some(head) = lane.head(store)?
+        {
+            let count = head.count();
+            *budget = budget.saturating_sub(1 + count as usize / 4);
+            self.remove(head, count, Reason::Overflowed, store);
+        }
+        Ok(())
     }
 
     pub fn append(
@@ -268,6 +293,7 @@ impl Ruled<'_> {
         if self.rules.is_delay() {
             return self.release_due(now_ms, store, budget);
         }
+        self.pass_on_refused(store, budget)?;
         self.rules.returned_bytes.measure(self.lanes, store)?;
         while *budget > 0
             && let Some(room) = self.rules.overdrawn(self.lanes)

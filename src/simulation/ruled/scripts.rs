@@ -138,3 +138,19 @@ fn an_insistent_letter_is_offered_again_only_to_the_queues_that_refused_it() {
     let arrived = stage.books.log.iter().map(|(_, seen)| seen.id);
     assert!(arrived.eq((0..20).chain(0..20)));
 }
+
+#[test]
+fn a_letter_that_a_full_queue_passes_on_survives_a_crash_at_any_step() {
+    for steps in (0..120).step_by(4) {
+        let (overflow, dead_letter) = (Overflow::RejectPublishDlx, Some(("", "q0".into())));
+        let full = Spec { max_length: Some(0), overflow, dead_letter, ..Spec::plain(1) };
+        let mut stage = stage(steps, full);
+        stage.publish(Sent { queue: 1, ..delayed(100, 10) });
+        stage.run();
+        stage.books.punctual = false;
+        stage.cluster.now += Duration::from_millis(200);
+        (0..steps).for_each(|_| stage.step());
+        stage.crash(true);
+        stage.finish();
+    }
+}
