@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use slab::Slab;
 
-use super::amqp::{Pause, Session, Traveller};
+use super::amqp::{Direction, Pause, Session, Traveller};
 use super::proxy::Proxies;
 use super::{Context, Filled, Output};
 use crate::catalog::Reader;
@@ -101,6 +101,27 @@ impl Hub {
         self.insert(session)
     }
 
+    /// The broker's end of a session's socket, which is part of its name.
+    pub fn set_local_address(&mut self, slot: u32, local: SocketAddr) {
+        self.sessions[slot as usize].session.set_local_address(local);
+    }
+
+    /// Its sessions are in slots below this, with gaps.
+    pub(super) fn session_slots(&self) -> u32 {
+        self.sessions.capacity() as u32
+    }
+
+    pub(super) fn session(&self, slot: u32) -> Option<(&Session, &Shard)> {
+        Some((&self.sessions.get(slot as usize)?.session, &self.shard))
+    }
+
+    pub(super) fn dismiss(&mut self, slot: u32, reason: &str) {
+        let entry = &mut self.sessions[slot as usize];
+        entry.session.dismiss(reason, &mut self.shard);
+        entry.list_retry(slot, &mut self.retries);
+        entry.signal_write(slot, &mut self.signals);
+    }
+
     /// Takes in a session from another shard, and returns its slot.
     pub fn arrive(&mut self, traveller: Traveller) -> u32 {
         let slot = self.sessions.vacant_key() as u32;
@@ -134,6 +155,7 @@ impl Hub {
 
     /// Ends a session whose socket is gone.
     pub fn disconnect(&mut self, slot: u32) {
+        self.shard.metrics().connections_closed.add(1);
         self.remove(slot).vanish(&mut self.shard);
     }
 
@@ -149,7 +171,9 @@ impl Hub {
     /// Parses input. Returns the most queues that any one message in it was for.
     pub fn receive(&mut self, slot: u32, bytes: Bytes) -> usize {
         self.shard.take_widest_route();
-        self.sessions[slot as usize].session.receive(bytes, self.shard.clock().now);
+        let session = &mut self.sessions[slot as usize].session;
+        session.count_octets(Direction::Received, bytes.len(), &mut self.shard);
+        session.receive(bytes, self.shard.clock().now);
         self.parse(slot);
         self.shard.take_widest_route()
     }
@@ -178,7 +202,9 @@ impl Hub {
 
     pub fn fill(&mut self, slot: u32, output: &mut Output) -> Filled {
         let entry = &mut self.sessions[slot as usize];
+        let before = output.len();
         let filled = entry.session.fill(output, &mut self.shard);
+        entry.session.count_octets(Direction::Sent, output.len() - before, &mut self.shard);
         entry.write_signalled = filled == Filled::More;
         if entry.session.pause() == Some(Pause::Channel) {
             entry.list_retry(slot, &mut self.retries);

@@ -6,6 +6,7 @@ pub mod amqp;
 mod hub;
 mod output;
 pub mod proxy;
+pub mod survey;
 
 pub use hub::{Hub, Signal};
 pub use output::Output;

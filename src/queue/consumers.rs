@@ -24,7 +24,6 @@ pub struct ConsumerSpec {
     pub subscriber: Subscriber,
     /// `None` is unlimited.
     pub prefetch: Option<u16>,
-    pub no_ack: bool,
     pub shared: Option<Arc<SharedPrefetch>>,
     pub exclusive: bool,
     pub priority: i64,
@@ -81,12 +80,12 @@ impl ConsumerTable {
 
 #[derive(Default)]
 pub(super) struct Consumers {
-    all: SmallVec<[ConsumerKey; 2]>,
+    pub all: SmallVec<[ConsumerKey; 2]>,
     /// Next first. Those that are cancelled or full are dropped when they come up.
     pub turns: VecDeque<ConsumerKey>,
     pub ranks: Option<Box<Ranks>>,
     pub succession: Option<Box<Succession>>,
-    exclusive: bool,
+    pub exclusive: bool,
 }
 
 impl Consumers {
@@ -141,7 +140,7 @@ impl Queue {
             standby: consumers.succession.is_some(),
             in_turns: false,
             priority: spec.priority,
-            prefetch: (!spec.no_ack).then_some(prefetch),
+            prefetch: (!spec.subscriber.no_ack).then_some(prefetch),
             position: consumers.all.len() as u32,
         });
         consumers.exclusive = exclusive;

@@ -339,6 +339,11 @@ impl Messages {
         self.returned_count += count;
     }
 
+    /// The messages that have been given back.
+    pub fn returned_seqs(&self) -> impl Iterator<Item = Range<u64>> {
+        self.returned.iter().map(|(&first, returned)| first..first + u64::from(returned.count))
+    }
+
     pub fn purge(&mut self, mut removed: impl FnMut(Range<u64>)) {
         for (first, Returned { count, .. }) in std::mem::take(&mut self.returned) {
             let seqs = Seqs { first, count, step: 1 };

@@ -10,6 +10,7 @@ mod delay;
 mod dispatch;
 mod expiry;
 mod hand;
+mod inspection;
 mod lanes;
 mod letters;
 mod limits;
@@ -18,6 +19,7 @@ mod outstanding;
 mod packing;
 mod quorum;
 mod ranks;
+mod revision;
 mod rules;
 mod shared_prefetch;
 mod upkeep;
@@ -29,6 +31,7 @@ use std::sync::atomic::AtomicI64;
 
 pub use consumers::{ConsumerKey, ConsumerSpec, ConsumerTable, WINDOW_BYTES};
 pub use hand::{Hand, Seqs};
+pub use inspection::BodyBytes;
 pub use letters::{Letter, Reason};
 pub use messages::{Size, Taken};
 pub use outstanding::{Outstanding, bit_ranges};
@@ -77,6 +80,7 @@ pub trait Outlet {
 pub struct Subscriber {
     pub channel: ChannelRef,
     pub subscription: u32,
+    pub no_ack: bool,
 }
 
 pub struct Queue {

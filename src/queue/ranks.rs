@@ -15,7 +15,7 @@ pub(super) struct Ranks {
 
 /// The consumers of a queue that serves one at a time.
 pub(super) struct Succession {
-    active: Option<ConsumerKey>,
+    pub active: Option<ConsumerKey>,
     /// By priority, and then in order of arrival.
     waiting: VecDeque<ConsumerKey>,
     /// Whether one of higher priority takes over once the active one has settled everything.

@@ -28,8 +28,8 @@ const REFUSED_LANE: u16 = 256;
 
 pub(super) struct Rules {
     pub def: Arc<QueueDef>,
-    expiry: Expiry,
-    returned_bytes: ReturnedBytes,
+    pub expiry: Expiry,
+    pub returned_bytes: ReturnedBytes,
     pub quorum: Option<Quorum>,
     pub schedule: Schedule,
     /// Those that the shard has yet to collect.

@@ -10,6 +10,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use glommio::GlommioError;
@@ -28,6 +29,8 @@ struct Shared {
     folder: PathBuf,
     wake: Box<dyn Fn()>,
     done: RefCell<VecDeque<DiskDone>>,
+    /// How long each synced write to the journal took, since these were last taken.
+    sync_times: RefCell<Vec<Duration>>,
     /// The most recently used is last.
     open: RefCell<Vec<(FileName, Access, Rc<File>)>>,
     direct: bool,
@@ -79,6 +82,7 @@ impl Disk {
             folder,
             wake: Box::new(wake),
             done: RefCell::default(),
+            sync_times: RefCell::default(),
             open: RefCell::default(),
             probed: false.into(),
         }))
@@ -87,7 +91,10 @@ impl Disk {
     pub fn submit(&self, DiskOp { ticket, file, action }: DiskOp) {
         let shared = self.0.clone();
         let task = async move {
+            let is_sync = matches!((file, &action), (FileName::Journal(_), Action::Write { .. }));
+            let began = is_sync.then(Instant::now);
             let result = shared.run(file, action).await;
+            shared.sync_times.borrow_mut().extend(began.map(|began| began.elapsed()));
             shared.done.borrow_mut().push_back(DiskDone { ticket, result });
             (shared.wake)();
         };
@@ -96,6 +103,10 @@ impl Disk {
 
     pub fn poll_done(&self) -> Option<DiskDone> {
         self.0.done.borrow_mut().pop_front()
+    }
+
+    pub fn take_sync_times(&self, each: impl FnMut(Duration)) {
+        self.0.sync_times.borrow_mut().drain(..).for_each(each);
     }
 }
 

@@ -96,7 +96,10 @@ impl Driver {
         std::future::poll_fn(|context| {
             self.task.get_or_init(|| context.waker().clone());
             loop {
-                let wait = self.turn();
+                let now = self.started.elapsed();
+                let wait = self.turn(now);
+                let busy = self.started.elapsed() - now;
+                self.hub.shard().metrics().busy_nanoseconds.add(busy.as_nanos() as u64);
                 if self.disk_operations > 0 {
                     self.yield_to_executor(wait, context);
                     return Poll::Pending;
@@ -152,14 +155,14 @@ impl Driver {
     }
 
     /// Returns how long it is until the next turn is due.
-    fn turn(&mut self) -> Option<Duration> {
-        let now = self.started.elapsed();
+    fn turn(&mut self, now: Duration) -> Option<Duration> {
         let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
         let conditions = self.gauges.conditions(now, &self.fleet);
         self.hub.begin_turn(Clock { now, unix_ms }, conditions);
         while let Some(done) = self.disk.poll_done() {
             self.disk_operations -= 1;
             self.hub.shard().store().complete(done);
+            self.disk.take_sync_times(|time| self.hub.shard().latencies().sync.record(time, 1));
         }
         self.connections.hear_ring();
         if let Stage::Syncing { .. } | Stage::Stopped = self.stage {
@@ -209,7 +212,11 @@ impl Driver {
                     CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
                 },
                 Some(Mail::Connection(stream, peer)) => {
-                    self.connections.add(Socket::new(stream), self.hub.connect(peer))
+                    let slot = self.hub.connect(peer);
+                    if let Ok(local) = stream.local_addr() {
+                        self.hub.set_local_address(slot, local);
+                    }
+                    self.connections.add(Socket::new(stream), slot)
                 }
                 // One that crossed with the shutdown is simply dropped.
                 Some(Mail::Moving(..)) if self.stage != Stage::Serving => {}

@@ -9,6 +9,7 @@ use crate::amqp::Fault;
 use crate::catalog::Reply;
 use crate::ids::{ChannelRef, QueueId, QueueRef};
 use crate::message::Batch;
+use crate::metrics::Stat;
 use crate::queue::{ConsumerKey, ConsumerSpec, Hand, Outcome, Seqs, SharedPrefetch};
 
 /// To the shard that owns a queue.
@@ -54,6 +55,8 @@ pub(super) enum Op {
         consumer: ConsumerKey,
         prefetch: Arc<SharedPrefetch>,
     },
+    /// For the queue's figures: what came of gets, which only their channel knows.
+    Count(Stat, u32),
     Ask {
         from: ChannelRef,
         question: Question,

@@ -12,6 +12,7 @@ use super::{Shard, Works};
 use crate::catalog::QueueKind;
 use crate::ids::QueueId;
 use crate::message::Batch;
+use crate::metrics::Stat;
 use crate::queue::Size;
 use crate::store::{Page, Store};
 
@@ -143,6 +144,7 @@ impl Shard {
                     works.metrics().deleted.add(count as u64);
                     continue;
                 };
+                owned.meters.count(Stat::Publish, count as u64, works.clock.now);
                 if owned.queue.is_plain() && !may_expire {
                     owned.queue.push(page, arrival.range.clone(), size, &mut works.store);
                     works.dispatch(owned);

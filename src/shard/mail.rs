@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ahash::AHashMap;
 
 use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Parcel, Publish, Request, Slice};
+use super::meters::Dealt;
 use super::routes::Routes;
 use crate::catalog::Request as CatalogRequest;
 use crate::ids::{ChannelRef, QueueRef, ShardId};
@@ -29,6 +30,8 @@ pub(super) struct Mail {
     staged: Vec<Staged>,
     destinations: Vec<ShardId>,
     pub for_catalog: VecDeque<CatalogRequest<Asker>>,
+    /// What the queue that is dispatching has handed out.
+    pub dealt: Dealt,
 }
 
 impl Mail {
@@ -40,6 +43,7 @@ impl Mail {
             staged: std::iter::repeat_with(Staged::default).take(shard_count).collect(),
             destinations: Vec::new(),
             for_catalog: VecDeque::new(),
+            dealt: Dealt::default(),
         }
     }
 
@@ -196,6 +200,7 @@ impl Mail {
 impl Outlet for Mail {
     #[inline]
     fn deliver(&mut self, queue: QueueRef, to: Subscriber, taken: Taken, claimed: bool) {
+        self.dealt.add(taken.hand.count(), to.no_ack, taken.redelivered);
         let cause = Cause::Consumer { subscription: to.subscription, claimed };
         self.hand_over(queue, to.channel, taken, cause);
     }

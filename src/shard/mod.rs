@@ -6,8 +6,10 @@
 
 pub mod channel;
 mod envelope;
+mod inspection;
 mod intake;
 mod mail;
+mod meters;
 mod outside;
 mod owner;
 mod pressure;
@@ -26,6 +28,8 @@ use tokio::sync::oneshot;
 
 pub use channel::Channel;
 pub use envelope::{Answer, Asker, Event, Notice, Parcel, Question};
+pub use inspection::{QueueView, READING_SLICE, VhostFigures};
+pub use meters::VhostMeters;
 pub use pressure::{Alarm, Charge, Conditions, Limits, Overdraft, UnfinishedPool};
 
 use crate::catalog::{Reader, Request as CatalogRequest, Router};
@@ -77,6 +81,7 @@ struct Works {
     common: Common,
     clock: Clock,
     mail: Mail,
+    meters: meters::Meters,
     store: Store,
     consumers: ConsumerTable,
     packer: Packer,
@@ -123,6 +128,7 @@ impl Shard {
             mail: Mail::new(id, common.shard_count),
             common,
             clock: Clock::default(),
+            meters: meters::Meters::default(),
             store,
             consumers: ConsumerTable::default(),
             packer: Packer::default(),
@@ -143,7 +149,7 @@ impl Shard {
             lanes.for_each(|lane| queue.restore(lane));
             // Its timers are set in the first turn, which knows the time.
             works.due.extend((!queue.is_plain()).then_some(def.id));
-            queues.insert(def.id, Owned::new(queue, &works));
+            queues.insert(def.id, Owned::new(queue, &mut works));
         }
         let (router, outsiders) = Default::default();
         Self { catalog, queues, works, router, widest_route: 0, next_serial: 0, outsiders }
@@ -180,6 +186,8 @@ impl Shard {
 
     pub fn begin_turn(&mut self, clock: Clock, conditions: Conditions) {
         self.works.clock = clock;
+        let metrics = &self.works.common.metrics.shards[self.id().index()];
+        self.works.meters.begin_turn(metrics, clock.now);
         self.works.assess(conditions);
         self.works.store.tick(clock.now);
     }

@@ -5,7 +5,9 @@ use std::collections::hash_map::Entry;
 
 use ahash::AHashMap;
 
+use super::channel::is_reply_name;
 use super::envelope::{Answer, Asker, Cause, Notice, Op, Question, Request};
+use super::meters::QueueMeters;
 use super::relay::Wait;
 use super::ruling::Timing;
 use super::upkeep::Waiter;
@@ -13,6 +15,7 @@ use super::{Shard, Works};
 use crate::amqp::{Fault, ReplyCode};
 use crate::catalog::{Command, Overflow, QueueKind, Reader, Reply, Request as CatalogRequest};
 use crate::ids::{ChannelRef, ConnectionId, QueueId};
+use crate::metrics::Stat;
 use crate::queue::{ConsumerKey, Outcome, PagedOut, Queue, threshold};
 
 /// The most runs that are dealt in one go.
@@ -26,8 +29,7 @@ pub(super) struct Owned {
     pub lingering: bool,
     /// Its next message is being loaded.
     pub awaits_page: bool,
-    /// The ready and unacknowledged counts as the gauges last saw them.
-    counted: (u64, u64),
+    pub meters: QueueMeters,
     waiting: Option<Box<Waiting>>,
     pub timing: Option<Box<Timing>>,
 }
@@ -44,17 +46,21 @@ pub(super) struct Waiting {
 }
 
 impl Owned {
-    pub fn new(queue: Queue, works: &Works) -> Box<Self> {
+    pub fn new(queue: Queue, works: &mut Works) -> Box<Self> {
+        let def = queue.def();
+        let is_listed = !matches!(def.settings().kind, QueueKind::Delay { .. })
+            && !is_reply_name(def.name.as_bytes());
+        let meters = QueueMeters::new(is_listed.then(|| works.meters.vhost(&def.vhost)));
         let mut owned = Box::new(Self {
             queue,
             due: false,
             lingering: false,
             awaits_page: false,
-            counted: (0, 0),
+            meters,
             waiting: None,
             timing: None,
         });
-        works.metrics().queues.add((!owned.is_delay()).into());
+        works.metrics().queues.add(is_listed.into());
         works.renew_lease(&mut owned);
         works.recount(&mut owned);
         owned
@@ -75,13 +81,15 @@ pub(super) fn find<'q>(
     queues: &'q mut AHashMap<QueueId, Box<Owned>>,
     id: QueueId,
     catalog: &Reader,
-    works: &Works,
+    works: &mut Works,
 ) -> Option<&'q mut Owned> {
     match queues.entry(id) {
         Entry::Occupied(entry) => Some(entry.into_mut()),
         Entry::Vacant(entry) => {
             let def = catalog.enter().queue(id)?.clone();
-            Some(entry.insert(Owned::new(Queue::new(def), works)))
+            let owned = entry.insert(Owned::new(Queue::new(def), works));
+            works.metrics().queues_created.add(owned.meters.is_listed().into());
+            Some(owned)
         }
     }
 }
@@ -106,6 +114,9 @@ impl Shard {
             Op::Settle { consumer, seqs, outcome } => {
                 if let Some(consumer) = consumer {
                     queue.credit(consumer, seqs.count, 0, &mut works.consumers);
+                    if outcome == Outcome::Acknowledged {
+                        owned.meters.count(Stat::Ack, seqs.count.into(), works.clock.now);
+                    }
                 }
                 queue.settle(seqs, outcome, &mut works.store);
                 match outcome {
@@ -138,6 +149,9 @@ impl Shard {
             Op::Share { consumer, prefetch } => {
                 queue.share_prefetch(consumer, prefetch, &mut works.consumers);
             }
+            Op::Count(stat, count) => {
+                return owned.meters.count(stat, count.into(), works.clock.now);
+            }
             Op::Ask { from, question } => works.ask(owned, from, question),
         }
         works.changed(owned);
@@ -168,7 +182,8 @@ impl Shard {
         let message_count = owned.queue.ready_count();
         let lost = message_count + works.drop_parked(&mut owned);
         works.metrics().deleted.add(lost);
-        works.metrics().queues.sub((!owned.is_delay()).into());
+        works.metrics().queues.sub(owned.meters.is_listed().into());
+        works.metrics().queues_deleted.add(owned.meters.is_listed().into());
         works.set_counts(&mut owned, (0, 0));
         let Owned { queue, waiting, .. } = *owned;
         let Waiting { gets, deleter, parked, .. } = *waiting.unwrap_or_default();
@@ -319,13 +334,18 @@ impl Works {
         match got {
             Ok(Some(taken)) => {
                 self.groom(owned);
+                let again = if taken.redelivered { taken.hand.count() } else { 0 };
+                owned.meters.count(Stat::Redeliver, again.into(), self.clock.now);
                 let remaining = owned.queue.ready_count().try_into().unwrap_or(u32::MAX);
                 let queue = owned.queue.def().reference();
                 self.mail.hand_over(queue, from, taken, Cause::Get { remaining });
                 return true;
             }
             Ok(None) if owned.queue.ready_count() > 0 => return false,
-            Ok(None) => self.mail.answer(from, Answer::Empty),
+            Ok(None) => {
+                owned.meters.count(Stat::GetEmpty, 1, self.clock.now);
+                self.mail.answer(from, Answer::Empty);
+            }
             Err(paged_out) => self.await_head(owned, paged_out),
         }
         !owned.awaits_page
@@ -358,6 +378,7 @@ impl Works {
         {
             self.await_head(owned, paged_out);
         }
+        owned.meters.count_dealt(std::mem::take(&mut self.mail.dealt), self.clock.now);
         self.spend(DISPATCH_BUDGET - budget);
     }
 
@@ -394,7 +415,7 @@ impl Works {
 
     #[inline]
     fn set_counts(&self, owned: &mut Owned, counts: (u64, u64)) {
-        let before = std::mem::replace(&mut owned.counted, counts);
+        let before = owned.meters.set_depth(counts, self.clock.now);
         let metrics = self.metrics();
         let ready =
             if owned.is_delay() { &metrics.messages_delayed } else { &metrics.messages_ready };

@@ -108,6 +108,10 @@ impl Channels {
         self.0.iter_mut().filter_map(Option::as_deref_mut)
     }
 
+    pub fn iter_from(&self, number: u16) -> impl Iterator<Item = &AmqpChannel> {
+        self.0.iter().skip(number.into()).filter_map(Option::as_deref)
+    }
+
     /// The lowest number, from `number` up, of a channel that is not quiet.
     pub fn first_busy_from(&self, number: u32) -> Option<u32> {
         let mut channels = self.0.iter().skip(number as usize).flatten();
@@ -123,6 +127,7 @@ impl Channels {
         }
         if let Some(channel) = &mut self.0[index] {
             channel.core.reopen(address);
+            shard.metrics().channels_closed.add(1);
             (channel.state, channel.last_queue, channel.prefetch) = (State::Ready, None, 0);
             (channel.reply_consumer, channel.overdue) = (None, None);
         } else {
@@ -151,10 +156,17 @@ impl Channels {
         };
         if self.0[usize::from(number)].take_if(finished).is_some() {
             shard.metrics().channels.sub(1);
+            shard.metrics().channels_closed.add(1);
         }
     }
 
     pub fn clear(&mut self, shard: &Shard) {
+        shard.metrics().channels_closed.add(self.iter_mut().count() as u64);
+        self.leave_shard(shard);
+    }
+
+    /// Forgets them, though they may go on elsewhere.
+    pub fn leave_shard(&mut self, shard: &Shard) {
         shard.metrics().channels.sub(self.iter_mut().count() as u64);
         self.0 = Vec::new();
     }

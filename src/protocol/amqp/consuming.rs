@@ -88,8 +88,15 @@ impl AmqpChannel {
                     let priority = ConsumerSettings::parse(arguments, queue)?.priority;
                     let exclusive = exclusive && grants_exclusive_use(queue)?;
                     let prefetch = self.prefetch;
-                    let request =
-                        Subscribe { queue, label: &label, no_ack, exclusive, prefetch, priority };
+                    let request = Subscribe {
+                        queue,
+                        label: &label,
+                        no_ack,
+                        exclusive,
+                        prefetch,
+                        priority,
+                        arguments,
+                    };
                     self.core.consume(request, cx.shard);
                     Awaited::Consuming { def: queue.clone(), label }
                 };

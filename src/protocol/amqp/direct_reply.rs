@@ -11,7 +11,7 @@ use super::channels::AmqpChannel;
 use super::extensions::refusal;
 use super::methods::not_implemented;
 use super::replies::Awaited;
-use crate::amqp::{Fault, Method, MethodId, ReplyCode, TableBuf};
+use crate::amqp::{Fault, Method, MethodId, ReplyCode, Table, TableBuf};
 use crate::catalog::{Command, QueueDef, QueueSpec, check_utf8};
 use crate::protocol::Context;
 use crate::shard::Shard;
@@ -141,6 +141,7 @@ impl AmqpChannel {
             exclusive: false,
             prefetch: 0,
             priority: 0,
+            arguments: Table::EMPTY,
         };
         self.core.consume(request, shard);
         let consumer = ReplyConsumer { label: label.clone(), queue: def.clone() };

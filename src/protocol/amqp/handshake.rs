@@ -97,6 +97,7 @@ impl Session {
                 Method::ConnectionStartOk { client_properties, mechanism, response, .. },
             ) => {
                 self.peer.capabilities = Capabilities::of(client_properties);
+                self.peer.record.introduce(client_properties, mechanism);
                 self.log_in(mechanism, response, cx)
                     .map_err(|fault| Stop::fault(fault, MethodId::NONE))
             }

@@ -186,6 +186,7 @@ impl Session {
                 }
                 let channel = self.channels.open(self.address.session, number, shard);
                 channel.say(Method::ChannelOpenOk {});
+                shard.metrics().channels_opened.add(1);
                 Ok(())
             }
             _ => {

@@ -17,12 +17,15 @@ mod methods;
 mod moving;
 mod publishing;
 mod replies;
+mod report;
 mod timeouts;
 mod topology;
 mod writer;
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,12 +35,14 @@ use crate::amqp::{FRAME_MIN, HEARTBEAT, Method};
 use crate::auth::Identity;
 use crate::config::Config;
 use crate::ids::{ChannelRef, ConnectionId, ShardId};
-use crate::shard::Shard;
+use crate::shard::{Shard, VhostMeters};
 use admission::Admission;
 use channels::Channels;
 use closing::Closing;
 use framing::Input;
 pub use moving::Traveller;
+pub use report::Direction;
+use report::Record;
 use timeouts::Holders;
 
 /// Why a session has stopped parsing.
@@ -86,6 +91,7 @@ struct Peer {
     channel_max: u16,
     /// Whether it has ever declared an exclusive queue.
     owns_queues: bool,
+    record: Box<Record>,
 }
 
 pub struct Session {
@@ -101,6 +107,7 @@ pub struct Session {
     /// Channels that have something to write, in rotation.
     writable: VecDeque<u16>,
     holders: Holders,
+    vhost_meters: Option<Rc<RefCell<VhostMeters>>>,
     /// Frames for channel zero.
     control: Vec<u8>,
     admission: Admission,
@@ -132,6 +139,7 @@ impl Session {
                 frame_max: config.frame_max.clamp(FRAME_MIN, 2 * FRAME_MIN),
                 channel_max: 0,
                 owns_queues: false,
+                record: Record::new(shard.clock().unix_ms),
             },
             phase: Phase::Greeting,
             input: Input::default(),
@@ -140,6 +148,7 @@ impl Session {
             staged: SmallVec::new(),
             writable: VecDeque::new(),
             holders: Holders::default(),
+            vhost_meters: None,
             control: Vec::new(),
             admission: Admission::default(),
             heartbeat: Duration::ZERO,

@@ -88,7 +88,7 @@ impl Session {
             modes: channel.core.modes().expect("the session is movable"),
         });
         let channels = channels.collect();
-        self.channels.clear(shard);
+        self.channels.leave_shard(shard);
         Traveller { peer: self.peer, heartbeat: self.heartbeat, input: self.input, channels }
     }
 

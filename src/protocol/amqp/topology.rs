@@ -152,6 +152,7 @@ impl AmqpChannel {
                 let spec = QueueSpec::new(queue, durable, exclusive, auto_delete, arguments)?;
                 self.last_queue = Some(spec.name.clone());
                 peer.owns_queues |= exclusive;
+                cx.shard.metrics().queues_declared.add(1);
                 match vhost.queue(spec.name.as_bytes()).filter(|_| !self.is_busy()) {
                     Some(def) => {
                         def.check_equivalent(&spec, peer.connection)?;

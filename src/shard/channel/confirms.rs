@@ -1,9 +1,11 @@
 //! Tracking a channel's batches until every shard has them, for confirms and for flow control.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::Channel;
 use crate::amqp::{Fault, ReplyCode};
+use crate::metrics::Stat;
 use crate::queue::threshold;
 use crate::shard::Shard;
 use crate::shard::routes::Refused;
@@ -15,6 +17,7 @@ const UNSTORED_BYTES: usize = threshold(4 << 20);
 struct Ticket {
     /// The number of its last publish, counting from `confirm.select`.
     through: u64,
+    issued: Duration,
     shards_awaited: usize,
     weight: usize,
     ok: bool,
@@ -73,6 +76,10 @@ impl Tickets {
         self.confirming.then_some(self.confirmed)
     }
 
+    pub fn unconfirmed_count(&self) -> Option<u64> {
+        self.confirming.then_some(self.published - self.confirmed)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
@@ -91,11 +98,19 @@ impl Tickets {
         self.first + self.open.len() as u64
     }
 
-    pub fn issue(&mut self, shards_awaited: usize, weight: usize, ok: bool) {
+    pub fn issue(&mut self, shards_awaited: usize, weight: usize, ok: bool, issued: Duration) {
         self.unstored_bytes += weight;
         let (through, unrouted) = (self.published, std::mem::take(&mut self.unrouted));
         let refused = Vec::new();
-        self.open.push_back(Ticket { through, shards_awaited, weight, ok, unrouted, refused });
+        self.open.push_back(Ticket {
+            through,
+            issued,
+            shards_awaited,
+            weight,
+            ok,
+            unrouted,
+            refused,
+        });
     }
 }
 
@@ -128,7 +143,7 @@ impl Channel {
     pub fn refuse_publish(&mut self, shard: &mut Shard) {
         self.flush(shard);
         self.tickets.count_publish();
-        self.tickets.issue(0, 0, false);
+        self.tickets.issue(0, 0, false, shard.clock().now);
         self.confirm_finished(shard);
     }
 
@@ -155,11 +170,13 @@ impl Channel {
             if ticket.through == tickets.confirmed {
                 continue;
             }
+            let waited = shard.clock().now - ticket.issued;
+            shard.latencies().confirm.record(waited, ticket.through - tickets.confirmed);
             ticket.verdicts(tickets.confirmed, |through, ok| {
                 let count = through - std::mem::replace(&mut tickets.confirmed, through);
                 if count > 0 {
                     self.outbox.push_confirms(through, count, ok);
-                    shard.metrics().confirmed.add(if ok { count } else { 0 });
+                    self.tally.count(Stat::Confirm, if ok { count } else { 0 }, shard);
                 }
             });
         }

@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::Channel;
 use crate::amqp::{Fault, ReplyCode};
 use crate::ids::QueueRef;
+use crate::metrics::Stat;
 use crate::queue::{ConsumerKey, Outcome, Outstanding, Seqs, bit_ranges, threshold};
 use crate::shard::Shard;
+use crate::shard::envelope::Op;
 
 const HOARD_STRETCHES: usize = threshold(4096);
 
@@ -48,16 +50,11 @@ impl Ledger {
         consumer: Option<ConsumerKey>,
         seqs: Seqs,
         no_ack: bool,
-        redelivered: bool,
         shard: &mut Shard,
     ) {
         let count = u64::from(seqs.count);
         let tags = self.last_tag + 1..self.last_tag + 1 + count;
         self.last_tag += count;
-        shard.metrics().delivered.add(count);
-        if redelivered {
-            shard.metrics().redelivered.add(count);
-        }
         if no_ack {
             // Such a consumer has no prefetch limit, and so no credit to get back.
             return shard.works.mail.settle(queue, None, seqs, Outcome::Acknowledged);
@@ -164,11 +161,13 @@ impl Channel {
             }
             if delivered.consumer.is_some() {
                 from_consumers += u64::from(mask.count_ones());
+            } else if outcome == Outcome::Acknowledged && mask != 0 {
+                shard.works.mail.operate(delivered.queue, Op::Count(Stat::Ack, mask.count_ones()));
             }
             mask
         });
         if outcome == Outcome::Acknowledged {
-            shard.metrics().acknowledged.add(settled);
+            self.tally.count(Stat::Ack, settled, shard);
         }
         self.release_prefetch(from_consumers, shard);
         settled

@@ -8,7 +8,9 @@ mod ledger;
 mod outbox;
 mod publishing;
 mod reply_names;
+mod report;
 mod subscriptions;
+mod tally;
 mod timeouts;
 mod transaction;
 
@@ -19,6 +21,7 @@ use smallvec::SmallVec;
 pub use outbox::{Item, Kind};
 pub use publishing::Origin;
 pub use reply_names::{is_reply_name, new_reply_name};
+pub use report::{ChannelFigures, ConsumerFigures};
 pub use subscriptions::{Subscribe, Subscription};
 pub use timeouts::Review;
 
@@ -27,12 +30,14 @@ use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Question, Request
 use crate::amqp::Fault;
 use crate::catalog::{Command, QueueDef, Request as CatalogRequest};
 use crate::ids::{ChannelRef, ConnectionId, QueueId, QueueRef, ShardId};
+use crate::metrics::Stat;
 use crate::queue::Outcome;
 use confirms::Tickets;
 use ledger::Ledger;
 use outbox::Outbox;
 use publishing::Staging;
 use subscriptions::Subscriptions;
+use tally::{ChannelMeter, Tally};
 use timeouts::Timeouts;
 use transaction::Transaction;
 
@@ -51,6 +56,7 @@ pub struct Modes {
     /// How many publishes have been confirmed, if confirms are on.
     confirmed: Option<u64>,
     shared_prefetch: u16,
+    meter: ChannelMeter,
 }
 
 pub struct Channel {
@@ -60,6 +66,7 @@ pub struct Channel {
     tickets: Tickets,
     ledger: Ledger,
     subscriptions: Subscriptions,
+    tally: Tally,
     timeouts: Timeouts,
     transaction: Option<Box<Transaction>>,
     /// The shards whose queues it has taken messages from.
@@ -86,6 +93,7 @@ impl Channel {
             tickets: Tickets::default(),
             ledger: Ledger::default(),
             subscriptions: Subscriptions::default(),
+            tally: Tally::default(),
             timeouts: Timeouts::default(),
             transaction: None,
             sources: SmallVec::new(),
@@ -117,11 +125,13 @@ impl Channel {
         (fresh && self.is_quiet()).then(|| Modes {
             confirmed: self.tickets.confirmed_count(),
             shared_prefetch: self.subscriptions.shared_limit(),
+            meter: self.tally.meter.clone(),
         })
     }
 
     pub fn resume(&mut self, modes: Modes, shard: &mut Shard) {
         self.tickets = Tickets::resumed(modes.confirmed);
+        self.tally.meter = modes.meter;
         self.set_shared_prefetch(modes.shared_prefetch, shard);
     }
 
@@ -145,14 +155,14 @@ impl Channel {
 
     pub fn get(&mut self, shard: &mut Shard, queue: &QueueDef, no_ack: bool) {
         self.get_no_ack = no_ack;
-        self.draw_on(queue);
+        self.draw_on(queue, shard);
         self.ask(shard, queue.reference(), Question::Get(1));
     }
 
     /// Gets up to `most` messages that are to be settled, and fewer where a page ends.
     pub fn get_many(&mut self, shard: &mut Shard, queue: &QueueDef, most: u32) {
         self.get_no_ack = false;
-        self.draw_on(queue);
+        self.draw_on(queue, shard);
         self.ask(shard, queue.reference(), Question::Get(most));
     }
 
@@ -166,7 +176,8 @@ impl Channel {
         owned.queue.ready_count()
     }
 
-    fn draw_on(&mut self, queue: &QueueDef) {
+    fn draw_on(&mut self, queue: &QueueDef, shard: &mut Shard) {
+        self.tally.join(&queue.vhost, shard);
         self.timeouts.varied |= queue.settings().consumer_timeout_ms.is_some();
         match self.sources.iter_mut().find(|source| source.shard == queue.shard) {
             Some(source) => source.stored |= queue.is_stored(),
@@ -190,6 +201,7 @@ impl Channel {
         }
         self.abandon_transaction();
         self.flush(shard);
+        shard.metrics().publishers.sub(self.tally.has_published().into());
         self.cancel_all(shard);
         self.requeue_all(shard);
         self.return_unwritten(shard);
@@ -213,6 +225,8 @@ impl Channel {
                 }
                 Cause::Get { remaining } => {
                     let no_ack = self.get_no_ack;
+                    let stat = if no_ack { Stat::GetNoAck } else { Stat::Get };
+                    shard.works.mail.operate(queue, Op::Count(stat, hand.count()));
                     self.push(Item::Messages(
                         hand,
                         Kind::Got { queue, redelivered, remaining, no_ack },
@@ -224,6 +238,9 @@ impl Channel {
             Notice::Stored { ticket, ok, refused } => self.stored(ticket, ok, refused, shard),
             Notice::Answer(answer) => {
                 self.questions -= 1;
+                if matches!(answer, Answer::Empty) {
+                    self.tally.count(Stat::GetEmpty, 1, shard);
+                }
                 self.note_answer(&answer, shard);
                 return Update::Answer(answer);
             }

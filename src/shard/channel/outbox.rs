@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::{Channel, Subscription};
 use crate::ids::QueueRef;
+use crate::metrics::Stat;
 use crate::queue::{Hand, Outcome, threshold};
 use crate::shard::Shard;
 use crate::shard::upkeep::Waiter;
@@ -205,11 +206,15 @@ impl Channel {
             Kind::Delivery { subscription, redelivered } => {
                 let Subscription { queue, no_ack, .. } = **subscription;
                 let consumer = Some(subscription.consumer());
-                self.ledger.enter(queue, consumer, seqs, no_ack, *redelivered, shard);
+                self.ledger.enter(queue, consumer, seqs, no_ack, shard);
+                let stat = if no_ack { Stat::DeliverNoAck } else { Stat::Deliver };
+                self.tally.wrote(stat, hand, count, *redelivered, shard);
                 subscription.wrote(weight, hoarding, shard);
             }
             Kind::Got { queue, redelivered, no_ack, .. } => {
-                self.ledger.enter(*queue, None, seqs, *no_ack, *redelivered, shard);
+                self.ledger.enter(*queue, None, seqs, *no_ack, shard);
+                let stat = if *no_ack { Stat::GetNoAck } else { Stat::Get };
+                self.tally.wrote(stat, hand, count, *redelivered, shard);
             }
             Kind::Returned | Kind::Shown { .. } | Kind::Abandoned => {}
         }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use super::tally::Census;
 use super::{Channel, Item, Kind, is_reply_name};
 use crate::amqp::{Fault, ReplyCode, Table, split_address};
 use crate::catalog::{Content, Vhost};
 use crate::ids::QueueRef;
 use crate::message::{BatchBuilder, Message, Notes};
+use crate::metrics::Stat;
 use crate::shard::Shard;
 use crate::shard::routes::Routes;
 use crate::store::Run;
@@ -30,6 +32,7 @@ pub struct Origin<'a> {
 pub(super) struct Staging {
     builder: BatchBuilder,
     routes: Routes,
+    census: Census,
     /// The latest message's route, which the next can reuse if its address begins with `prefix`.
     latest: Option<LatestRoute>,
     prefix: SmallVec<[u8; 96]>,
@@ -42,6 +45,10 @@ struct LatestRoute {
 }
 
 impl Staging {
+    pub(super) fn len(&self) -> u32 {
+        self.builder.len()
+    }
+
     pub(super) fn restamp(&mut self, published_ms: u64) {
         self.builder.restamp(published_ms);
     }
@@ -103,7 +110,9 @@ impl Staging {
         if routed {
             self.routes.open(self.builder.len(), route.queues, persistent);
         }
-        let work = route.queues.len() + 2 * shard.router.take_steps();
+        let width = route.queues.len();
+        self.census.route(self.builder.len(), exchange.def(), width, shard);
+        let work = width + 2 * shard.router.take_steps();
         shard.works.spend(work / 16);
         Ok(routed)
     }
@@ -147,6 +156,7 @@ impl Channel {
         let staging = match &mut self.staging {
             Some(staging) => staging,
             None => {
+                self.tally.join(vhost.name(), shard);
                 let staging = self.staging.insert(Box::default());
                 staging.builder.reserve(self.tickets.batch_size_hint);
                 staging
@@ -194,6 +204,7 @@ impl Channel {
         shard: &mut Shard,
     ) -> Result<(), Fault> {
         self.tickets.count_unrouted();
+        self.staging.iter_mut().for_each(|staging| staging.census.count_unrouted());
         // As in RabbitMQ, a reply that comes too late is not returned.
         if let ([], key) = split_address(message.address)
             && is_reply_name(key)
@@ -202,10 +213,10 @@ impl Channel {
             return Ok(());
         }
         if !mandatory {
-            shard.metrics().unroutable_dropped.add(1);
+            self.tally.count(Stat::DropUnroutable, 1, shard);
             return Ok(());
         }
-        shard.metrics().unroutable_returned.add(1);
+        self.tally.count(Stat::ReturnUnroutable, 1, shard);
         let mut builder = BatchBuilder::default();
         builder.push_assembled(message);
         let page = shard.works.store.admit(Arc::new(builder.finish()), false);
@@ -234,9 +245,10 @@ impl Channel {
     pub(super) fn send(&mut self, mut staging: Staging, shard: &mut Shard) {
         let weight = staging.weight();
         self.tickets.batch_size_hint = staging.builder.len() as usize;
+        self.tally.sent(staging.census, staging.builder.len(), self.is_confirming(), shard);
         let (ticket, batch) = (self.tickets.next_number(), staging.builder.finish());
         let shards = shard.works.mail.publish(self.address, ticket, batch, staging.routes);
-        self.tickets.issue(shards, weight, true);
+        self.tickets.issue(shards, weight, true, shard.clock().now);
         self.confirm_finished(shard);
     }
 }

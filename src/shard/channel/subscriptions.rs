@@ -9,6 +9,7 @@ use ahash::AHashMap;
 use slab::Slab;
 
 use super::Channel;
+use crate::amqp::{Table, TableBuf};
 use crate::catalog::QueueDef;
 use crate::ids::QueueRef;
 use crate::queue::{ConsumerKey, ConsumerSpec, SharedPrefetch, Subscriber, WINDOW_BYTES};
@@ -30,12 +31,17 @@ pub struct Subscribe<'a> {
     /// Zero is unlimited.
     pub prefetch: u16,
     pub priority: i64,
+    /// Kept only to be reported.
+    pub arguments: Table<'a>,
 }
 
 pub struct Subscription {
     pub label: Rc<[u8]>,
     pub(super) queue: QueueRef,
     pub(super) no_ack: bool,
+    pub(super) exclusive: bool,
+    pub(super) prefetch: u16,
+    pub(super) arguments: Option<Box<TableBuf>>,
     /// Known from the owner's answer, which comes before any delivery.
     consumer: Cell<ConsumerKey>,
     unreported_weight: Cell<usize>,
@@ -76,7 +82,7 @@ struct Shared {
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    slots: Slab<Rc<Subscription>>,
+    pub slots: Slab<Rc<Subscription>>,
     by_label: AHashMap<Rc<[u8]>, u32>,
     asked: Option<Asked>,
     /// Messages that consumers have been sent and have to settle.
@@ -122,13 +128,16 @@ impl Channel {
 
     /// Starts a consumer. Like [`cancel`](Self::cancel), it must be the only question open.
     pub fn consume(&mut self, request: Subscribe<'_>, shard: &mut Shard) {
-        let Subscribe { queue, label, no_ack, exclusive, prefetch, priority } = request;
+        let Subscribe { queue, label, no_ack, exclusive, prefetch, priority, arguments } = request;
         let subscriptions = &mut self.subscriptions;
         let label: Rc<[u8]> = label.into();
         let slot = subscriptions.slots.insert(Rc::new(Subscription {
             label: label.clone(),
             queue: queue.reference(),
             no_ack,
+            exclusive,
+            prefetch,
+            arguments: (!arguments.is_empty()).then(|| arguments.to_buf().into()),
             consumer: Cell::default(),
             unreported_weight: Cell::new(0),
         })) as u32;
@@ -136,14 +145,13 @@ impl Channel {
         subscriptions.asked = Some(Asked::Consume(slot));
         let shared = subscriptions.shared.as_ref().filter(|_| !no_ack);
         let spec = ConsumerSpec {
-            subscriber: Subscriber { channel: self.address, subscription: slot },
+            subscriber: Subscriber { channel: self.address, subscription: slot, no_ack },
             prefetch: (!no_ack && prefetch > 0).then_some(prefetch),
             shared: shared.map(|shared| shared.prefetch.clone()),
-            no_ack,
             exclusive,
             priority,
         };
-        self.draw_on(queue);
+        self.draw_on(queue, shard);
         self.ask(shard, queue.reference(), Question::Consume(spec.into()));
     }
 

@@ -17,6 +17,7 @@ pub(super) struct Transaction {
     settled: Vec<(Range<u64>, Outcome)>,
     /// Every tag below this is settled, so that repeated multiple acks do not revisit them.
     settled_below: u64,
+    settled_count: u64,
     charge: Charge,
 }
 
@@ -33,6 +34,12 @@ impl Transaction {
             return Err(Fault::new(ReplyCode::PreconditionFailed, text));
         }
         Ok(())
+    }
+
+    /// How many messages it holds, with those that are `staged`, and how many it has settled.
+    pub fn uncommitted(&self, staged: Option<&Staging>) -> (u64, u64) {
+        let batches = self.batches.iter().chain(staged);
+        (batches.map(|batch| u64::from(batch.len())).sum(), self.settled_count)
     }
 
     pub fn hold_return(&mut self, item: Item, weight: usize, shard: &Shard) -> Result<(), Fault> {
@@ -84,6 +91,7 @@ impl Channel {
             if tags.start == transaction.settled_below {
                 transaction.settled_below = tags.end;
             }
+            transaction.settled_count += marked;
             transaction.settled.push((tags, outcome));
         }
         marked

@@ -1,7 +1,14 @@
-//! The broker's counters, as plain data: each has one writer, and any thread may read it.
+//! The broker's figures, as plain data. A [`Counter`] has one writer, and any thread may read it.
+//! A [`Meter`] or a [`Latency`] belongs to one shard, which has to be asked.
+
+mod latency;
+mod meter;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+
+pub use latency::{Latencies, Latency};
+pub use meter::{Meter, Reading, Readings, STAT_COUNT, Stat, Traffic};
 
 /// A figure that only one thread writes, so that an update is a plain load and store rather than
 /// a locked instruction. A second writer would lose updates.
@@ -77,6 +84,8 @@ shard_metrics! {
     channels: Gauge = "rabbitmq_channels",
     /// Active consumers
     consumers: Gauge = "rabbitmq_consumers",
+    /// Open channels that have published
+    publishers: Gauge = "rabbitmq_global_publishers",
     /// Queues that exist
     queues: Gauge = "rabbitmq_queues",
     /// Messages waiting for a consumer
@@ -87,8 +96,24 @@ shard_metrics! {
     messages_delayed: Gauge,
     /// Connections opened
     connections_opened: Counter = "rabbitmq_connections_opened_total",
+    /// Connections closed
+    connections_closed: Counter = "rabbitmq_connections_closed_total",
+    /// Channels opened
+    channels_opened: Counter = "rabbitmq_channels_opened_total",
+    /// Channels closed
+    channels_closed: Counter = "rabbitmq_channels_closed_total",
+    /// Declarations of queues by clients, whether or not the queue existed
+    queues_declared: Counter = "rabbitmq_queues_declared_total",
+    /// Queues created
+    queues_created: Counter = "rabbitmq_queues_created_total",
+    /// Queues deleted
+    queues_deleted: Counter = "rabbitmq_queues_deleted_total",
     /// Messages received from publishers
     published: Counter = "rabbitmq_global_messages_received_total",
+    /// Messages received from publishers that expect a confirm
+    published_for_confirm: Counter = "rabbitmq_global_messages_received_confirm_total",
+    /// Published messages routed to queues, once for each queue
+    routed: Counter = "rabbitmq_global_messages_routed_total",
     /// Messages confirmed to publishers
     confirmed: Counter = "rabbitmq_global_messages_confirmed_total",
     /// Messages that matched no queue and were dropped
@@ -99,6 +124,16 @@ shard_metrics! {
     replies_dropped: Counter,
     /// Messages delivered to consumers
     delivered: Counter = "rabbitmq_global_messages_delivered_total",
+    /// Messages delivered to consumers that acknowledge
+    delivered_manual_ack: Counter = "rabbitmq_global_messages_delivered_consume_manual_ack_total",
+    /// Messages delivered to consumers that do not acknowledge
+    delivered_auto_ack: Counter = "rabbitmq_global_messages_delivered_consume_auto_ack_total",
+    /// Messages fetched by a get, to be acknowledged
+    got_manual_ack: Counter = "rabbitmq_global_messages_delivered_get_manual_ack_total",
+    /// Messages fetched by a get, not to be acknowledged
+    got_auto_ack: Counter = "rabbitmq_global_messages_delivered_get_auto_ack_total",
+    /// Gets that found their queue empty
+    got_nothing: Counter = "rabbitmq_global_messages_get_empty_total",
     /// Deliveries of messages that had been delivered before
     redelivered: Counter = "rabbitmq_global_messages_redelivered_total",
     /// Messages acknowledged by consumers
@@ -139,6 +174,17 @@ shard_metrics! {
     socket_writes: Counter,
     /// Turns of the event loop
     turns: Counter,
+    /// Time spent in turns, and so neither asleep nor polling
+    busy_nanoseconds: Counter,
+}
+
+pub const SERIES_COUNT: usize = SHARD_SERIES.len();
+
+impl ShardMetrics {
+    /// In the order of [`SHARD_SERIES`].
+    pub fn values(&self) -> [u64; SERIES_COUNT] {
+        std::array::from_fn(|index| (SHARD_SERIES[index].of)(self).get())
+    }
 }
 
 #[derive(Debug)]
