@@ -7,6 +7,7 @@ really happened. Brokers that agree get the same sequence.
 from collections.abc import Callable, Iterator
 
 from codec import Data
+from listed import is_listed
 from model import REPLY_TO, Channel, Model, argument
 from races import is_racy
 from values import EXCHANGES, HASH, KEYS, QUEUES, SHORT_MS, Dice, text
@@ -44,7 +45,7 @@ class Sequence:
         for on in self.layout:
             channel = self.model.channels[on]
             close = self.step(on, [{"method": "channel.close", "code": 200}])
-            if (channel.consumers or channel.held()) and not is_racy(self.model, close, [on]):
+            if (channel.consumers or channel.held()) and self.is_comparable(close, [on]):
                 yield close
         for name in list(self.model.queues):
             if name in self.model.queues and self.model.queues[name].messages:
@@ -52,11 +53,14 @@ class Sequence:
                 yield self.step(self.model.queues[name].side * 10 + 4, [drain])
 
     def accepts(self, step: Data, outcome: Data) -> bool:
-        """False if the step turned out to be a race. The sequence then ends before it."""
-        if is_racy(self.model, step, self.model.closed_by(outcome)):
+        """False if a close made the step incomparable. The sequence then ends before it."""
+        if not self.is_comparable(step, self.model.closed_by(outcome)):
             return False
         self.model.learn(step, outcome)
         return True
+
+    def is_comparable(self, step: Data, closed: list[int]) -> bool:
+        return not (is_listed(self.model, step, closed) or is_racy(self.model, step, closed))
 
     def weights(self) -> dict[Callable[[], Methods], float]:
         uses = self.dice.uses
@@ -99,7 +103,7 @@ class Sequence:
                 "channel.close": [self.on],
                 "connection.close": [on for on in self.layout if on // 10 == self.on // 10],
             }
-            if not is_racy(self.model, step, closed.get(methods[0]["method"], [])):
+            if self.is_comparable(step, closed.get(methods[0]["method"], [])):
                 yield step
                 return
 
@@ -127,8 +131,8 @@ class Sequence:
         return self.dice.choice(known if known and self.dice.chance(0.98) else EXCHANGES)
 
     def is_haunted(self, queue: str) -> bool:
-        """RabbitMQ would apply what a channel has pending for a deleted queue to its namesake."""
-        return any(
+        """RabbitMQ would apply what a channel remembers of a deleted queue to its namesake."""
+        return queue in self.model.former_quorum_queues or any(
             any(held.queue == queue for held in channel.held())
             or any(queue in targets for _, targets in channel.publishes)
             for channel in self.model.channels.values()
@@ -182,7 +186,7 @@ class Sequence:
         changes = [
             {},
             {"passive": True, "type": "other"},
-            {"type": dice.choice(["direct", "topic", "other"])},
+            {"type": dice.choice(["direct", "topic", "x-no-such-type"])},
             {dice.choice(["durable", "auto_delete", "internal"]): True},
             {"arguments": {}},
             {"arguments": declare["arguments"] | {"x-unknown": text("a")}},
@@ -265,7 +269,12 @@ class Sequence:
         is_rival = (argument(consume, "x-priority") or 0) in priorities
         if is_rival and not dice.features & {"competing", "single active"}:
             return None
-        if self.channel.has_shared_prefetch or dice.chance(0.5):
+        if self.channel.has_shared_prefetch:
+            return [consume]
+        # RabbitMQ's channel acks for such a consumer, so a prefetch races with limits and expiry.
+        if "no_ack" in consume and self.model.is_quorum(name):
+            return [{"method": "basic.qos"}, consume]
+        if dice.chance(0.5):
             return [consume]
         return [{"method": "basic.qos", "count": dice.choice([1, 1, 2, 3])}, consume]
 

@@ -5,7 +5,7 @@ include some that are gone.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +32,11 @@ def topic_matches(pattern: str, key: str) -> bool:
     return not key or bool(re.fullmatch(expression, f".{key}"))
 
 
+def identity(delivery: Data) -> str:
+    """A dead letter is another message than the one that died."""
+    return f"{delivery['body']} {delivery['properties'].get('headers', {}).get('x-death')}"
+
+
 def events(outcome: Data) -> Iterator[tuple[int, Data]]:
     """Each event with its channel, replies first."""
     for key in sorted((key for key in outcome if " " in key), key=lambda key: "replies" not in key):
@@ -47,6 +52,10 @@ class Queue:
     # Of any message that may have entered it.
     keys: set[str] = field(default_factory=set)
     has_expirations: bool = False
+    # How many of its messages may be ones that were given back.
+    returned: int = 0
+    # How often it has delivered each message.
+    delivered: Counter[str] = field(default_factory=Counter)
 
     def has(self, *names: str) -> bool:
         return any(name in self.declare["arguments"] for name in names)
@@ -73,6 +82,7 @@ class Delivery:
     consumer: str
     # Whether the tags below its own are the same messages on every run.
     is_ordered: bool
+    is_redelivered: bool
 
 
 @dataclass
@@ -102,12 +112,16 @@ class Model:
         self.exchanges: dict[str, Data] = {}
         self.bindings: list[Data] = []
         self.channels: dict[int, Channel] = defaultdict(Channel)
+        self.former_quorum_queues: set[str] = set()
         self.received: list[Data] = []
         self.reply_addresses: list[str] = []
 
     def consumers_of(self, queue: str) -> list[Data]:
         consumers = (c for channel in self.channels.values() for c in channel.consumers.values())
         return [consumer for consumer in consumers if consumer["queue"] == queue]
+
+    def is_quorum(self, queue: str) -> bool:
+        return queue in self.queues and self.queues[queue].is_quorum
 
     def route(self, exchange: str, keys: set[str]) -> set[str]:
         """Every queue that a message with these keys may reach."""
@@ -135,8 +149,23 @@ class Model:
         closers = {on for on, event in events(outcome) if ".close" in event["method"]}
         return [on for on in self.channels if on in closers or on // 10 * 10 in closers]
 
+    def given_back(self, step: Data, closed: list[int]) -> list[Delivery]:
+        channel, method = self.channels[step["on"]], step["do"][-1]
+        if closed:
+            return [held for on in closed for held in self.channels[on].held()]
+        if method["method"] == "basic.recover":
+            return list(channel.unacked.values())
+        if method["method"] == "tx.commit":
+            settlements = channel.settlements
+        else:
+            settlements = [(method, channel.covered_by(method))] if channel.mode != "tx" else []
+        return [held for m, covered in settlements if "requeue" in m for held in covered.values()]
+
     def learn(self, step: Data, outcome: Data) -> None:
         closed = self.closed_by(outcome)
+        for held in self.given_back(step, closed):
+            if held.queue in self.queues:
+                self.queues[held.queue].returned += 1
         if step["on"] not in closed:
             for method in step["do"]:
                 self.learn_method(step["on"], method, outcome.get(f"{step['on']} replies", []))
@@ -153,9 +182,13 @@ class Model:
             del self.channels[on]
         for name in list(self.queues):
             if outcome.get(name) == 404:
+                if self.queues[name].is_quorum:
+                    self.former_quorum_queues.add(name)
                 self.forget(self.queues, name)
             elif name in outcome:
-                self.queues[name].messages = outcome[name][0]
+                queue = self.queues[name]
+                queue.messages = outcome[name][0]
+                queue.returned = min(queue.returned, queue.messages)
 
     def forget(self, among: dict[str, Any], name: str) -> None:
         among.pop(name, None)
@@ -167,8 +200,15 @@ class Model:
         if not request.get("no_ack"):
             is_ordered = len({e.get("consumer") for e in outcome[f"{on} deliveries"]}) == 1
             channel.unacked[event["tag"]] = Delivery(
-                request["queue"], consumer or f"get {event['tag']}", is_ordered
+                request["queue"],
+                consumer or f"get {event['tag']}",
+                is_ordered,
+                "redelivered" in event,
             )
+        if request.get("queue") in self.queues:
+            queue = self.queues[request["queue"]]
+            queue.delivered[identity(event)] += 1
+            queue.returned = max(queue.returned - 1, 0)
         self.received.append(event)
         if event["properties"].get("reply_to", "").startswith(f"{REPLY_TO}."):
             self.reply_addresses.append(event["properties"]["reply_to"])

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from codec import Data
-from comparison import agree
+from comparison import agree, report
 from driver import Session
 from generator import Sequence
+from listed import as_documented
 
 # Each step with its outcome.
 Transcript = list[list[Data]]
@@ -18,7 +19,12 @@ async def record(seed: int, url: str, log_fence: str) -> Transcript:
     sequence, transcript = Sequence(seed), []
     async with Session(url, log_fence) as session:
         for step in sequence:
-            outcome = await session.perform(step)
+            try:
+                outcome = await session.perform(step)
+            except TimeoutError as error:
+                transcript.append([step, session.outcome()])
+                error.add_note(report(seed, transcript, len(transcript) - 1, {}))
+                raise
             transcript.append([step, outcome])
             if not sequence.accepts(step, outcome):
                 break
@@ -33,7 +39,7 @@ def comparable(seed: int, recording: Transcript) -> Transcript | None:
             return None
         if not sequence.accepts(*recording[index]):
             break
-        transcript.append(recording[index])
+        transcript.append([step, as_documented(sequence.model, *recording[index])])
     return transcript
 
 

@@ -81,6 +81,11 @@ class Dice(random.Random):
         if "timers" in self.features:
             # What a limit drops would depend on how much has expired by then.
             self.features.discard("limits")
+        if "priorities" in self.features:
+            # Whether a message is overtaken before it expires would be a matter of time.
+            self.features -= (
+                {"timers", "ttl", "expiration"} if "quorum" in self.features else {"timers"}
+            )
 
     def chance(self, odds: float) -> bool:
         return self.random() < odds
@@ -129,11 +134,18 @@ class Dice(random.Random):
             values |= self.limits()
         if is_quorum and "x-dead-letter-exchange" in values and self.chance(0.15):
             values |= {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
+        if is_quorum and self.has_loose_limits(values):
+            values = {key: value for key, value in values.items() if "max-length" not in key}
         if not is_quorum and self.uses("priorities", 0.6):
             values["x-max-priority"] = self.choice([1, 2, 3, 5, 10])
         if self.uses("single active", 0.6):
             values["x-single-active-consumer"] = self.chance(0.9)
         return {"method": "queue.declare", "queue": name, **flags, "arguments": self.table(values)}
+
+    def has_loose_limits(self, values: Data) -> bool:
+        """RabbitMQ's quorum queues refuse publishes late, and apply a TTL of 0 a moment late."""
+        expires = values.get("x-message-ttl") == 0 or "expiration" in self.features
+        return expires or values.get("x-overflow") == "reject-publish"
 
     def dead_lettering(self, source: str) -> Data:
         if self.chance(0.55):
