@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -69,6 +70,8 @@ def free_ports(count: int) -> list[int]:
 async def rabbitmq(prefix: Path) -> AsyncIterator[str]:
     """Yields the URL of a new RabbitMQ, installed under `prefix` on first use."""
     if not (prefix / "bin/rabbitmq-server").exists():
+        if not shutil.which("micromamba"):
+            raise RuntimeError("install micromamba, or name a running RabbitMQ with --rabbitmq")
         install = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
         package = f"rabbitmq-server={RABBITMQ_VERSION}"
         await asyncio.to_thread(subprocess.run, [*install, package], check=True)

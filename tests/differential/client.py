@@ -63,6 +63,8 @@ class Connection(asyncio.Protocol):
         self.channels = {0: Channel()}
         self.open = True
         self.input = self.output = b""
+        self.questions: dict[tuple[int, str | None], bytes] = {}
+        self.decoded: dict[bytes, Data] = {}
         self.waiter: asyncio.Future[None] | None = None
 
     async def connect(self, url: str) -> None:
@@ -99,6 +101,15 @@ class Connection(asyncio.Protocol):
             channel.published += 1
             channel.unconfirmed.add(channel.published)
         self.output += encode(number, method, self.names.outward)
+
+    def ask(self, number: int, queue: str | None = None) -> None:
+        """A round trip to a queue, or else to the channel. Most frames are these."""
+        if (number, queue) not in self.questions:
+            passive = {"method": "queue.declare", "queue": queue, "passive": True}
+            method = passive if queue else {"method": "channel.flow", "active": True}
+            self.questions[number, queue] = encode(number, method, self.names.outward)
+        self.channels[number].replies_due += 1
+        self.output += self.questions[number, queue]
 
     def flush(self) -> None:
         if self.output and not self.transport.is_closing():
@@ -143,7 +154,9 @@ class Connection(asyncio.Protocol):
     def on_frame(self, kind: int, number: int, payload: bytes) -> None:
         channel = self.channels[number]
         if kind == METHOD:
-            channel.partial = Reader(payload, self.names.inward).method()
+            if payload not in self.decoded:
+                self.decoded[payload] = Reader(payload, self.names.inward).method()
+            channel.partial = dict(self.decoded[payload])
             if channel.partial["method"] not in WITH_CONTENT:
                 self.on_method(number, channel.partial)
             return

@@ -27,8 +27,20 @@ def is_nested(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict | list) for item in value)
 
 
+def with_sorted_keys(value: Any) -> Any:
+    """The order of a death's routing keys is a listed difference."""
+    if isinstance(value, list):
+        return [with_sorted_keys(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: [item[0], sorted(item[1])] if key == "routing-keys" else with_sorted_keys(item)
+        for key, item in value.items()
+    }
+
+
 def agree(expected: Data, actual: Data) -> bool:
-    return expected == actual
+    return expected == actual or with_sorted_keys(expected) == with_sorted_keys(actual)
 
 
 def show(value: Any) -> str:
@@ -55,6 +67,6 @@ def report(seed: int, transcript: list[list[Data]], index: int, actual: Data) ->
         lines.append(f"  {number:2} on {step['on']:2}: {' '.join(map(show, step['do']))}")
     expected = transcript[index][1]
     lines += [f"  RabbitMQ: {show(expected)}", f"  shardmq:  {show(actual)}"]
-    for path, theirs, ours in differences(expected, actual):
+    for path, theirs, ours in differences(with_sorted_keys(expected), with_sorted_keys(actual)):
         lines.append(f"  at {path}: {show(theirs)} against {show(ours)}")
     return "\n".join(lines)

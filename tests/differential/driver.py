@@ -16,7 +16,6 @@ from client import Connection, Names, has_reply
 from codec import Data
 
 PROBE = 9
-FENCE = {"method": "channel.flow", "active": True}
 STREAMS = {
     "basic.deliver": "deliveries",
     "basic.get-ok": "deliveries",
@@ -106,7 +105,7 @@ class Session:
                 method = method | {"tag": tag}
             connection.send(0 if method["method"] == "connection.close" else number, method)
         if not has_reply(step["do"][-1]):
-            connection.send(number, FENCE)
+            connection.ask(number)
         await connection.replies()
         self.note_declarations(step)
         if step.get("settle") or not connection.is_open(number):
@@ -157,11 +156,11 @@ class Session:
         for side, names in self.probes.items():
             connection = await self.channel(side * 10 + PROBE)
             for name in names:
-                connection.send(PROBE, {"method": "queue.declare", "queue": name, "passive": True})
+                connection.ask(PROBE, name)
         for connection in self.connections.values():
-            for number in range(1, PROBE):
-                if connection.is_open(number):
-                    connection.send(number, FENCE)
+            for number in connection.channels:
+                if 0 < number < PROBE and connection.is_open(number):
+                    connection.ask(number)
             connection.flush()
         for connection in self.connections.values():
             await connection.replies()
