@@ -25,14 +25,18 @@ impl Resources {
         // The standard library applies the cgroup's CPU quota.
         let quota = thread::available_parallelism().map_err(HostError::Affinity)?.get();
         let cores = assign_cores(config, &allowed_cores()?, quota)?;
-        let connections =
-            raise_limit(Resource::Nofile).saturating_sub(reserved_descriptors(cores.len()));
         Ok(Self {
+            max_connections: max_connections(cores.len()),
             cores,
             memory_limit: config.memory_limit.unwrap_or_else(|| usable_memory() / 5 * 3),
-            max_connections: usize::try_from(connections).unwrap_or(usize::MAX),
         })
     }
+}
+
+/// As many as there are descriptors for, once the limit is raised as far as it may be.
+pub fn max_connections(shards: usize) -> usize {
+    let connections = raise_limit(Resource::Nofile).saturating_sub(reserved_descriptors(shards));
+    usize::try_from(connections).unwrap_or(usize::MAX)
 }
 
 /// Pins the calling thread.

@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
@@ -10,10 +9,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::{Error, Result};
-use crate::auth::{self, Credentials, Identity};
+use crate::auth::{self, Credentials, FAILED_LOGIN_DELAY, Identity, Role, may_enter};
+use crate::catalog::{User, Vhost};
 use crate::server::Handle;
-
-const FAILED_LOGIN_DELAY: Duration = Duration::from_millis(500);
 
 /// What a route asks of its caller. An administrator may use them all, in every virtual host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,34 +28,65 @@ pub enum Access {
     Administrator,
 }
 
-/// A user who has logged in.
+/// A user who has logged in, as it was then.
 #[derive(Clone)]
 pub struct Caller {
     pub identity: Identity,
+    pub user: Arc<User>,
 }
 
 impl Caller {
     pub(super) async fn log_in(broker: &Handle, headers: &HeaderMap, peer: IpAddr) -> Result<Self> {
         let refused = || Error::new(StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized");
         let credentials = basic_credentials(headers).ok_or_else(refused)?;
-        match broker.read(|catalog| auth::login(catalog, &credentials, peer)) {
-            Ok(identity) => Ok(Self { identity }),
-            Err(_) => {
-                tokio::time::sleep(FAILED_LOGIN_DELAY).await;
-                Err(refused())
-            }
+        let caller = broker.read(|catalog| {
+            let identity = auth::login(catalog, &credentials, peer).ok()?;
+            Some(Self { user: identity.current(catalog)?.clone(), identity })
+        });
+        if caller.is_none() {
+            tokio::time::sleep(FAILED_LOGIN_DELAY).await;
         }
+        caller.ok_or_else(refused)
     }
 
     pub fn name(&self) -> &Arc<str> {
-        &self.identity.user
+        &self.user.name
+    }
+
+    /// Whether it has that tag, or one that includes it.
+    pub fn is(&self, role: Role) -> bool {
+        role.is_held_by(&self.user)
+    }
+
+    /// Whether the API lets it look at what a virtual host holds.
+    pub fn may_use(&self, vhost: &Vhost) -> bool {
+        self.is(Role::Administrator) || may_enter(&self.user, vhost)
+    }
+
+    /// `vhost` is the path's, if it exists. If it does not, the handler says so.
+    pub(super) fn check(&self, access: Access, vhost: Option<&Vhost>) -> Result<()> {
+        const NO_VHOST: &str = "User not authorised to access virtual host";
+        let may_use = vhost.is_none_or(|vhost| self.may_use(vhost));
+        let (is_allowed, reason) = match access {
+            Access::Anyone => return Ok(()),
+            _ if !self.is(Role::Management) => (false, "Not management user"),
+            Access::Management => (may_use, NO_VHOST),
+            Access::Visible => (may_use || self.is(Role::Monitoring), NO_VHOST),
+            Access::Monitoring => (self.is(Role::Monitoring), "Not monitor user"),
+            Access::Policymaker => {
+                (may_use && self.is(Role::Policymaker), "User not authorised to access object")
+            }
+            Access::Administrator => (self.is(Role::Administrator), "Not administrator user"),
+        };
+        if is_allowed { Ok(()) } else { Err(Error::not_authorised(reason)) }
     }
 }
 
 fn basic_credentials(headers: &HeaderMap) -> Option<Credentials> {
     let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let mut pair = STANDARD.decode(encoded.trim()).ok()?;
-    *pair.iter_mut().find(|byte| **byte == b':')? = 0;
-    pair.insert(0, 0);
-    Credentials::parse(b"PLAIN", &pair).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
+    let pair = STANDARD.decode(encoded.trim()).ok()?;
+    let colon = pair.iter().position(|byte| *byte == b':')?;
+    scheme
+        .eq_ignore_ascii_case("basic")
+        .then(|| Credentials::new(&pair[..colon], &pair[colon + 1..]))
 }

@@ -87,6 +87,9 @@ pub struct Whole(pub i64);
 #[derive(Clone, Default)]
 pub struct Name(pub Arc<str>);
 
+/// A string that no error repeats.
+pub struct Secret(pub String);
+
 /// A list of strings, or one string with commas.
 #[derive(Clone, Default)]
 pub struct Tags(pub Vec<String>);
@@ -99,6 +102,7 @@ lenient! {
     Flag: flag;
     Whole: whole;
     Name: name;
+    Secret: |value| String::deserialize(value).map_err(|_| "expected a string");
     Tags: tags;
     Arguments: arguments;
 }

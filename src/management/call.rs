@@ -16,6 +16,9 @@ use super::http::Peer;
 use super::list::{Columns, List};
 use super::reply::{aside, json_response};
 use super::{Access, Caller, Error, Result, body, browsers};
+use crate::amqp::Fault;
+use crate::auth;
+use crate::catalog::{QueueDef, Vhost};
 use crate::server::Handle;
 
 /// RabbitMQ's spelling, in a path, of the exchange with the empty name.
@@ -59,6 +62,9 @@ impl Call {
         let params = params.map_err(|error| Error::bad_request(error.body_text()))?;
         let query = Query::try_from_uri(&parts.uri);
         let Query(query) = query.map_err(|error| Error::bad_request(error.body_text()))?;
+        for (segment, value) in params.iter().filter(|it| matches!(it.0, "name" | "source")) {
+            body::check_name(value).map_err(|problem| Error::bad_request(problem).at(segment))?;
+        }
         let Peer(peer) = *parts.extensions.get().expect("every connection adds it");
         let (headers, body) = (parts.headers, body.into());
         Ok(Self { broker, peer, headers, caller: None, params, query, body })
@@ -79,6 +85,9 @@ impl Call {
         if **caller.name() == *"guest" {
             browsers::check_host(&self.headers, config)?;
         }
+        self.broker.read(|catalog| {
+            caller.check(access, self.optional("vhost").and_then(|name| catalog.vhost(name)))
+        })?;
         self.caller = Some(caller);
         Ok(())
     }
@@ -116,10 +125,37 @@ impl Call {
         if self.optional("vhost").is_some() {
             return Ok(vec![self.vhost().map_err(|_| Error::no_object())?]);
         }
-        let mut names: Vec<_> =
-            self.broker.read(|catalog| catalog.vhosts().map(|it| it.name().clone()).collect());
+        let mut names: Vec<_> = self.broker.read(|catalog| {
+            let usable = catalog.vhosts().filter(|vhost| self.caller().may_use(vhost));
+            usable.map(|vhost| vhost.name().clone()).collect()
+        });
         names.sort_unstable();
         Ok(names)
+    }
+
+    /// What `take` finds in each of those virtual hosts.
+    pub fn gather<T>(&self, take: impl Fn(&Vhost) -> Vec<T>) -> Result<Vec<T>> {
+        let found = |name: Arc<str>| self.broker.read(|catalog| catalog.vhost(&name).map(&take));
+        Ok(self.vhosts()?.into_iter().filter_map(found).flatten().collect())
+    }
+
+    /// The path's queue, or 404.
+    pub fn queue(&self) -> Result<Arc<QueueDef>> {
+        let (vhost, name) = (self.param("vhost"), self.param("name").as_bytes());
+        let found = self.broker.read(|catalog| catalog.vhost(vhost)?.queue(name).cloned());
+        found.filter(|queue| !queue.is_hidden()).ok_or_else(Error::no_object)
+    }
+
+    /// Checks the caller's permissions in the path's virtual host. These bind administrators too.
+    pub fn permit<R>(
+        &self,
+        check: impl FnOnce(&auth::Access, &Vhost) -> std::result::Result<R, Fault>,
+    ) -> Result<R> {
+        self.broker.read(|catalog| {
+            let vhost = catalog.vhost(self.param("vhost"));
+            let vhost = vhost.ok_or_else(|| Error::not_found("vhost_not_found"))?;
+            Ok(check(&auth::Access::new(catalog, &self.caller().user, vhost), vhost)?)
+        })
     }
 
     pub fn query(&self, name: &str) -> Option<&str> {

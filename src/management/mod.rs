@@ -3,11 +3,14 @@
 //! A file of routes has a `routes()` function, which is listed below. Each handler is an
 //! `async fn(Call) -> Result`.
 
+mod about;
 mod access;
 pub mod body;
 mod browsers;
 mod call;
+mod definitions;
 mod error;
+mod health;
 mod http;
 mod list;
 mod prometheus;
@@ -23,6 +26,7 @@ use axum::response::IntoResponse;
 
 pub use access::{Access, Caller};
 pub use call::Call;
+pub use definitions::Import;
 pub use error::{Error, Result};
 pub use http::HttpServer;
 pub use list::List;
@@ -33,7 +37,9 @@ use crate::server::Handle;
 fn routes() -> Routes {
     let files = [
         Routes::default().get("/metrics", Access::Anyone, scrape),
-        // One line for each file.
+        about::routes(),
+        definitions::routes(),
+        health::routes(),
     ];
     files.into_iter().fold(Routes::default(), Routes::merge)
 }

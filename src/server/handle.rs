@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use crate::catalog::{Command, Reader, Reply, Request, Snapshot};
+use crate::catalog::{BindingDef, BindingFilter, Command, Reader, Reply, Request, Snapshot};
 use crate::config::Config;
 use crate::ids::{ConnectionId, QueueRef, ShardId};
 use crate::metrics::Metrics;
@@ -106,6 +106,13 @@ impl Handle {
             token: Asker::Outside(to),
         });
         received(reply).await
+    }
+
+    /// In no order.
+    pub async fn bindings(&self, vhost: Arc<str>, filter: BindingFilter) -> Vec<Arc<BindingDef>> {
+        let (to, bindings) = oneshot::channel();
+        self.0.fleet.catalog.list_bindings(vhost, filter, move |found| _ = to.send(found));
+        received(bindings).await
     }
 
     /// Runs `errand` in a turn of that shard, whose connections all wait for it: keep it short.

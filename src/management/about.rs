@@ -1,0 +1,65 @@
+//! What the broker says of itself and of the caller.
+
+use serde_json::{Value, json};
+
+use super::Access::{Administrator, Anyone, Management};
+use super::reply::no_content;
+use super::{Call, Error, Result, Routes};
+use crate::server::Handle;
+
+/// The global parameter that holds it.
+pub(super) const CLUSTER_NAME: &str = "cluster_name";
+
+/// Clients look for these before they use a feature. None can be turned off.
+const FEATURE_FLAGS: [(&str, &str); 5] = [
+    ("implicit_default_bindings", "Default bindings are implied, and not stored"),
+    ("quorum_queue", "Queues of type `quorum`, with one copy"),
+    ("stream_queue", "Listed for clients that will not start without it; streams are refused"),
+    ("user_limits", "Limits on a user's connections and channels"),
+    ("virtual_host_metadata", "A virtual host's description, tags and default queue type"),
+];
+
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .get("/api/whoami", Management, whoami)
+        .get("/api/version", Anyone, version)
+        .get("/api/feature-flags", Management, feature_flags)
+        .put("/api/feature-flags/{name}/enable", Administrator, enable)
+}
+
+pub(super) fn node_name() -> String {
+    format!("shardmq@{}", rustix::system::uname().nodename().to_string_lossy())
+}
+
+pub(super) fn cluster_name(broker: &Handle) -> String {
+    let set = broker.read(|it| Some(it.global_parameter(CLUSTER_NAME)?.value.as_str()?.to_owned()));
+    set.unwrap_or_else(node_name)
+}
+
+async fn whoami(call: Call) -> Result {
+    let user = &call.caller().user;
+    call.reply(json!({"name": user.name, "tags": user.tags, "is_internal_user": true}))
+}
+
+async fn version(call: Call) -> Result {
+    call.reply(json!(call.broker.config().product_version))
+}
+
+async fn feature_flags(call: Call) -> Result {
+    let render = |(name, description): &(&str, &str)| -> Value {
+        json!({
+            "name": name,
+            "desc": description,
+            "doc_url": "",
+            "state": "enabled",
+            "stability": "required",
+            "provided_by": "shardmq",
+        })
+    };
+    call.list()?.reply(FEATURE_FLAGS.into(), render).await
+}
+
+async fn enable(call: Call) -> Result {
+    let is_known = FEATURE_FLAGS.iter().any(|flag| flag.0 == call.param("name"));
+    if is_known { no_content() } else { Err(Error::bad_request("unsupported")) }
+}

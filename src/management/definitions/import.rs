@@ -1,0 +1,236 @@
+//! Importing RabbitMQ's JSON. The whole file becomes a list of commands, which is tried on a copy
+//! of the catalog before the real one is asked.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use regex::bytes::Regex;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::bindings::{BindingItem, DestinationType};
+use super::policies::PolicyItem;
+use super::topology::Declaration;
+use super::users::UserItem;
+use super::vhosts::VhostItem;
+use crate::catalog::{
+    Command, GlobalParameter, HashAlgorithm, Parameter, Permission, PolicyKind, Refusal, Rehearsal,
+    TopicPermission, Vhost,
+};
+use crate::management::Access::Administrator;
+use crate::management::reply::{aside, no_content};
+use crate::management::{Call, Error, Result, Routes, body, http};
+use crate::server::Handle;
+
+const FILE_LIMIT_BYTES: usize = 128 << 20;
+
+/// Exports hold such queues and exchanges, but no broker lets them be declared.
+const RESERVED_PREFIX: &str = "amq.";
+
+/// One at a time bounds their memory, and keeps one from spoiling the rehearsal of another.
+static TURN: Mutex<()> = Mutex::const_new(());
+
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .post("/api/definitions", Administrator, post)
+        .post("/api/all-configuration", Administrator, post)
+        .post("/api/definitions/{vhost}", Administrator, post)
+}
+
+/// A file that has been read, but not yet held against the catalog.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Import {
+    rabbit_version: Option<String>,
+    users: Vec<UserItem>,
+    vhosts: Vec<VhostItem>,
+    permissions: Vec<Arc<Permission>>,
+    topic_permissions: Vec<Arc<TopicPermission>>,
+    global_parameters: Vec<Arc<GlobalParameter>>,
+    policies: Vec<PolicyItem>,
+    exchanges: Vec<Declaration>,
+    queues: Vec<Declaration>,
+    bindings: Vec<BindingItem>,
+    parameters: Vec<ParameterItem>,
+}
+
+#[derive(Deserialize)]
+struct ParameterItem {
+    vhost: Option<Arc<str>>,
+    component: Arc<str>,
+    name: Arc<str>,
+    value: Value,
+}
+
+/// Where in the file a command came from.
+#[derive(Clone)]
+struct Place {
+    list: &'static str,
+    index: usize,
+    name: Arc<str>,
+}
+
+impl Place {
+    /// A fault in the file is a bad request, whatever it would be called alone.
+    fn blame(&self, error: impl Into<Error>) -> Error {
+        let (Self { list, index, name }, error) = (self, error.into());
+        let is_ours = error.status == StatusCode::INTERNAL_SERVER_ERROR;
+        let error = if is_ours { error } else { Error::bad_request(error.reason) };
+        error.at(format_args!("{list}[{index}] ({name:?})"))
+    }
+}
+
+#[derive(Default)]
+struct Plan {
+    commands: Vec<Command>,
+    places: Vec<Place>,
+}
+
+impl Plan {
+    fn add<T, C: IntoIterator<Item = Command>>(
+        &mut self,
+        list: &'static str,
+        items: Vec<T>,
+        name: impl Fn(&T) -> Arc<str>,
+        commands: impl Fn(T) -> Result<C>,
+    ) -> Result<()> {
+        for (index, item) in items.into_iter().enumerate() {
+            let place = Place { list, index, name: name(&item) };
+            self.commands.extend(commands(item).map_err(|error| place.blame(error))?);
+            self.places.resize(self.commands.len(), place);
+        }
+        Ok(())
+    }
+}
+
+impl Import {
+    pub fn read(path: &Path) -> std::result::Result<Self, String> {
+        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+        body::parse(&bytes).map_err(|error| error.reason)
+    }
+
+    /// For a broker that is not serving yet.
+    pub fn apply_at_start(self, broker: &Handle) -> std::result::Result<(), String> {
+        let runtime = http::runtime().map_err(|error| error.to_string())?;
+        runtime.block_on(self.apply(broker, None, None)).map_err(|error| error.reason)
+    }
+
+    async fn apply(
+        self,
+        broker: &Handle,
+        into: Option<Arc<str>>,
+        importer: Option<Arc<str>>,
+    ) -> Result<()> {
+        let reader = broker.clone();
+        let rehearsed = aside(move || {
+            let plan = self.plan(&reader, into, importer.as_deref())?;
+            let outcome = reader.read(Rehearsal::of).run("", &plan.commands);
+            outcome.map_err(|Refusal { index, fault }| plan.places[index].blame(fault))?;
+            Result::Ok(plan)
+        });
+        let Plan { commands, places } = rehearsed.await?;
+        if let Err(Refusal { index, fault }) = broker.apply("", commands).await {
+            return Err(places[index].blame(fault).at("the import stopped part of the way, at"));
+        }
+        tracing::info!(changes = places.len(), "imported definitions");
+        Ok(())
+    }
+
+    fn plan(self, broker: &Handle, into: Option<Arc<str>>, importer: Option<&str>) -> Result<Plan> {
+        let mut plan = Plan::default();
+        if into.is_none() {
+            let algorithm = unnamed_algorithm(self.rabbit_version.as_deref().unwrap_or(""));
+            plan.add("users", self.users, |it| it.name.clone(), |it| it.commands(algorithm))?;
+            let vhost = |item: VhostItem| {
+                let is_new = broker.read(|catalog| catalog.vhost(&item.name).is_none());
+                item.commands(importer.filter(|_| is_new))
+            };
+            plan.add("vhosts", self.vhosts, |it| it.name.clone(), vhost)?;
+            let put = |it| Ok([Command::PutPermission(it)]);
+            plan.add("permissions", self.permissions, |it| it.user.clone(), put)?;
+            let put = |it| Ok([Command::PutTopicPermission(it)]);
+            plan.add("topic_permissions", self.topic_permissions, |it| it.user.clone(), put)?;
+            let put = |it| Ok([Command::PutGlobalParameter(it)]);
+            plan.add("global_parameters", self.global_parameters, |it| it.name.clone(), put)?;
+        }
+        let home = |named: &Option<Arc<str>>| {
+            let vhost = into.as_ref().or(named.as_ref()).cloned();
+            vhost.ok_or_else(|| Error::bad_request("missing field `vhost`"))
+        };
+        let within = |vhost, command| Command::In { vhost, command: Box::new(command) };
+        let name = |item: &Declaration| item.name.clone().unwrap_or_default().0;
+        // As in RabbitMQ, what exists is left as it is, even if the file has it otherwise.
+        let declare = |item: Declaration, is_queue: bool| {
+            let vhost = home(&item.vhost)?;
+            let name = item.name.as_ref().map(|name| &*name.0);
+            let name = name.ok_or_else(|| Error::bad_request("missing field `name`"))?;
+            let has = |it: &Vhost| match is_queue {
+                true => it.queue(name.as_bytes()).is_some(),
+                false => name.is_empty() || it.exchange(name.as_bytes()).is_some(),
+            };
+            let exists = broker.read(|catalog| catalog.vhost(&vhost).is_some_and(has));
+            let command = match is_queue {
+                _ if exists || name.starts_with(RESERVED_PREFIX) => return Ok(None),
+                true => Command::DeclareQueue(item.queue(name, true)?),
+                false => Command::DeclareExchange(item.exchange(name, true)?),
+            };
+            Ok(Some(within(vhost, command)))
+        };
+        let policy =
+            |it: PolicyItem| Ok([home(&it.vhost).map(|v| it.command(v, PolicyKind::Regular))?]);
+        plan.add("policies", self.policies, |it| it.name.clone(), policy)?;
+        plan.add("exchanges", self.exchanges, name, |it| declare(it, false))?;
+        plan.add("queues", self.queues, name, |it| declare(it, true))?;
+        let bind = |item: BindingItem| {
+            let was_skipped = matches!(item.destination_type, DestinationType::Queue)
+                && item.destination.0.starts_with(RESERVED_PREFIX);
+            let vhost = home(&item.vhost)?;
+            let is_implied = item.source.0.is_empty();
+            Ok((!was_skipped && !is_implied).then(|| within(vhost, Command::Bind(item.spec()))))
+        };
+        plan.add("bindings", self.bindings, |it| it.destination.0.clone(), bind)?;
+        // Last, because a virtual host may hold more queues than a limit that was set since.
+        let parameter = |ParameterItem { vhost, component, name, value }| {
+            Ok([Parameter { vhost: home(&vhost)?, component, name, value }.put()?])
+        };
+        plan.add("parameters", self.parameters, |it| it.name.clone(), parameter)?;
+        Ok(plan)
+    }
+}
+
+/// Before 3.6 there was only MD5, and exports did not name it.
+fn unnamed_algorithm(version: &str) -> HashAlgorithm {
+    let mut numbers = version.split('.').map(str::parse::<u32>);
+    match (numbers.next(), numbers.next()) {
+        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (3, 6) => HashAlgorithm::Md5,
+        _ => HashAlgorithm::default(),
+    }
+}
+
+/// The field called `file`, from a body of the type `multipart/form-data`.
+fn uploaded<'a>(body: &'a [u8], boundary: &str) -> Result<&'a [u8]> {
+    let boundary = regex::escape(boundary.split(';').next().unwrap_or("").trim().trim_matches('"'));
+    let pattern = |text: &str| Regex::new(text).map_err(|_| Error::bad_request("bad boundary"));
+    let head = pattern(r#"(?i-u)\A(?:\r\n.+)*?;\s*name="?file\b.*(?:\r\n[^\r\n]+)*\r\n\r\n"#)?;
+    let delimiter = pattern(&format!("(?:\\A|\r\n)--{boundary}"))?;
+    let file = delimiter.split(body).find_map(|part| Some(&part[head.find(part)?.end()..]));
+    file.ok_or_else(|| Error::bad_request("the form has no field called file"))
+}
+
+async fn post(call: Call) -> Result {
+    let into = call.optional("vhost").map(|_| call.vhost()).transpose()?;
+    let media_type = call.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let boundary = media_type.and_then(|text| Some(text.split_once("boundary=")?.1.to_owned()));
+    let _turn = TURN.lock().await;
+    let bytes = call.bytes(FILE_LIMIT_BYTES).await?;
+    let import: Import = aside(move || match boundary {
+        Some(boundary) => body::parse(uploaded(&bytes, &boundary)?),
+        None => body::parse(&bytes),
+    })
+    .await?;
+    import.apply(&call.broker, into, Some(call.caller().name().clone())).await?;
+    no_content()
+}

@@ -1,0 +1,107 @@
+//! Health checks. One that fails answers 503.
+
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+use super::Access::{Anyone, Management};
+use super::about::node_name;
+use super::reply::json_response;
+use super::{Call, Error, Result, Routes};
+use crate::auth::may_enter;
+use crate::host;
+
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .get("/api/aliveness-test/{vhost}", Management, aliveness)
+        .get("/api/healthchecks/node", Management, shards_answer)
+        .get("/api/health/checks/alarms", Management, alarms)
+        .get("/api/health/checks/local-alarms", Management, alarms)
+        .get("/api/health/checks/port-listener/{port}", Management, port_listener)
+        .get("/api/health/checks/protocol-listener/{protocols}", Management, protocol_listener)
+        // With one node, what these ask holds for as long as the shards are running.
+        .get("/api/health/checks/virtual-hosts", Management, shards_answer)
+        .get("/api/health/checks/metadata-store/initialized", Management, shards_answer)
+        .get("/api/health/checks/metadata-store/initialized/with-data", Management, shards_answer)
+        .get("/api/health/checks/node-is-quorum-critical", Management, quorum_critical)
+        .get("/api/health/checks/is-in-service", Anyone, shards_answer)
+        .get("/api/health/checks/below-node-connection-limit", Anyone, has_room)
+        .get("/api/health/checks/ready-to-serve-clients", Anyone, has_room)
+}
+
+/// `details` is an object.
+pub(super) fn failed(reason: &str, mut details: Value) -> Result {
+    details["status"] = "failed".into();
+    details["reason"] = reason.into();
+    Ok(json_response(StatusCode::SERVICE_UNAVAILABLE, &details))
+}
+
+async fn shards_answer(call: Call) -> Result {
+    for shard in call.broker.shards() {
+        call.broker.ask_shard(shard, |_| ()).await;
+    }
+    call.reply(json!({"status": "ok"}))
+}
+
+async fn aliveness(call: Call) -> Result {
+    if call.gather(|vhost| vec![may_enter(&call.caller().user, vhost)])? != [true] {
+        return Err(Error::not_authorised("Access refused."));
+    }
+    shards_answer(call).await
+}
+
+async fn quorum_critical(call: Call) -> Result {
+    call.reply(json!({"status": "ok", "reason": "single node cluster"}))
+}
+
+async fn alarms(call: Call) -> Result {
+    // An idle shard takes no readings, so each is given a turn first.
+    for shard in call.broker.shards() {
+        call.broker.ask_shard(shard, |_| ()).await;
+    }
+    let metrics = call.broker.metrics();
+    let alarms = [("memory", &metrics.memory_alarm), ("disk", &metrics.disk_alarm)];
+    let alarms: Vec<_> = (alarms.iter().filter(|alarm| alarm.1.get() > 0))
+        .map(|(resource, _)| json!({"node": node_name(), "resource": resource}))
+        .collect();
+    if !alarms.is_empty() {
+        return failed("There are alarms in effect on the node", json!({"alarms": alarms}));
+    }
+    call.reply(json!({"status": "ok"}))
+}
+
+async fn has_room(call: Call) -> Result {
+    let connections = call.broker.metrics().total(|shard| &shard.connections);
+    if connections >= host::max_connections(call.broker.shards().len()) as u64 {
+        return failed("node connection limit is reached", json!({"connections": connections}));
+    }
+    shards_answer(call).await
+}
+
+async fn port_listener(call: Call) -> Result {
+    let port: u16 = call.param("port").parse().map_err(|_| Error::bad_request("Invalid port"))?;
+    let ports: Vec<_> = call.broker.listeners().iter().map(|it| it.address.port()).collect();
+    if !ports.contains(&port) {
+        return failed("No active listener", json!({"missing": port, "ports": ports}));
+    }
+    call.reply(json!({"status": "ok", "port": port}))
+}
+
+/// The usual name, of the several that RabbitMQ takes for a protocol.
+fn canonical(protocol: &str) -> String {
+    match &*protocol.to_lowercase() {
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp".into(),
+        "amqps" => "amqp/ssl".into(),
+        "http1" | "http1.1" | "http_api" | "management" => "http".into(),
+        other => other.into(),
+    }
+}
+
+async fn protocol_listener(call: Call) -> Result {
+    let active: Vec<_> = call.broker.listeners().iter().map(|it| canonical(it.protocol)).collect();
+    let asked = call.param("protocols").split(',').map(canonical);
+    let missing: Vec<_> = asked.filter(|protocol| !active.contains(protocol)).collect();
+    if !missing.is_empty() {
+        return failed("No active listener", json!({"missing": missing, "protocols": active}));
+    }
+    call.reply(json!({"status": "ok", "protocols": active}))
+}
