@@ -1,8 +1,8 @@
 """A pytest plugin that leaves out the tests in a list, and requires all others to pass.
 
 A line of the list is `reason: pattern`, where the pattern is a regular expression that is searched
-for in test ids. A test that skips itself counts as failed, since a suite may skip what a broker
-seems to lack.
+for in test ids. The reason `retried` keeps a test in, and gives it more tries. A test that skips
+itself counts as failed, since a suite may skip what a broker seems to lack.
 """
 
 import re
@@ -35,7 +35,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         # A test that was renamed might otherwise run, and dial the host that it was listed for.
         if not matches:
             raise pytest.UsageError(f"{path}: no test matches {pattern}")
-        leave_out(items, matches, reason)
+        if reason == "retried":
+            for item in matches:
+                item.add_marker(pytest.mark.flaky(reruns=30))
+        else:
+            leave_out(items, matches, reason)
 
 
 @pytest.hookimpl(wrapper=True)
