@@ -10,6 +10,8 @@ pub mod metrics;
 
 pub mod host;
 
+pub mod transport;
+
 pub mod amqp;
 
 pub mod message;

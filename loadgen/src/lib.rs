@@ -21,6 +21,7 @@ mod report;
 mod run;
 mod scenario;
 mod setup;
+mod stream;
 mod summary;
 mod traffic;
 mod usage;

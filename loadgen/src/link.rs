@@ -1,14 +1,17 @@
 //! A blocking connection with pipelined requests, for all but the message traffic.
 
 use std::fmt;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustls::ClientConfig;
 use shardmq::amqp::client::{Client, ClientError, Content, Endpoint, Handler};
 use shardmq::amqp::{Method, Table};
+
+use crate::stream::Stream;
 
 /// Few enough that their replies fit in a socket's buffer while this side is still writing.
 const MAX_OUTSTANDING: usize = 512;
@@ -17,6 +20,7 @@ const MAX_OUTSTANDING: usize = 512;
 #[derive(Clone)]
 pub struct Dialer {
     pub endpoint: Arc<Endpoint>,
+    pub tls: Option<Arc<ClientConfig>>,
     pub timeout: Duration,
 }
 
@@ -39,7 +43,7 @@ pub struct Declared {
 }
 
 pub struct Link {
-    pub stream: TcpStream,
+    pub stream: Stream<TcpStream>,
     pub client: Client,
     inbox: Inbox,
 }
@@ -133,6 +137,7 @@ impl Dialer {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(self.timeout))?;
         stream.set_write_timeout(Some(self.timeout))?;
+        let stream = Stream::open(stream, self.tls.as_ref(), &self.endpoint.host)?;
         let mut inbox = Inbox::default();
         let client = Client::new(self.endpoint.clone(), &mut inbox.output);
         let mut link = Link { stream, client, inbox };
@@ -143,7 +148,7 @@ impl Dialer {
     /// For connections that nobody will tend.
     pub fn without_heartbeats(&self) -> Self {
         let endpoint = Endpoint { heartbeat: Some(0), ..Endpoint::clone(&self.endpoint) };
-        Self { endpoint: Arc::new(endpoint), timeout: self.timeout }
+        Self { endpoint: Arc::new(endpoint), ..self.clone() }
     }
 }
 
@@ -190,17 +195,18 @@ impl Link {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.stream.write_all(&self.inbox.output).context("cannot write to the broker")?;
+        let written = self.stream.write_all(&self.inbox.output);
+        written.and_then(|()| self.stream.flush()).context("cannot write to the broker")?;
         self.inbox.output.clear();
         Ok(())
     }
 
     /// Waits for one read, and sends what answers it.
     fn step(&mut self) -> Result<()> {
-        let mut buffer = [0; 4096];
+        let mut buffer = vec![0; 4096];
         let len = match self.stream.read(&mut buffer) {
-            Ok(0) => bail!("the broker dropped the connection"),
-            Ok(len) => len,
+            Ok(None) => bail!("the broker dropped the connection"),
+            Ok(Some((len, _))) => len,
             Err(error) if error.kind() == ErrorKind::Interrupted => 0,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 bail!("the broker did not answer within --timeout")

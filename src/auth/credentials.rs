@@ -1,9 +1,14 @@
-//! The SASL mechanisms that carry a name and a password.
+//! The SASL mechanisms that carry a name and a password, and the one that rests on a certificate.
 
 use crate::amqp::{Fault, MAX_TABLE_DEPTH, ReplyCode, Table, Value};
+use crate::config::Config;
+use crate::transport::tls::TlsPeer;
 
 /// As `connection.start` lists them.
 pub const MECHANISMS: &str = "PLAIN AMQPLAIN";
+/// For a client that has shown a verified certificate.
+pub const MECHANISMS_WITH_EXTERNAL: &str = "PLAIN AMQPLAIN EXTERNAL";
+const EXTERNAL: &str = "EXTERNAL";
 
 /// What a peer claims. It has no `Debug`, so that a password cannot reach a log.
 pub struct Credentials {
@@ -35,6 +40,24 @@ impl Credentials {
             Fault::new(ReplyCode::SyntaxError, text)
         })?;
         Ok(Self { mechanism, user: user.into(), password: password.into() })
+    }
+
+    /// `EXTERNAL`. As in RabbitMQ, only the certificate counts, and the response is ignored.
+    pub fn certified(tls: &TlsPeer, config: &Config) -> Result<Self, Fault> {
+        let refusal =
+            |why| Fault::new(ReplyCode::AccessRefused, format!("EXTERNAL login refused: {why}"));
+        let certificate = tls.certificate.as_ref();
+        let certificate = certificate.ok_or_else(|| refusal("the client showed no certificate"))?;
+        let user = (certificate.user(config.tls_login_from, config.tls_login_san_index))
+            .ok_or_else(|| {
+                refusal("the certificate lacks the name that tls_login_from asks for")
+            })?;
+        Ok(Self { mechanism: EXTERNAL, user: user.into(), password: Vec::new() })
+    }
+
+    /// Whether the name is proven already, and needs no password.
+    pub(super) fn is_certified(&self) -> bool {
+        self.mechanism == EXTERNAL
     }
 }
 

@@ -32,7 +32,7 @@ pub fn login(
     let none = PasswordHash::default();
     let hash = user.map_or(&none, |user| &user.password);
     let verified = password::verify(hash, &credentials.password);
-    let reason = match user.filter(|_| verified) {
+    let reason = match user.filter(|_| verified || credentials.is_certified()) {
         None => "invalid credentials",
         Some(user) if *user.name == *LOOPBACK_USER && !peer.to_canonical().is_loopback() => {
             "this user can only connect from localhost"

@@ -9,7 +9,7 @@ mod roles;
 mod tests;
 
 pub use access::{Access, Resource, Right};
-pub use credentials::{Credentials, MECHANISMS};
+pub use credentials::{Credentials, MECHANISMS, MECHANISMS_WITH_EXTERNAL};
 pub use identity::{FAILED_LOGIN_DELAY, Identity, login};
 pub use password::{Seed, hash_password};
 pub use roles::{Role, may_enter, may_see};

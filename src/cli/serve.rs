@@ -4,37 +4,59 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::signal_name;
-use tracing::info;
+use tracing::{error, info};
 
 use super::Outcome;
 use crate::config::Config;
-use crate::host::{self, BoundSocket};
 use crate::management;
-use crate::server::Server;
+use crate::server::{Port, Server};
+use crate::transport::tls::Certificates;
 
 pub(super) fn run(config: Config) -> Outcome {
     // Caught from the start, so that a signal during recovery also ends in an orderly stop.
     let mut signals = catch_signals()?;
-    let http = host::bind(config.http, "http")?;
-    let server = Server::start(config)?;
-    let served = serve(&server, http, &mut signals);
+    let certificates = Certificates::load(&config)?;
+    let http = Port::bind([
+        ("http", config.http, None),
+        ("https", config.https, certificates.https.clone()),
+    ])?;
+    let server = Server::start(config, &certificates)?;
+    let served = serve(&server, http, &certificates, &mut signals);
     server.shut_down()?;
     served.inspect(|()| info!("stopped"))
 }
 
-fn serve(server: &Server, http: BoundSocket, signals: &mut Signals) -> Outcome {
-    let (broker, http_address) = (server.handle(), http.address());
-    let _http = management::start(http.listen()?, broker)
+fn serve(
+    server: &Server,
+    http: Vec<Port>,
+    certificates: &Certificates,
+    signals: &mut Signals,
+) -> Outcome {
+    let broker = server.handle();
+    let listeners = http.into_iter().map(|port| port.listen(broker)).collect::<Result<_, _>>()?;
+    let _http = management::start(listeners, broker)
         .map_err(|error| format!("cannot start the HTTP server: {error}"))?;
-    broker.announce("http", http_address);
     info!(version = env!("CARGO_PKG_VERSION"), shards = broker.shards().len(), "ready");
-    let signal = signals.forever().next().and_then(signal_name);
-    info!(signal, "stopping; a second signal exits at once");
+    for signal in signals.forever() {
+        if signal != SIGHUP {
+            info!(signal = signal_name(signal), "stopping; a second signal exits at once");
+            break;
+        }
+        reload(certificates);
+    }
     Ok(())
+}
+
+fn reload(certificates: &Certificates) {
+    match certificates.reload() {
+        Ok(()) if certificates.is_used() => info!("reloaded the certificates"),
+        Ok(()) => info!("ignored SIGHUP: no port has certificates to reload"),
+        Err(error) => error!(%error, "kept the old certificates"),
+    }
 }
 
 fn catch_signals() -> io::Result<Signals> {
@@ -44,5 +66,5 @@ fn catch_signals() -> io::Result<Signals> {
         flag::register_conditional_shutdown(signal, 128 + signal, stopping.clone())?;
         flag::register(signal, stopping.clone())?;
     }
-    Signals::new([SIGTERM, SIGINT])
+    Signals::new([SIGTERM, SIGINT, SIGHUP])
 }

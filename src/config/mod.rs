@@ -13,8 +13,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use sources::{CONFIG_VARIABLE, ConfigError, Sources};
-pub use values::{LogFormat, Secret, core_list};
-use values::{address, auto, duration, heartbeat, number, size, text};
+pub use values::{ClientCert, LogFormat, LoginFrom, Secret, core_list};
+use values::{address, auto, duration, heartbeat, number, off, size, text};
 
 pub const MAX_SHARDS: usize = 1024;
 
@@ -87,12 +87,31 @@ settings! {
     memory_limit: Option<u64> = "auto", "SIZE", auto(size(1 << 20..=u64::MAX));
     /// Publishers are blocked while the data folder's disk has less than this free
     disk_free_limit: u64 = "50MB", "SIZE", size(0..=u64::MAX);
-    /// Where to listen for AMQP 0-9-1; port 0 picks a free one
-    amqp: SocketAddr = "127.0.0.1:5672", "ADDR:PORT", address;
-    /// Where to listen for HTTP; port 0 picks a free one
-    http: SocketAddr = "127.0.0.1:15672", "ADDR:PORT", address;
+    /// Where to listen for AMQP 0-9-1, or off; port 0 picks a free one
+    amqp: Option<SocketAddr> = "127.0.0.1:5672", "ADDR:PORT", off(address);
+    /// Where to listen for HTTP, or off; port 0 picks a free one
+    http: Option<SocketAddr> = "127.0.0.1:15672", "ADDR:PORT", off(address);
     /// The names, besides localhost and this machine's, under which guest may use HTTP
     http_hosts: Vec<String> = "none", "LIST", values::host_names;
+    /// Where to listen for AMQP over TLS, usually on port 5671
+    amqps: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for HTTPS, usually on port 15671
+    https: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// The broker's certificate and then its intermediates, in PEM; SIGHUP reads it again
+    tls_cert: Option<PathBuf> = "off", "FILE", off(text);
+    /// That certificate's private key, in PEM
+    tls_key: Option<PathBuf> = "off", "FILE", off(text);
+    /// The authorities that clients' certificates are checked against, in PEM
+    tls_client_ca: Option<PathBuf> = "off", "FILE", off(text);
+    /// AMQP clients' certificates: required, optional or off; auto requires them if there is a CA
+    amqps_client_cert: Option<ClientCert> = "auto", "DEMAND", auto(values::client_cert);
+    /// HTTPS clients' certificates: required, optional or off
+    https_client_cert: ClientCert = "off", "DEMAND", values::client_cert;
+    /// What names the user in an EXTERNAL login: distinguished_name, common_name, or an
+    /// alternative name of type dns, ip, email, uri or other_name
+    tls_login_from: LoginFrom = "distinguished_name", "FIELD", values::login_from;
+    /// Which of the alternative names of that type, counting from 0
+    tls_login_san_index: usize = "0", "N", number(0..=1000);
     /// How to write the log: text or json
     log_format: LogFormat = "text", "FORMAT", values::log_format;
     /// The least severe events to log: error, warn, info, debug or trace

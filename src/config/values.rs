@@ -21,6 +21,26 @@ pub enum LogFormat {
     Json,
 }
 
+/// Whether a TLS port asks clients for a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientCert {
+    Required,
+    Optional,
+    Off,
+}
+
+/// The part of a client's certificate that names its user. All but two are alternative names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoginFrom {
+    DistinguishedName,
+    CommonName,
+    Dns,
+    Ip,
+    Email,
+    Uri,
+    OtherName,
+}
+
 /// Text that cannot be printed by accident.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -44,11 +64,22 @@ impl fmt::Debug for Secret {
 }
 
 pub(super) fn auto<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Option<T>> {
+    unless("auto", parse)
+}
+
+pub(super) fn off<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Option<T>> {
+    unless("off", parse)
+}
+
+fn unless<T>(
+    word: &'static str,
+    parse: impl Fn(&str) -> Parsed<T>,
+) -> impl Fn(&str) -> Parsed<Option<T>> {
     move |value| {
-        if value.trim().eq_ignore_ascii_case("auto") {
+        if value.trim().eq_ignore_ascii_case(word) {
             return Ok(None);
         }
-        parse(value).map(Some).map_err(|expected| format!("{expected}, or auto"))
+        parse(value).map(Some).map_err(|expected| format!("{expected}, or {word}"))
     }
 }
 
@@ -155,6 +186,24 @@ pub(super) fn log_level(value: &str) -> Parsed<Level> {
         ("trace", Level::TRACE),
     ];
     choice(value, &levels)
+}
+
+pub(super) fn client_cert(value: &str) -> Parsed<ClientCert> {
+    use ClientCert::{Off, Optional, Required};
+    choice(value, &[("required", Required), ("optional", Optional), ("off", Off)])
+}
+
+pub(super) fn login_from(value: &str) -> Parsed<LoginFrom> {
+    let fields = [
+        ("distinguished_name", LoginFrom::DistinguishedName),
+        ("common_name", LoginFrom::CommonName),
+        ("dns", LoginFrom::Dns),
+        ("ip", LoginFrom::Ip),
+        ("email", LoginFrom::Email),
+        ("uri", LoginFrom::Uri),
+        ("other_name", LoginFrom::OtherName),
+    ];
+    choice(value, &fields)
 }
 
 fn choice<T: Copy>(value: &str, choices: &[(&str, T)]) -> Parsed<T> {

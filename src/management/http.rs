@@ -16,6 +16,9 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, oneshot};
+use tokio_rustls::TlsAcceptor;
+
+use crate::transport::tls;
 
 /// More clients wait in the backlog, so that they cannot take the descriptors that storage needs.
 const MAX_CONNECTIONS: usize = 32;
@@ -40,11 +43,16 @@ pub(super) struct Peer(pub SocketAddr);
 pub struct HttpServer(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 impl HttpServer {
-    pub(super) fn start(listener: net::TcpListener, router: Router) -> io::Result<Self> {
+    pub(super) fn start(
+        listeners: Vec<(net::TcpListener, Option<tls::Listener>)>,
+        router: Router,
+    ) -> io::Result<Self> {
         let runtime = runtime()?;
-        listener.set_nonblocking(true)?;
-        let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-        runtime.spawn(accept(listener, router));
+        for (listener, tls) in listeners {
+            listener.set_nonblocking(true)?;
+            let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+            runtime.spawn(accept(listener, tls, router.clone()));
+        }
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("http".into());
         Ok(Self(Some((stop, thread.spawn(move || drop(runtime.block_on(stopped)))?))))
@@ -67,7 +75,7 @@ impl Drop for HttpServer {
 }
 
 /// Stands in for `axum::serve`, which bounds neither the number of connections nor their silence.
-async fn accept(listener: TcpListener, router: Router) {
+async fn accept(listener: TcpListener, tls: Option<tls::Listener>, router: Router) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         let (socket, peer) = match listener.accept().await {
@@ -81,9 +89,17 @@ async fn accept(listener: TcpListener, router: Router) {
         // These fail only for a socket that is already gone.
         _ = socket.set_nodelay(true);
         _ = SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_TIMEOUT));
-        let router = router.clone();
+        let (router, tls) =
+            (router.clone(), tls.as_ref().map(|tls| TlsAcceptor::from(tls.current())));
         tokio::spawn(async move {
-            converse(socket, peer, router).await;
+            match tls {
+                None => converse(socket, peer, router).await,
+                Some(tls) => match tokio::time::timeout(STALL_TIMEOUT, tls.accept(socket)).await {
+                    Ok(Ok(stream)) => converse(stream, peer, router).await,
+                    Ok(Err(error)) => tracing::info!(%peer, %error, "HTTPS handshake failed"),
+                    Err(_) => tracing::debug!(%peer, "HTTPS handshake timed out"),
+                },
+            }
             drop(place);
         });
     }

@@ -33,6 +33,7 @@ pub use list::List;
 pub use router::{Route, Routes};
 
 use crate::server::Handle;
+use crate::transport::tls;
 
 fn routes() -> Routes {
     let files = [
@@ -49,9 +50,12 @@ pub fn route_list() -> Vec<Route> {
     routes().0
 }
 
-/// Serves on `listener` until the result is dropped.
-pub fn start(listener: TcpListener, broker: &Handle) -> io::Result<HttpServer> {
-    HttpServer::start(listener, routes().into_router(broker))
+/// Serves on the listeners until the result is dropped.
+pub fn start(
+    listeners: Vec<(TcpListener, Option<tls::Listener>)>,
+    broker: &Handle,
+) -> io::Result<HttpServer> {
+    HttpServer::start(listeners, routes().into_router(broker))
 }
 
 async fn scrape(call: Call) -> Result {

@@ -16,6 +16,7 @@ use crate::config::Config;
 use crate::ids::ShardId;
 use crate::queue::threshold;
 use crate::shard::{Clock, Conditions, Shard};
+use crate::transport::tls::TlsPeer;
 
 /// Units of work for parsing in one turn, and again for serving. Some hundreds of microseconds.
 const TURN_BUDGET: usize = threshold(8192);
@@ -99,6 +100,11 @@ impl Hub {
         let session = Session::new(slot, peer, &mut self.shard, &self.config);
         self.shard.metrics().connections_opened.add(1);
         self.insert(session)
+    }
+
+    /// Tells a session what its TLS handshake established, before it has any input.
+    pub fn secure(&mut self, slot: u32, tls: TlsPeer) {
+        self.sessions[slot as usize].session.secure(tls);
     }
 
     /// The broker's end of a session's socket, which is part of its name.

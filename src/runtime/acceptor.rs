@@ -1,4 +1,4 @@
-//! The thread that accepts connections, and gives each to the least loaded shard.
+//! The thread that accepts a port's connections, and gives each to the least loaded shard.
 
 use std::io;
 use std::net::TcpListener;
@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::net::Shutdown;
 
 use super::{Inbox, Mail};
+use crate::transport::tls::{self, Tls};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const BACK_OFF: Duration = Duration::from_millis(20);
@@ -23,6 +24,7 @@ pub struct Acceptor {
 impl Acceptor {
     pub fn start(
         listener: TcpListener,
+        tls: Option<tls::Listener>,
         inboxes: Arc<[Inbox<Mail>]>,
         max_connections: usize,
     ) -> io::Result<Self> {
@@ -31,7 +33,7 @@ impl Acceptor {
         let thread = thread::Builder::new().name("acceptor".into());
         Ok(Self {
             listener,
-            thread: thread.spawn(move || accept(&own, &inboxes, max_connections))?,
+            thread: thread.spawn(move || accept(&own, tls.as_ref(), &inboxes, max_connections))?,
         })
     }
 
@@ -43,7 +45,12 @@ impl Acceptor {
     }
 }
 
-fn accept(listener: &TcpListener, inboxes: &[Inbox<Mail>], max_connections: usize) {
+fn accept(
+    listener: &TcpListener,
+    tls: Option<&tls::Listener>,
+    inboxes: &[Inbox<Mail>],
+    max_connections: usize,
+) {
     let mut warned: Option<Instant> = None;
     let mut warn = |reason: &dyn std::fmt::Display| {
         if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
@@ -74,11 +81,14 @@ fn accept(listener: &TcpListener, inboxes: &[Inbox<Mail>], max_connections: usiz
         if stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(true)).is_err() {
             continue;
         }
+        let Ok(tls) = tls.map(|tls| Tls::accept(tls.current()).map(Box::new)).transpose() else {
+            continue;
+        };
         // Ties go round, so that short connections do not all land on the first shard.
         let shard =
             (next..inboxes.len()).chain(0..next).min_by_key(load).expect("there is a shard");
         next = (shard + 1) % inboxes.len();
         inboxes[shard].connections.fetch_add(1, Relaxed);
-        inboxes[shard].push_patiently(Mail::Connection(stream, peer));
+        inboxes[shard].push_patiently(Mail::Connection(stream, peer, tls));
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use super::readiness::{Readiness, Ready, Token};
-use super::socket::{Read, ReadBuffer, Socket};
+use super::socket::{Buffers, Read, Socket};
 use super::{Fleet, Mail};
 use crate::ids::ShardId;
 use crate::protocol::amqp::Traveller;
@@ -16,7 +17,9 @@ const TURN_BYTES: usize = 2 << 20;
 /// A system call costs about as much as moving this many bytes.
 const CALL_BYTES: usize = 16 << 10;
 
-const WRITE_BYTES: usize = 1 << 20;
+/// A turn begins no step of a TLS handshake after this long. One step may be an RSA signature.
+const TURN_HANDSHAKE_TIME: Duration = Duration::from_micros(500);
+
 /// A paused reader or a stalled writer holds up to one read or write, so these shrink with memory.
 const FRUGAL_BYTES: usize = 16 << 10;
 
@@ -28,7 +31,7 @@ const WIDE_FROM_QUEUES: usize = 512;
 struct Connection {
     socket: Socket,
     token: Token,
-    /// Whether it is in `readable` or `resting`, and in `writable`.
+    /// Whether it is in `readable`, `resting` or `handshaking`, and in `writable`.
     in_readable: bool,
     in_writable: bool,
     /// Whether there may be input that the ring will not announce again.
@@ -49,8 +52,10 @@ pub struct Connections {
     writable: VecDeque<u32>,
     /// Wide publishers, each with the count of `writes` at which it is read again.
     resting: Vec<(u32, usize)>,
+    /// Those with input for a TLS handshake, which wait apart so that no other waits behind them.
+    handshaking: VecDeque<u32>,
     writes: usize,
-    read_buffer: ReadBuffer,
+    buffers: Buffers,
     output: Output,
     generation: u16,
     /// How many have ended or left since this was last taken.
@@ -67,8 +72,9 @@ impl Connections {
             readable: VecDeque::new(),
             writable: VecDeque::new(),
             resting: Vec::new(),
+            handshaking: VecDeque::new(),
             writes: 0,
-            read_buffer: ReadBuffer::default(),
+            buffers: Buffers::default(),
             output: Output::default(),
             generation: 0,
             ended: 0,
@@ -98,7 +104,9 @@ impl Connections {
     }
 
     fn remove(&mut self, slot: u32, hub: &mut Hub) {
-        if self.take(slot).is_some() {
+        if let Some(mut socket) = self.take(slot) {
+            // It is closed whether or not this gets through.
+            _ = socket.announce_end(&mut self.buffers);
             hub.disconnect(slot);
         }
     }
@@ -115,7 +123,8 @@ impl Connections {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.readable.is_empty() || !self.writable.is_empty() || !self.resting.is_empty()
+        [&self.readable, &self.writable, &self.handshaking].iter().any(|list| !list.is_empty())
+            || !self.resting.is_empty()
     }
 
     /// Takes note of the sockets that the ring has reported.
@@ -194,32 +203,65 @@ impl Connections {
         let mut spent = 0;
         for _ in 0..self.readable.len() {
             let Some(slot) = self.readable.pop_front_if(|_| spent < TURN_BYTES) else { break };
-            let Some(connection) = &mut self.slots[slot as usize] else { continue };
-            connection.in_readable = false;
-            if !connection.has_input || !hub.wants_input(slot) {
-                if connection.is_hopeless(hub) {
-                    self.remove(slot, hub);
+            match &self.slots[slot as usize] {
+                Some(connection) if connection.socket.is_handshaking() => {
+                    self.handshaking.push_back(slot);
                 }
-                continue;
-            }
-            spent += CALL_BYTES;
-            match connection.socket.read(&mut self.read_buffer, most_bytes) {
-                Read::Bytes(bytes, more) => {
-                    spent += 4 * bytes.len();
-                    self.moved_bytes += bytes.len();
-                    connection.has_input = more || connection.ending;
-                    hub.shard().metrics().socket_reads.add(1);
-                    let reach = hub.receive(slot, bytes);
-                    if reach >= WIDE_FROM_QUEUES && !more {
-                        connection.in_readable = true;
-                        self.resting.push((slot, self.writes + reach / READS_PER_ROTATION));
-                    }
-                    connection.list_readable(&mut self.readable);
-                }
-                Read::WouldBlock if !connection.ending => connection.has_input = false,
-                Read::WouldBlock | Read::Closed => self.remove(slot, hub),
+                _ => spent += self.read_from(slot, most_bytes, hub),
             }
         }
+        if !self.handshaking.is_empty() {
+            self.shake_hands(most_bytes, hub);
+        }
+    }
+
+    #[cold]
+    fn shake_hands(&mut self, most_bytes: usize, hub: &mut Hub) {
+        let until = Instant::now() + TURN_HANDSHAKE_TIME;
+        while let Some(slot) = self.handshaking.pop_front() {
+            self.read_from(slot, most_bytes, hub);
+            if Instant::now() >= until {
+                break;
+            }
+        }
+    }
+
+    /// Returns what it cost, in bytes of the turn.
+    #[inline]
+    fn read_from(&mut self, slot: u32, most_bytes: usize, hub: &mut Hub) -> usize {
+        let Some(connection) = &mut self.slots[slot as usize] else { return 0 };
+        connection.in_readable = false;
+        if !connection.has_input || !hub.wants_input(slot) {
+            if connection.is_hopeless(hub) {
+                self.remove(slot, hub);
+            }
+            return 0;
+        }
+        let was_handshaking = connection.socket.is_handshaking();
+        match connection.socket.read(&mut self.buffers, most_bytes) {
+            Read::Bytes(bytes, more) => {
+                let len = bytes.len();
+                self.moved_bytes += len;
+                connection.has_input = more || connection.ending;
+                hub.shard().metrics().socket_reads.add(1);
+                if was_handshaking && let Some(peer) = connection.socket.tls_peer() {
+                    hub.secure(slot, peer);
+                }
+                if connection.socket.is_backed_up() {
+                    connection.list_writable(&mut self.writable);
+                }
+                let reach = if len == 0 { 0 } else { hub.receive(slot, bytes) };
+                if reach >= WIDE_FROM_QUEUES && !more {
+                    connection.in_readable = true;
+                    self.resting.push((slot, self.writes + reach / READS_PER_ROTATION));
+                }
+                connection.list_readable(&mut self.readable);
+                return CALL_BYTES + 4 * len;
+            }
+            Read::WouldBlock if !connection.ending => connection.has_input = false,
+            Read::WouldBlock | Read::Closed => self.remove(slot, hub),
+        }
+        CALL_BYTES
     }
 
     /// Writes to the sockets that have something, in turn. Those that this turn does not reach go first
@@ -232,7 +274,7 @@ impl Connections {
             if connection.awaits_room {
                 continue;
             }
-            let result = connection.write(&mut self.output, hub);
+            let result = connection.write(&mut self.output, &mut self.buffers, hub);
             spent += CALL_BYTES + self.output.len();
             self.writes += 1;
             self.moved_bytes += self.output.len();
@@ -268,22 +310,32 @@ impl Connection {
         }
     }
 
-    fn write(&mut self, output: &mut Output, hub: &mut Hub) -> io::Result<()> {
+    fn write(
+        &mut self,
+        output: &mut Output,
+        buffers: &mut Buffers,
+        hub: &mut Hub,
+    ) -> io::Result<()> {
         if self.socket.is_backed_up() {
             self.socket.flush()?;
         }
         if self.has_output && !self.socket.is_backed_up() {
-            output.begin(if hub.shard().is_short_of_memory() { FRUGAL_BYTES } else { WRITE_BYTES });
+            let frugal = hub.shard().is_short_of_memory();
+            output.begin(if frugal { FRUGAL_BYTES } else { self.socket.write_bytes() });
             let filled = hub.fill(self.token.slot, output);
             self.has_output = filled == Filled::More;
             self.closes_when_sent |= filled == Filled::Over;
             if !output.is_empty() {
                 hub.shard().metrics().socket_writes.add(1);
-                self.socket.write(output)?;
+                self.socket.write(output, buffers)?;
             }
         }
-        if !self.socket.is_backed_up() && std::mem::take(&mut self.closes_when_sent) {
-            self.socket.close_sending()?;
+        if self.closes_when_sent {
+            self.socket.announce_end(buffers)?;
+            if !self.socket.is_backed_up() {
+                self.closes_when_sent = false;
+                self.socket.close_sending()?;
+            }
         }
         Ok(())
     }

@@ -211,12 +211,12 @@ impl Driver {
                     CatalogOutput::Reconfigured { .. } => self.hub.review_access(),
                     CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
                 },
-                Some(Mail::Connection(stream, peer)) => {
+                Some(Mail::Connection(stream, peer, tls)) => {
                     let slot = self.hub.connect(peer);
                     if let Ok(local) = stream.local_addr() {
                         self.hub.set_local_address(slot, local);
                     }
-                    self.connections.add(Socket::new(stream), slot)
+                    self.connections.add(Socket::new(stream, tls), slot)
                 }
                 // One that crossed with the shutdown is simply dropped.
                 Some(Mail::Moving(..)) if self.stage != Stage::Serving => {}

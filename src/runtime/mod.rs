@@ -34,6 +34,7 @@ use crate::protocol::amqp::Traveller;
 use crate::services::CatalogHandle;
 use crate::shard::{Asker, Parcel};
 use crate::store::Folder;
+use crate::transport::tls::Tls;
 use driver::Driver;
 use readiness::Readiness;
 use socket::Socket;
@@ -52,7 +53,7 @@ const MOST_IMBALANCE: usize = 32;
 pub enum Mail {
     Parcel(Parcel),
     Catalog(Box<Output<Asker>>),
-    Connection(TcpStream, SocketAddr),
+    Connection(TcpStream, SocketAddr, Option<Box<Tls>>),
     /// A connection from another shard.
     Moving(Socket, Box<Traveller>),
     /// Work from a thread that is not a shard.

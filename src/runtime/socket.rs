@@ -11,6 +11,7 @@ use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 use smallvec::SmallVec;
 
 use crate::protocol::Output;
+use crate::transport::tls::{Tls, TlsPeer, Workspace};
 
 /// Reads share a buffer of this size, and start a new one when less than the least is left.
 const READ_BUFFER_BYTES: usize = 256 << 10;
@@ -19,12 +20,20 @@ const LEAST_READ_BYTES: usize = 32 << 10;
 const IOV_MAX: usize = 1024;
 const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
-/// The shard's read buffer. An idle connection holds none of it.
+const WRITE_BYTES: usize = 1 << 20;
+/// Records are written from a buffer, which should still be in the core's cache by then.
+const TLS_WRITE_BYTES: usize = 256 << 10;
+
+/// The shard's buffers. An idle connection holds none of them.
 #[derive(Default)]
-pub struct ReadBuffer(BytesMut);
+pub struct Buffers {
+    read: BytesMut,
+    tls: Workspace,
+}
 
 pub enum Read {
     /// With whether it filled the room that there was, so that more may be waiting.
+    /// There are none if what arrived was only part of a TLS record, or of a handshake.
     Bytes(Bytes, bool),
     WouldBlock,
     Closed,
@@ -34,6 +43,7 @@ pub struct Socket {
     stream: TcpStream,
     /// What a write could not take. Nothing more is encoded until it has gone.
     unsent: VecDeque<Bytes>,
+    tls: Option<Box<Tls>>,
 }
 
 impl AsRawFd for Socket {
@@ -43,17 +53,36 @@ impl AsRawFd for Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { stream, unsent: VecDeque::new() }
+    pub fn new(stream: TcpStream, tls: Option<Box<Tls>>) -> Self {
+        Self { stream, unsent: VecDeque::new(), tls }
     }
 
-    pub fn read(&mut self, ReadBuffer(buffer): &mut ReadBuffer, most_bytes: usize) -> Read {
+    #[inline]
+    pub fn is_handshaking(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
+    }
+
+    pub fn tls_peer(&self) -> Option<TlsPeer> {
+        self.tls.as_ref()?.peer()
+    }
+
+    /// About the most that one [`write`](Self::write) should be given.
+    pub fn write_bytes(&self) -> usize {
+        if self.tls.is_some() { TLS_WRITE_BYTES } else { WRITE_BYTES }
+    }
+
+    /// Under TLS this may also send, and so leave the socket backed up.
+    pub fn read(&mut self, buffers: &mut Buffers, most_bytes: usize) -> Read {
+        let buffer = &mut buffers.read;
         // If every message in it has been delivered, the same warm memory serves again.
         if !buffer.try_reclaim(READ_BUFFER_BYTES) && buffer.capacity() < LEAST_READ_BYTES {
             *buffer = BytesMut::with_capacity(READ_BUFFER_BYTES);
         }
         let spare = buffer.spare_capacity_mut();
         let room = spare.len().min(most_bytes);
+        if self.tls.is_some() {
+            return self.read_records(buffers, room);
+        }
         match rustix::net::recv(&self.stream, &mut spare[..room], RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN) => Read::WouldBlock,
             Ok((_, 0)) | Err(_) => Read::Closed,
@@ -66,12 +95,63 @@ impl Socket {
         }
     }
 
+    #[inline(never)]
+    fn read_records(&mut self, buffers: &mut Buffers, room: usize) -> Read {
+        let Some(tls) = self.tls.as_mut().filter(|tls| !tls.peer_has_closed()) else {
+            return Read::Closed;
+        };
+        let space = tls.space(&mut buffers.tls, room);
+        let room = space.len();
+        let len = match rustix::net::recv(&self.stream, space, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN) => return Read::WouldBlock,
+            Ok((_, 0)) | Err(_) => return Read::Closed,
+            Ok((len, _)) => len,
+        };
+        let decrypted = tls
+            .decrypt(&mut buffers.tls, len, |plaintext| buffers.read.extend_from_slice(plaintext));
+        let (bytes, more) = (buffers.read.split().freeze(), len == room || tls.peer_has_closed());
+        let decrypted = decrypted.map_err(|error| self.give_up(error));
+        match self.send_records(buffers).and(decrypted) {
+            Ok(()) => Read::Bytes(bytes, more),
+            Err(_) => Read::Closed,
+        }
+    }
+
+    #[cold]
+    fn give_up(&self, error: rustls::Error) -> io::Error {
+        let peer = self.stream.peer_addr().ok().map(tracing::field::display);
+        match error {
+            rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => {
+                tracing::info!(peer, "dropped a connection: it does not speak TLS");
+            }
+            _ => tracing::warn!(peer, %error, "dropped a connection: TLS failed"),
+        }
+        io::Error::other(error)
+    }
+
+    /// Sends what TLS has just made with one system call, and keeps what the socket does not take.
+    fn send_records(&mut self, buffers: &mut Buffers) -> io::Result<()> {
+        buffers.tls.drain(|mut records| {
+            if !self.is_backed_up() {
+                records = &records[taken(rustix::net::send(&self.stream, records, SEND_FLAGS))?..];
+            }
+            if !records.is_empty() {
+                self.unsent.push_back(Bytes::copy_from_slice(records));
+            }
+            Ok(())
+        })
+    }
+
     pub fn is_backed_up(&self) -> bool {
         !self.unsent.is_empty()
     }
 
     /// Sends with one system call, and keeps what the socket does not take.
-    pub fn write(&mut self, output: &Output) -> io::Result<()> {
+    pub fn write(&mut self, output: &Output, buffers: &mut Buffers) -> io::Result<()> {
+        if let Some(tls) = &mut self.tls {
+            let encrypted = tls.encrypt(&mut buffers.tls, output.slices());
+            return self.send_records(buffers).and(encrypted.map_err(|error| self.give_up(error)));
+        }
         let written = match output.contiguous() {
             Some(bytes) => taken(rustix::net::send(&self.stream, bytes, SEND_FLAGS))?,
             None => self.send_vectored(output.slices())?,
@@ -106,6 +186,13 @@ impl Socket {
             &mut SendAncillaryBuffer::default(),
             SEND_FLAGS,
         ))
+    }
+
+    /// Under TLS, tells the peer once that nothing more will come.
+    pub fn announce_end(&mut self, buffers: &mut Buffers) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return Ok(()) };
+        tls.close(&mut buffers.tls);
+        self.send_records(buffers)
     }
 
     pub fn close_sending(&self) -> io::Result<()> {

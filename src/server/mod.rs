@@ -2,6 +2,7 @@
 
 mod handle;
 mod opening;
+mod port;
 
 use std::io;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::mpsc::{self, Receiver};
 
 pub use handle::{Handle, Listener};
 pub use opening::salvage;
+pub use port::Port;
 
 use crate::catalog::Output;
 use crate::config::Config;
@@ -22,6 +24,7 @@ use crate::runtime::{self, Acceptor, Fleet, Inbox, Mail, Report};
 use crate::services::{DatabaseError, RunningCatalog};
 use crate::shard::{Asker, Common, Limits, Shard, UnfinishedPool};
 use crate::store::{self, Store};
+use crate::transport::tls::Certificates;
 use opening::Opened;
 
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +61,7 @@ pub enum ServerError {
 
 pub struct Server {
     handle: Handle,
-    acceptor: Acceptor,
+    acceptors: Vec<Acceptor>,
     catalog: RunningCatalog<Asker>,
     common: Common,
     inboxes: Arc<[Inbox<Mail>]>,
@@ -67,12 +70,15 @@ pub struct Server {
 
 impl Server {
     /// Returns once the broker accepts connections.
-    pub fn start(config: Config) -> Result<Self, ServerError> {
+    pub fn start(config: Config, certificates: &Certificates) -> Result<Self, ServerError> {
         let config = Arc::new(config);
         let resources = Resources::resolve(&config)?;
         let shard_count = resources.cores.len();
         host::preflight(shard_count)?;
-        let amqp = host::bind(config.amqp, "amqp")?;
+        let ports = Port::bind([
+            ("amqp", config.amqp, None),
+            ("amqps", config.amqps, certificates.amqps.clone()),
+        ])?;
         let Opened { folder, catalog, reader, recovered, .. } =
             Opened::new(&config, shard_count, false)?;
 
@@ -113,10 +119,13 @@ impl Server {
         }
         // Recovery worked on this thread, which will allocate no more.
         host::memory::trim();
-        let (handle, amqp_address) = (Handle::new(config, fleet, reader), amqp.address());
-        let acceptor = Acceptor::start(amqp.listen()?, inboxes.clone(), resources.max_connections)?;
-        handle.announce("amqp", amqp_address);
-        Ok(Self { handle, acceptor, catalog, common, inboxes, reports })
+        let handle = Handle::new(config, fleet, reader);
+        let (mut acceptors, most) = (Vec::new(), resources.max_connections);
+        for port in ports {
+            let (listener, tls) = port.listen(&handle)?;
+            acceptors.push(Acceptor::start(listener, tls, inboxes.clone(), most)?);
+        }
+        Ok(Self { handle, acceptors, catalog, common, inboxes, reports })
     }
 
     pub fn handle(&self) -> &Handle {
@@ -125,7 +134,7 @@ impl Server {
 
     /// Closes every connection and syncs. The shards' threads stay, idle, until the process exits.
     pub fn shut_down(self) -> Result<(), ServerError> {
-        self.acceptor.stop()?;
+        self.acceptors.into_iter().try_for_each(Acceptor::stop)?;
         self.common.stopping.store(true, Relaxed);
         self.inboxes.iter().for_each(|inbox| inbox.push_patiently(Mail::Stop));
         let reports = self.reports.iter().take(self.inboxes.len());

@@ -42,6 +42,7 @@ pub fn consumption<'a>(queue: &'a str, label: &'a str, no_ack: bool, alone: bool
 impl World {
     pub fn connect(&mut self, shard: usize) -> usize {
         let endpoint = Endpoint {
+            tls: false,
             host: String::new(),
             port: 0,
             user: "guest".into(),

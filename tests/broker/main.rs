@@ -39,3 +39,4 @@ mod refusals;
 mod routing;
 mod sequences;
 mod timeouts;
+mod tls;

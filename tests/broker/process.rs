@@ -11,7 +11,7 @@ use crate::support::{BINARY, Broker, command};
 
 /// Runs a broker that must refuse to start, and checks its status and its short message.
 #[track_caller]
-fn assert_refuses(command: &mut Command, status: i32, hints: &[&str]) {
+pub fn assert_refuses(command: &mut Command, status: i32, hints: &[&str]) {
     let output = command.output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(status), "{said}");

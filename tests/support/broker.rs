@@ -35,6 +35,8 @@ pub fn command(program: &str, data_dir: &Path) -> Command {
 pub struct Broker {
     pub amqp: SocketAddr,
     pub http: SocketAddr,
+    pub amqps: Option<SocketAddr>,
+    pub https: Option<SocketAddr>,
     process: Option<(Child, JoinHandle<()>)>,
     log: Arc<Mutex<String>>,
     folder: TempDir,
@@ -52,7 +54,15 @@ impl Broker {
     pub fn stopped() -> Self {
         let nowhere = SocketAddr::from(([127, 0, 0, 1], 0));
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        Self { amqp: nowhere, http: nowhere, process: None, log: Arc::default(), folder }
+        Self {
+            amqp: nowhere,
+            http: nowhere,
+            amqps: None,
+            https: None,
+            process: None,
+            log: Arc::default(),
+            folder,
+        }
     }
 
     /// Starts a stopped broker on the same folder. Its addresses change.
@@ -87,6 +97,8 @@ impl Broker {
             match (event["message"].as_str(), event["protocol"].as_str()) {
                 (Some("listening"), Some("amqp")) => self.amqp = address(),
                 (Some("listening"), Some("http")) => self.http = address(),
+                (Some("listening"), Some("amqps")) => self.amqps = Some(address()),
+                (Some("listening"), Some("https")) => self.https = Some(address()),
                 (Some("ready"), _) => return,
                 _ => {}
             }

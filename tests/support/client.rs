@@ -11,6 +11,7 @@ use shardmq::amqp::{
 
 use super::PATIENCE;
 use super::frames::{self, FRAME_MAX};
+use super::tls::Wire;
 
 /// A method, with its content if it has any.
 #[derive(Clone, Default)]
@@ -74,7 +75,7 @@ impl Received {
 }
 
 pub struct Client {
-    input: BufReader<TcpStream>,
+    input: BufReader<Wire>,
     /// No frame from the broker may be longer.
     pub frame_max: u32,
     pub heartbeats: usize,
@@ -91,7 +92,7 @@ impl Client {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
         Self {
-            input: BufReader::new(stream),
+            input: BufReader::new(Wire { socket: stream, tls: None }),
             frame_max: FRAME_MAX,
             heartbeats: 0,
             unfinished: HashMap::new(),
@@ -105,14 +106,18 @@ impl Client {
     }
 
     pub fn connect_tuned(address: SocketAddr, frame_max: u32, heartbeat: u16) -> Self {
-        let mut client = Self::dial(address);
-        client.write(&Self::handshake(frame_max, heartbeat));
+        Self::dial(address).opened(frame_max, heartbeat)
+    }
+
+    /// Logs in on a socket that has only been dialled, and opens channel 1.
+    pub fn opened(mut self, frame_max: u32, heartbeat: u16) -> Self {
+        self.write(&Self::handshake(frame_max, heartbeat));
         for name in ["connection.start", "connection.tune", "connection.open-ok"] {
-            client.expect(name);
+            self.expect(name);
         }
-        client.frame_max = frame_max;
-        client.open_channel(1);
-        client
+        self.frame_max = frame_max;
+        self.open_channel(1);
+        self
     }
 
     /// A client's whole side of the handshake.
@@ -142,12 +147,16 @@ impl Client {
     }
 
     pub fn socket(&self) -> &TcpStream {
-        self.input.get_ref()
+        &self.input.get_ref().socket
+    }
+
+    pub fn wire(&mut self) -> &mut Wire {
+        self.input.get_mut()
     }
 
     #[track_caller]
     pub fn write(&mut self, bytes: &[u8]) {
-        self.socket().write_all(bytes).unwrap();
+        self.wire().write_all(bytes).unwrap();
     }
 
     #[track_caller]

@@ -38,6 +38,9 @@ pub struct Comparison {
     /// A broker. The first is compared with the others. Of PRODUCT/A and PRODUCT/B, the better counts
     #[arg(long = "broker", value_name = "NAME=URL", required_unless_present = "render")]
     brokers: Vec<Named>,
+    /// The authorities that signed the certificates of amqps:// brokers, in PEM
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
     /// A broker's process on this host, to report its CPU time and memory and see when it is quiet
     #[arg(long = "pid", value_name = "NAME=PID")]
     pids: Vec<Named>,

@@ -82,6 +82,9 @@ impl<'a> Runner<'a> {
         command.args(&trial.arguments).arg("--json").env("AMQP_URL", &target.url);
         command.arg(format!("--timeout={}", format_duration(self.comparison.timeout)));
         command.args(self.comparison.cores.iter().map(|core| format!("--cores={core}")));
+        if let Some(authority) = &self.comparison.ca {
+            command.arg("--ca").arg(authority);
+        }
         command.args(target.pid.map(|pid| format!("--broker-pid={pid}")));
         // In its own group, a Ctrl-C reaches it once, through this process. Twice would end it at once.
         command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

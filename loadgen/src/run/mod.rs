@@ -3,6 +3,7 @@
 mod conductor;
 
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, ScopedJoinHandle};
@@ -14,6 +15,7 @@ use core_affinity::CoreId;
 use mio::{Poll, Waker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shardmq::amqp::client::Endpoint;
+use shardmq::transport::tls::client_config;
 
 use crate::churn::Churner;
 use crate::link::{Dialer, close_all};
@@ -27,9 +29,12 @@ pub use conductor::{Progress, Stage};
 /// Where a workload runs.
 #[derive(Clone, Debug, Parser)]
 pub struct Options {
-    /// The broker, as amqp://user:password@host:port/vhost
+    /// The broker, as amqp://user:password@host:port/vhost, or amqps:// for TLS
     #[arg(long, env = "AMQP_URL", hide_env_values = true, default_value = "amqp://127.0.0.1:5672")]
     pub url: Endpoint,
+    /// The authority that signed the certificate of an amqps:// broker, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
     /// The broker's process on this host, to report its CPU time and memory
     #[arg(long, value_name = "PID")]
     pub broker_pid: Option<i32>,
@@ -48,6 +53,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             url: Endpoint { host: "127.0.0.1".into(), ..Endpoint::default() },
+            ca: None,
             broker_pid: None,
             cores: Vec::new(),
             threads: None,
@@ -85,7 +91,11 @@ fn run_plan(options: &Options, plan: &Plan, cores: &[CoreId], observe: Observer)
     let _ = observe(&Progress::default());
     let heartbeat = options.url.heartbeat.or(Some(0));
     let endpoint = Arc::new(Endpoint { heartbeat, ..options.url.clone() });
-    let dialer = Dialer { endpoint, timeout: options.timeout };
+    let tls = endpoint.tls.then(|| {
+        let authority = options.ca.as_ref().context("an amqps:// URL needs --ca")?;
+        anyhow::Ok(Arc::new(client_config("--ca", authority)?))
+    });
+    let dialer = Dialer { endpoint, tls: tls.transpose()?, timeout: options.timeout };
     let quiet_dialer = dialer.without_heartbeats();
     let broker = options.broker_pid.map(BrokerProcess::new).transpose()?;
 

@@ -1,7 +1,7 @@
 //! One non-blocking connection, whose channels all publish or all consume. A publisher that asks
 //! for replies does both.
 
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result, bail};
 use mio::net::TcpStream;
@@ -17,9 +17,10 @@ use super::worker::Turn;
 use crate::link::Link;
 use crate::plan::{Leg, Plan, REPLY_TO};
 use crate::setup::{CONSUMER_TAG, ConsumerLink, PublisherLink, Seat};
+use crate::stream::Stream;
 
 pub struct Connection {
-    pub(super) stream: TcpStream,
+    pub(super) stream: Stream<TcpStream>,
     pub(super) client: Client,
     pub(super) outbox: Outbox,
     pub(super) publishers: Vec<Publisher>,
@@ -36,9 +37,9 @@ pub struct Connection {
 
 impl Connection {
     fn new(link: Link) -> Result<Self> {
-        link.stream.set_nonblocking(true)?;
+        link.stream.socket.set_nonblocking(true)?;
         Ok(Self {
-            stream: TcpStream::from_std(link.stream),
+            stream: link.stream.map(TcpStream::from_std),
             client: link.client,
             outbox: Outbox::default(),
             publishers: Vec::new(),
@@ -95,14 +96,14 @@ impl Connection {
     /// Reads once and sends what answers it. Returns whether the socket may hold more.
     pub(super) fn read(
         &mut self,
-        buffer: &mut [u8],
+        buffer: &mut Vec<u8>,
         plan: &Plan,
         shared: &Shared,
         turn: &mut Turn,
     ) -> Result<bool> {
-        let len = match self.stream.read(buffer) {
-            Ok(0) => bail!("the broker dropped a connection"),
-            Ok(len) => len,
+        let (len, more) = match self.stream.read(buffer) {
+            Ok(None) => bail!("the broker dropped a connection"),
+            Ok(Some(read)) => read,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
             Err(error) => return Err(error).context("cannot read from the broker"),
         };
@@ -134,12 +135,16 @@ impl Connection {
         let flushed = self.flush();
         received?;
         turn.failure.take().map_or(flushed, Err)?;
-        Ok(!self.client.is_closed() && (len == buffer.len() || self.hung_up))
+        Ok(!self.client.is_closed() && (more || self.hung_up))
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {
         if self.writable {
-            let flushed = self.outbox.flush(&mut self.stream);
+            let flushed =
+                self.outbox.flush(&mut self.stream).and_then(|emptied| match self.stream.flush() {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+                    other => other.map(|()| emptied),
+                });
             self.writable = flushed.context("cannot write to the broker")?;
         }
         Ok(())

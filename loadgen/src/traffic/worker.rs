@@ -164,7 +164,11 @@ impl<'a> Worker<'a> {
         for (token, connection) in self.connections.iter_mut().enumerate() {
             if connection.stalled == stalled {
                 let interest = Interest::READABLE | Interest::WRITABLE;
-                self.poll.registry().register(&mut connection.stream, Token(token), interest)?;
+                self.poll.registry().register(
+                    &mut connection.stream.socket,
+                    Token(token),
+                    interest,
+                )?;
             }
         }
         Ok(())
@@ -295,7 +299,7 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    fn read(&mut self, buffer: &mut [u8]) -> Result<()> {
+    fn read(&mut self, buffer: &mut Vec<u8>) -> Result<()> {
         for _ in 0..self.readable.len().min(READS_PER_TURN) {
             let Some(token) = self.readable.pop_front() else { break };
             let connection = &mut self.connections[token];

@@ -1,4 +1,4 @@
-//! The scenarios of the extensions against the real broker.
+//! TLS and the scenarios of the extensions, against the real broker.
 
 use std::io::{BufRead, BufReader, Lines};
 use std::path::Path;
@@ -17,11 +17,16 @@ struct Broker {
 
 impl Broker {
     fn start() -> Self {
+        Self::start_for("amqp", &[])
+    }
+
+    fn start_for(protocol: &str, flags: &[&str]) -> Self {
         // Cargo names only this package's programs. Testing the workspace builds the broker too.
         let program = Path::new(env!("CARGO_BIN_EXE_shardmq-loadgen")).with_file_name("shardmq");
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut command = Command::new(program);
         command.args(["serve", "--shards=2", "--amqp=127.0.0.1:0", "--http=127.0.0.1:0"]);
+        command.args(flags);
         command.env_clear().env("SHARDMQ_DATA_DIR", folder.path().join("data"));
         command.env("SHARDMQ_LOG_FORMAT", "json").stderr(Stdio::piped());
         let mut process = command.spawn().expect("run `cargo build` or `cargo test --workspace`");
@@ -29,8 +34,8 @@ impl Broker {
         let events = log.by_ref().map_while(Result::ok);
         let mut events = events.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
         let listening =
-            events.find(|event| event["protocol"] == "amqp").expect("it never listened");
-        let url = format!("amqp://{}", listening["address"].as_str().unwrap());
+            events.find(|event| event["protocol"] == protocol).expect("it never listened");
+        let url = format!("{protocol}://{}", listening["address"].as_str().unwrap());
         Self { process, url, _log: log, _folder: folder }
     }
 
@@ -77,4 +82,36 @@ fn short_delays_pass_the_long_ones_that_an_earlier_run_parked() {
     for _ in 0..2 {
         assert_eq!(broker.report("delay-parked --delay 1ms..20ms --count 50")["delivered"], 50);
     }
+}
+
+#[test]
+fn runs_and_comparisons_go_over_tls_to_a_broker_that_is_trusted() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: String| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        path.to_str().unwrap().to_owned()
+    };
+    let new = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let own = new();
+    let (ca, key) = (file("cert", own.cert.pem()), file("key", own.signing_key.serialize_pem()));
+    let flags = ["--amqps=127.0.0.1:0", "--tls-cert", &ca, "--tls-key", &key];
+    let broker = Broker::start_for("amqps", &flags);
+    for flags in ["pipe-0 --count 5000", "pipe-64k --count 300", "pipe-1k --size 5MiB --count 4"] {
+        let report = broker.report(&format!("{flags} --ca {ca}"));
+        assert_eq!(report["delivered"].to_string(), flags.rsplit(' ').next().unwrap());
+    }
+
+    let stranger = format!("--ca {}", file("stranger", new().cert.pem()));
+    for (flags, complaint) in [("", "needs --ca"), (&*stranger, "invalid peer certificate")] {
+        let output = crate::loadgen(&broker.url, flags);
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(complaint), "{output:?}");
+    }
+
+    let mut compare = Command::new(env!("CARGO_BIN_EXE_shardmq-loadgen"));
+    compare.args(["compare", "pipe-1k", "--rounds=1", "--warmup=10ms", "--duration=50ms"]);
+    compare.args(["--ca", &ca, "--broker", &format!("shardmq={}", broker.url), "--out"]);
+    let output = compare.arg(folder.path()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
 }

@@ -1,4 +1,4 @@
-//! Where a broker is and how to log in, from an `amqp://` URL.
+//! Where a broker is and how to log in, from an `amqp://` or `amqps://` URL.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,6 +12,7 @@ use crate::amqp::FRAME_MIN;
 /// is optional. It is displayed without its password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Endpoint {
+    pub tls: bool,
     /// A name or an address. An IPv6 address has no brackets.
     pub host: String,
     pub port: u16,
@@ -35,6 +36,7 @@ fn invalid(reason: impl ToString) -> InvalidUrl {
 impl Default for Endpoint {
     fn default() -> Self {
         Self {
+            tls: false,
             host: "localhost".into(),
             port: 5672,
             user: "guest".into(),
@@ -51,11 +53,15 @@ impl FromStr for Endpoint {
 
     fn from_str(url: &str) -> Result<Self, InvalidUrl> {
         let uri = Uri::parse(url).map_err(invalid)?;
+        let is = |scheme| uri.scheme().as_str().eq_ignore_ascii_case(scheme);
         let authority = uri
             .authority()
-            .filter(|_| uri.scheme().as_str().eq_ignore_ascii_case("amqp"))
-            .ok_or_else(|| invalid("it must start with amqp://"))?;
+            .filter(|_| is("amqp") || is("amqps"))
+            .ok_or_else(|| invalid("it must start with amqp:// or amqps://"))?;
         let mut endpoint = Self::default();
+        if is("amqps") {
+            (endpoint.tls, endpoint.port) = (true, 5671);
+        }
         if !authority.host().is_empty() {
             endpoint.host = authority.host().trim_matches(['[', ']']).into();
         }
@@ -111,7 +117,8 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { user, host, port, .. } = self;
         let (open, close) = if host.contains(':') { ("[", "]") } else { ("", "") };
-        write!(f, "amqp://{user}@{open}{host}{close}:{port}/{}", self.vhost.replace('/', "%2F"))
+        let scheme = if self.tls { "amqps" } else { "amqp" };
+        write!(f, "{scheme}://{user}@{open}{host}{close}:{port}/{}", self.vhost.replace('/', "%2F"))
     }
 }
 

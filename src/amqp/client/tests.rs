@@ -90,6 +90,7 @@ fn a_url_gives_its_parts_decoded_and_defaults_for_the_rest() {
     let url = "amqp://us%40er:p%3Aw@[::1]:5673/a%2Fb?heartbeat=5&frame_max=8192";
     let endpoint: Endpoint = url.parse().unwrap();
     let expected = Endpoint {
+        tls: false,
         host: "::1".into(),
         port: 5673,
         user: "us@er".into(),
@@ -103,6 +104,7 @@ fn a_url_gives_its_parts_decoded_and_defaults_for_the_rest() {
     for url in ["amqp://", "amqp://localhost/", "amqp://guest@localhost:5672/%2f"] {
         assert_eq!(url.parse(), Ok(Endpoint::default()));
     }
+    assert_eq!("amqps://".parse(), Ok(Endpoint { tls: true, port: 5671, ..Endpoint::default() }));
 }
 
 #[test]

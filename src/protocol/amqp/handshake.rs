@@ -75,11 +75,13 @@ impl Session {
             return self.finish(cx.shard);
         }
         self.phase = Phase::AwaitStartOk;
+        let certified = self.tls().is_some_and(|tls| tls.certificate.is_some());
+        let mechanisms = if certified { auth::MECHANISMS_WITH_EXTERNAL } else { auth::MECHANISMS };
         self.say(Method::ConnectionStart {
             version_major: 0,
             version_minor: 9,
             server_properties: server_properties(cx.config).as_table(),
-            mechanisms: auth::MECHANISMS.as_bytes(),
+            mechanisms: mechanisms.as_bytes(),
             locales: b"en_US",
         });
     }
@@ -147,7 +149,11 @@ impl Session {
         response: &[u8],
         cx: &mut Context<'_>,
     ) -> Result<(), Fault> {
-        let identity = Credentials::parse(mechanism, response)
+        let credentials = match (mechanism, self.tls()) {
+            (b"EXTERNAL", Some(tls)) => Credentials::certified(tls, cx.config),
+            _ => Credentials::parse(mechanism, response),
+        };
+        let identity = credentials
             .and_then(|credentials| auth::login(cx.catalog, &credentials, self.peer.address.ip()));
         match identity {
             Ok(identity) => self.peer.identity = Some(identity),

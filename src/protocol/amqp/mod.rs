@@ -36,6 +36,7 @@ use crate::auth::Identity;
 use crate::config::Config;
 use crate::ids::{ChannelRef, ConnectionId, ShardId};
 use crate::shard::{Shard, VhostMeters};
+use crate::transport::tls::TlsPeer;
 use admission::Admission;
 use channels::Channels;
 use closing::Closing;
@@ -83,6 +84,7 @@ struct Capabilities {
 /// What is known of the client, and what was agreed with it.
 struct Peer {
     address: SocketAddr,
+    tls: Option<Box<TlsPeer>>,
     connection: ConnectionId,
     identity: Option<Identity>,
     vhost: Arc<str>,
@@ -131,6 +133,7 @@ impl Session {
             address,
             peer: Peer {
                 address: peer,
+                tls: None,
                 connection: ConnectionId(address.serial << 16 | u64::from(address.shard.0)),
                 identity: None,
                 vhost: Arc::default(),
@@ -164,6 +167,15 @@ impl Session {
     #[inline]
     pub fn pause(&self) -> Option<Pause> {
         self.pause
+    }
+
+    pub fn secure(&mut self, tls: TlsPeer) {
+        self.peer.tls = Some(Box::new(tls));
+    }
+
+    /// `None` on a plain connection.
+    pub fn tls(&self) -> Option<&TlsPeer> {
+        self.peer.tls.as_deref()
     }
 
     fn say(&mut self, method: Method<'_>) {

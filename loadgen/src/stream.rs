@@ -1,0 +1,123 @@
+//! A socket, blocking or not, that may be under TLS.
+
+use std::cell::RefCell;
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use shardmq::transport::tls::{ClientTls, Workspace};
+
+thread_local! {
+    static WORKSPACE: RefCell<Workspace> = RefCell::default();
+}
+
+pub struct Stream<S> {
+    pub socket: S,
+    tls: Option<Box<ClientTls>>,
+    /// Records that the socket has not taken. No more are made until it has.
+    unsent: io::Cursor<Vec<u8>>,
+}
+
+impl<S: Read + Write> Stream<S> {
+    /// Does the TLS handshake, if any, on a blocking socket.
+    pub fn open(socket: S, tls: Option<&Arc<ClientConfig>>, host: &str) -> Result<Self> {
+        let mut stream = Self { socket, tls: None, unsent: io::Cursor::default() };
+        if let Some(config) = tls {
+            let name = ServerName::try_from(host.to_owned())?;
+            stream.tls = Some(Box::new(ClientTls::connect(config.clone(), name)?));
+            stream.shake_hands().context("the TLS handshake failed")?;
+        }
+        Ok(stream)
+    }
+
+    fn shake_hands(&mut self) -> Result<()> {
+        self.with_tls(|tls, workspace, _| {
+            tls.decrypt(workspace, 0, |_| {}).map_err(io::Error::other)
+        })?;
+        while self.tls.as_ref().is_some_and(|tls| tls.is_handshaking()) {
+            self.flush()?;
+            self.read(&mut Vec::new())?.context("the broker dropped the connection")?;
+        }
+        Ok(())
+    }
+
+    pub fn map<T>(self, change: impl FnOnce(S) -> T) -> Stream<T> {
+        Stream { socket: change(self.socket), tls: self.tls, unsent: self.unsent }
+    }
+
+    /// Reads the socket once, into a buffer that grows if a record does not fit. Returns how many
+    /// bytes that gave, perhaps none, and whether the socket may hold more; or `None` at the end.
+    pub fn read(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<(usize, bool)>> {
+        if self.tls.is_none() {
+            let len = self.socket.read(buffer)?;
+            return Ok((len > 0).then_some((len, len == buffer.len())));
+        }
+        self.with_tls(|tls, workspace, socket| {
+            let space = tls.space(workspace, buffer.len());
+            let (room, mut len) = (space.len(), 0);
+            let read = socket.read(space)?;
+            let decrypted = tls.decrypt(workspace, read, |plaintext| {
+                buffer.resize(buffer.len().max(len + plaintext.len()), 0);
+                buffer[len..][..plaintext.len()].copy_from_slice(plaintext);
+                len += plaintext.len();
+            });
+            decrypted.map_err(io::Error::other)?;
+            Ok((read > 0).then_some((len, read == room)))
+        })
+    }
+
+    /// Sends the records that `work` makes, and keeps those that the socket does not take.
+    fn with_tls<T>(
+        &mut self,
+        work: impl FnOnce(&mut ClientTls, &mut Workspace, &mut S) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let Self { socket, tls, unsent } = self;
+        WORKSPACE.with_borrow_mut(|workspace| {
+            let result = work(tls.as_mut().expect("the stream is under TLS"), workspace, socket);
+            let sent = workspace.drain(|mut records| {
+                if unsent.get_ref().is_empty() {
+                    records = match socket.write(records) {
+                        Err(error) if error.kind() == ErrorKind::WouldBlock => records,
+                        written => &records[written?..],
+                    };
+                }
+                unsent.get_mut().extend_from_slice(records);
+                Ok(())
+            });
+            result.and_then(|result| sent.map(|()| result))
+        })
+    }
+}
+
+impl<S: Read + Write> Write for Stream<S> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.tls {
+            None => self.socket.write(bytes),
+            Some(_) => self.write_vectored(&[IoSlice::new(bytes)]),
+        }
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        if self.tls.is_none() {
+            return self.socket.write_vectored(slices);
+        }
+        self.flush()?;
+        let pieces = slices.iter().map(|slice| &slice[..]);
+        self.with_tls(|tls, workspace, _| {
+            tls.encrypt(workspace, pieces).map_err(io::Error::other)
+        })?;
+        Ok(slices.iter().map(|slice| slice.len()).sum())
+    }
+
+    /// Sends the records that were kept.
+    fn flush(&mut self) -> io::Result<()> {
+        while let rest @ [_, ..] = io::BufRead::fill_buf(&mut self.unsent)? {
+            let written = self.socket.write(rest)?;
+            io::BufRead::consume(&mut self.unsent, written);
+        }
+        self.unsent = io::Cursor::default();
+        Ok(())
+    }
+}

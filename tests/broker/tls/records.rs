@@ -1,0 +1,87 @@
+//! The two ends of the transformer, joined in memory.
+
+use std::collections::VecDeque;
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use fastrand::Rng;
+use rustls::version::{TLS12, TLS13};
+use shardmq::config::Config;
+use shardmq::transport::tls::{Certificates, ClientTls, Side, Tls, Workspace};
+
+use crate::support::noise;
+use crate::support::tls::Authority;
+
+fn drain(workspace: &mut Workspace) -> Vec<u8> {
+    let mut sent = Vec::new();
+    workspace.drain(|records| sent.write_all(records)).unwrap();
+    sent
+}
+
+/// Feeds records in pieces of any size. Returns their plaintext, and the records that answer them.
+fn feed(
+    tls: &mut Tls<impl Side>,
+    workspace: &mut Workspace,
+    records: Vec<u8>,
+    rng: &mut Rng,
+) -> [Vec<u8>; 2] {
+    let (mut records, mut plaintext) = (VecDeque::from(records), Vec::new());
+    loop {
+        let room = 1 << rng.usize(..17);
+        let space = tls.space(workspace, room);
+        let len = room.min(space.len());
+        let len = records.read(&mut space[..len]).unwrap();
+        tls.decrypt(workspace, len, |piece| plaintext.extend_from_slice(piece)).unwrap();
+        if records.is_empty() {
+            return [plaintext, drain(workspace)];
+        }
+    }
+}
+
+#[test]
+fn any_pieces_make_full_records_that_can_be_read_in_any_pieces() {
+    let authority = Authority::new();
+    let file = |name| Some(authority.path(name).into());
+    let config = Config {
+        amqps: Some(([127, 0, 0, 1], 0).into()),
+        tls_cert: file("cert.pem"),
+        tls_key: file("key.pem"),
+        tls_client_ca: file("ca.pem"),
+        ..Config::default()
+    };
+    let listener = Certificates::load(&config).unwrap().amqps.unwrap();
+    let (workspace, holder) = (&mut Workspace::default(), authority.issue("ann", vec![]));
+    for seed in 0..20 {
+        let rng = &mut Rng::with_seed(seed);
+        let (version, name, overhead) =
+            [(&TLS13, "tlsv1.3", 22), (&TLS12, "tlsv1.2", 29)][seed as usize % 2];
+        let mut trust = Arc::unwrap_or_clone(authority.trust_with(&[version], Some(&holder)));
+        trust.max_fragment_size = rng.bool().then_some(100);
+        let mut client = ClientTls::connect(trust.into(), "127.0.0.1".try_into().unwrap()).unwrap();
+        let mut server = Tls::accept(listener.current()).unwrap();
+        let mut records = Vec::new();
+        for _ in 0..3 {
+            [_, records] = feed(&mut client, workspace, records, rng);
+            [_, records] = feed(&mut server, workspace, records, rng);
+        }
+        let peer = server.peer().unwrap();
+        assert_eq!((peer.protocol, peer.cipher), (name, "aes_128_gcm"));
+        let certificate = peer.certificate.unwrap();
+        assert_eq!(certificate.subject().unwrap(), "CN=ann,O=Tests");
+        assert_eq!(certificate.issuer().unwrap(), "CN=Authority,O=Tests");
+        assert_eq!(certificate.validity().unwrap(), "1975-01-01T00:00:00Z - 4096-01-01T00:00:00Z");
+
+        let sizes = Vec::from_iter(
+            (0..rng.usize(..12)).map(|_| (1 << rng.usize(..17)) + rng.usize(..3) - 1),
+        );
+        let pieces = Vec::from_iter(sizes.iter().map(|size| noise(rng.u64(..), *size)));
+        server.encrypt(workspace, pieces.iter().map(Vec::as_slice)).unwrap();
+        let (records, whole) = (drain(workspace), pieces.concat());
+        assert_eq!(
+            records.len(),
+            whole.len() + overhead * whole.len().div_ceil(16 << 10),
+            "{seed}"
+        );
+        assert!(feed(&mut client, workspace, records, rng)[0] == whole, "{seed}");
+    }
+}
