@@ -24,7 +24,8 @@ pub(super) fn run(config: Config) -> Outcome {
         ("http", config.http, None),
         ("https", config.https, certificates.https.clone()),
     ])?;
-    let server = Server::start(config, &certificates)?;
+    let import = management::import_at_start(config.definitions.as_deref())?;
+    let server = Server::start(config, &certificates, import)?;
     let served = serve(&server, http, &certificates, &mut signals);
     server.shut_down()?;
     served.inspect(|()| info!("stopped"))

@@ -136,6 +136,8 @@ settings! {
     product_version: String = "4.2.0", "VERSION", text;
     /// How long a shard polls before it sleeps, while work keeps coming that soon; 0 never polls
     spin: Duration = "25us", "TIME", duration(Duration::ZERO..=Duration::from_secs(1));
+    /// A file of RabbitMQ's definitions to import at each start, in place of the three defaults below
+    definitions: Option<PathBuf> = "off", "FILE", values::off(text);
     /// The administrator that a new data folder starts with
     default_user: String = "guest", "NAME", values::short_string;
     /// That administrator's password

@@ -1,5 +1,6 @@
 //! The thread that runs the router. With no client connected it sets no timer, and so never wakes.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -7,7 +8,8 @@ use std::time::Duration;
 use std::{io, net};
 
 use axum::Router;
-use axum::http::Request;
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, Request};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -15,7 +17,7 @@ use hyper_util::service::TowerToHyperService;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio_rustls::TlsAcceptor;
 
 use crate::transport::tls;
@@ -61,6 +63,8 @@ impl HttpServer {
 
 pub(super) fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
+    // A thread that ends must hand in its count of memory.
+    runtime.on_thread_stop(crate::host::memory::trim);
     runtime.enable_all().max_blocking_threads(MAX_WORKERS).thread_name("http-worker").build()
 }
 
@@ -93,29 +97,36 @@ async fn accept(listener: TcpListener, tls: Option<tls::Listener>, router: Route
             (router.clone(), tls.as_ref().map(|tls| TlsAcceptor::from(tls.current())));
         tokio::spawn(async move {
             match tls {
-                None => converse(socket, peer, router).await,
+                None => converse(socket, peer, router, &place).await,
                 Some(tls) => match tokio::time::timeout(STALL_TIMEOUT, tls.accept(socket)).await {
-                    Ok(Ok(stream)) => converse(stream, peer, router).await,
+                    Ok(Ok(stream)) => converse(stream, peer, router, &place).await,
                     Ok(Err(error)) => tracing::info!(%peer, %error, "HTTPS handshake failed"),
                     Err(_) => tracing::debug!(%peer, "HTTPS handshake timed out"),
                 },
             }
-            drop(place);
         });
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, router: Router) {
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, router: Router, place: &OwnedSemaphorePermit) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<_>| {
         request.extensions_mut().insert(Peer(peer));
-        router.call(request)
+        let response = router.call(request);
+        async {
+            let mut response = response.await?;
+            // Clients that poll on open connections would otherwise keep the rest out for good.
+            if place.semaphore().available_permits() == 0 {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(STALL_TIMEOUT);
     // A request runs to its end even if its client leaves, so that no change is left half made,
     // and so that hanging up does not cut short the wait after a failed login.
-    http.half_close(true).max_buf_size(HEAD_LIMIT_BYTES);
+    http.half_close(true).max_header_size(HEAD_LIMIT_BYTES);
     if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!(%peer, %error, "HTTP connection ended");
     }

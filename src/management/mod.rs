@@ -26,7 +26,7 @@ use axum::response::IntoResponse;
 
 pub use access::{Access, Caller};
 pub use call::Call;
-pub use definitions::Import;
+pub use definitions::import_at_start;
 pub use error::{Error, Result};
 pub use http::HttpServer;
 pub use list::List;

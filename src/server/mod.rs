@@ -53,6 +53,8 @@ pub enum ServerError {
     Thread(#[from] io::Error),
     #[error("cannot start a shard: {0}")]
     Shard(String),
+    #[error("{0}")]
+    Unprepared(String),
     #[error(
         "the last acknowledgements could not be written, so their messages will be delivered again"
     )]
@@ -69,8 +71,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns once the broker accepts connections.
-    pub fn start(config: Config, certificates: &Certificates) -> Result<Self, ServerError> {
+    /// Returns once the broker accepts connections. `prepare` has it to itself before that.
+    pub fn start(config: Config, certificates: &Certificates, prepare: impl FnOnce(&Handle) -> Result<(), String>) -> Result<Self, ServerError> {
         let config = Arc::new(config);
         let resources = Resources::resolve(&config)?;
         let shard_count = resources.cores.len();
@@ -120,6 +122,7 @@ impl Server {
         // Recovery worked on this thread, which will allocate no more.
         host::memory::trim();
         let handle = Handle::new(config, fleet, reader);
+        prepare(&handle).map_err(ServerError::Unprepared)?;
         let (mut acceptors, most) = (Vec::new(), resources.max_connections);
         for port in ports {
             let (listener, tls) = port.listen(&handle)?;

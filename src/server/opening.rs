@@ -35,6 +35,7 @@ impl Opened {
             password: config.default_pass.expose().to_owned(),
             vhost: config.default_vhost.clone(),
         };
+        let seed = config.definitions.is_none().then_some(seed);
         let database = folder.path().join(CATALOG_FILE);
         // A new catalog would have no queues, and recovery would then drop every message.
         let exists = |path: &Path| path.try_exists().unwrap_or(true);

@@ -3,4 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod definitions;
+mod import;
+mod routes;
 mod safety;

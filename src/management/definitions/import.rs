@@ -1,6 +1,7 @@
 //! Importing RabbitMQ's JSON. The whole file becomes a list of commands, which is tried on a copy
 //! of the catalog before the real one is asked.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -43,7 +44,7 @@ pub(super) fn routes() -> Routes {
 /// A file that has been read, but not yet held against the catalog.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Import {
+struct Import {
     rabbit_version: Option<String>,
     users: Vec<UserItem>,
     vhosts: Vec<VhostItem>,
@@ -106,18 +107,26 @@ impl Plan {
     }
 }
 
+/// Reads the file now, so that bad JSON is refused before a data folder is made. The result imports
+/// it into a broker that is not serving yet.
+pub fn import_at_start(
+    file: Option<&Path>,
+) -> std::result::Result<impl FnOnce(&Handle) -> Started + use<>, String> {
+    let name = file.unwrap_or(Path::new("")).display().to_string();
+    let refusal = move |cause: &dyn Display| format!("cannot import {name}: {cause}");
+    let bytes = file.map(std::fs::read).transpose().map_err(|error| refusal(&error))?;
+    let import = bytes.map(|bytes| body::parse::<Import>(&bytes)).transpose();
+    let import = import.map_err(|error| refusal(&error))?;
+    Ok(move |broker: &Handle| {
+        let Some(import) = import else { return Ok(()) };
+        let runtime = http::runtime().map_err(|error| refusal(&error))?;
+        runtime.block_on(import.apply(broker, None, None)).map_err(|error| refusal(&error))
+    })
+}
+
+type Started = std::result::Result<(), String>;
+
 impl Import {
-    pub fn read(path: &Path) -> std::result::Result<Self, String> {
-        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-        body::parse(&bytes).map_err(|error| error.reason)
-    }
-
-    /// For a broker that is not serving yet.
-    pub fn apply_at_start(self, broker: &Handle) -> std::result::Result<(), String> {
-        let runtime = http::runtime().map_err(|error| error.to_string())?;
-        runtime.block_on(self.apply(broker, None, None)).map_err(|error| error.reason)
-    }
-
     async fn apply(
         self,
         broker: &Handle,

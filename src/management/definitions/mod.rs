@@ -12,7 +12,7 @@ mod topology;
 mod users;
 mod vhosts;
 
-pub use import::Import;
+pub use import::import_at_start;
 
 use super::reply::{no_content, stored};
 use super::{Call, Error, Result, Routes};
