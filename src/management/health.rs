@@ -1,14 +1,19 @@
 //! Health checks. One that fails answers 503.
 
+use std::time::SystemTime;
+
 use axum::http::StatusCode;
 use serde_json::{Value, json};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 use super::Access::{Anyone, Management};
 use super::about::node_name;
-use super::reply::json_response;
+use super::reply::{aside, json_response};
 use super::{Call, Error, Result, Routes};
 use crate::auth::may_enter;
 use crate::host;
+use crate::transport::tls::read_certificates;
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -18,6 +23,7 @@ pub(super) fn routes() -> Routes {
         .get("/api/health/checks/local-alarms", Management, alarms)
         .get("/api/health/checks/port-listener/{port}", Management, port_listener)
         .get("/api/health/checks/protocol-listener/{protocols}", Management, protocol_listener)
+        .get("/api/health/checks/certificate-expiration/{within}/{unit}", Management, certificates)
         // With one node, what these ask holds for as long as the shards are running.
         .get("/api/health/checks/virtual-hosts", Management, shards_answer)
         .get("/api/health/checks/metadata-store/initialized", Management, shards_answer)
@@ -29,7 +35,7 @@ pub(super) fn routes() -> Routes {
 }
 
 /// `details` is an object.
-pub(super) fn failed(reason: &str, mut details: Value) -> Result {
+fn failed(reason: &str, mut details: Value) -> Result {
     details["status"] = "failed".into();
     details["reason"] = reason.into();
     Ok(json_response(StatusCode::SERVICE_UNAVAILABLE, &details))
@@ -84,6 +90,41 @@ async fn port_listener(call: Call) -> Result {
         return failed("No active listener", json!({"missing": port, "ports": ports}));
     }
     call.reply(json!({"status": "ok", "port": port}))
+}
+
+/// Goes by the files, which are what a restart or a reload would use.
+async fn certificates(call: Call) -> Result {
+    let count = call.param("within").parse::<u32>();
+    let count = count.map_err(|_| Error::bad_request("Invalid expiration value."))?;
+    let days = match &*call.param("unit").to_lowercase() {
+        "days" => 1,
+        "weeks" => 7,
+        "months" => 30,
+        "years" => 365,
+        _ => return Err(Error::bad_request("the unit must be days, weeks, months or years")),
+    };
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let (until, config) = (now + u64::from(count) * days * 86_400, call.broker.config().clone());
+    let expiring = aside(move || {
+        let files = [("--tls-cert", &config.tls_cert), ("--tls-client-ca", &config.tls_client_ca)];
+        let mut expiring = Vec::new();
+        for (flag, path) in files.iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?))) {
+            for der in read_certificates(flag, path).map_err(|error| error.to_string())? {
+                let certificate = Certificate::from_der(&der).map_err(|error| error.to_string())?;
+                let end = certificate.tbs_certificate().validity().not_after;
+                if end.to_unix_duration().as_secs() < until {
+                    let (path, end) = (path.to_string_lossy(), end.to_string());
+                    expiring.push(json!({"certfile": path, "certfile_expires_on": [end]}));
+                }
+            }
+        }
+        Ok::<_, String>(expiring)
+    });
+    match expiring.await {
+        Ok(expiring) if expiring.is_empty() => call.reply(json!({"status": "ok"})),
+        Ok(expiring) => failed("Certificates expiring", json!({"expired": expiring})),
+        Err(problem) => failed(&problem, json!({"expired": []})),
+    }
 }
 
 /// The usual name, of the several that RabbitMQ takes for a protocol.

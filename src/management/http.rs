@@ -108,7 +108,12 @@ async fn accept(listener: TcpListener, tls: Option<tls::Listener>, router: Route
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, router: Router, place: &OwnedSemaphorePermit) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: SocketAddr,
+    router: Router,
+    place: &OwnedSemaphorePermit,
+) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<_>| {
         request.extensions_mut().insert(Peer(peer));

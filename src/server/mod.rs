@@ -72,7 +72,11 @@ pub struct Server {
 
 impl Server {
     /// Returns once the broker accepts connections. `prepare` has it to itself before that.
-    pub fn start(config: Config, certificates: &Certificates, prepare: impl FnOnce(&Handle) -> Result<(), String>) -> Result<Self, ServerError> {
+    pub fn start(
+        config: Config,
+        certificates: &Certificates,
+        prepare: impl FnOnce(&Handle) -> Result<(), String>,
+    ) -> Result<Self, ServerError> {
         let config = Arc::new(config);
         let resources = Resources::resolve(&config)?;
         let shard_count = resources.cores.len();

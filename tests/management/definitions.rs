@@ -140,3 +140,14 @@ fn the_health_checks_report_an_alarm_and_the_listeners() {
     broker.api().get(&format!("/api/health/checks/port-listener/{}", broker.amqp.port()));
     assert_eq!(broker.api().status("/api/health/checks/protocol-listener/mqtt"), 503);
 }
+
+#[test]
+fn a_health_check_names_a_certificate_that_is_about_to_expire() {
+    let authority = crate::support::tls::Authority::new();
+    let broker = authority.broker(1, &[]);
+    let check = "/api/health/checks/certificate-expiration";
+    broker.api().get(&format!("{check}/1/days"));
+    let late = broker.api().send("GET", &format!("{check}/9000/years"), b"");
+    late.refused(503, "Certificates expiring");
+    assert!(std::fs::exists(late.json()["expired"][0]["certfile"].as_str().unwrap()).unwrap());
+}

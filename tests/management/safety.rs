@@ -144,7 +144,8 @@ fn clients_that_keep_their_connections_open_give_way_to_more() {
         let mut socket = TcpStream::connect(broker.http).unwrap();
         socket.write_all(b"GET /api/version HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
         let lines = BufReader::new(&socket).lines().map(Result::unwrap);
-        closed += lines.take_while(|it| !it.is_empty()).filter(|it| it == "connection: close").count();
+        closed +=
+            lines.take_while(|it| !it.is_empty()).filter(|it| it == "connection: close").count();
         kept.push(socket);
     }
     assert!((1..=10).contains(&closed), "{closed}");
