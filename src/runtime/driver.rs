@@ -208,7 +208,10 @@ impl Driver {
                         shard.catalog_replied(token, reply)
                     }
                     CatalogOutput::QueuesDropped { queues, .. } => shard.queues_dropped(queues),
-                    CatalogOutput::Reconfigured { .. } => self.hub.review_access(),
+                    CatalogOutput::Reconfigured { .. } => {
+                        shard.forget_deleted_vhosts();
+                        self.hub.review_access();
+                    }
                     CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
                 },
                 Some(Mail::Connection(stream, peer, tls)) => {

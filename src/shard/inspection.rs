@@ -85,10 +85,19 @@ impl Shard {
         ids: &[QueueId],
         read: impl Fn(&QueueView<'_>) -> T,
     ) -> Vec<T> {
+        self.notice_policies();
         let (work, now) = (Cell::new(0), self.clock().now);
         let ids = ids.iter().take_while(|_| work.replace(work.get() + 1) < READING_SLICE);
         ids.map(|id| {
             let Some(owned) = self.queues.get_mut(id) else { return T::default() };
+            if self.works.is_outdated(owned) {
+                self.works.follow_policies(owned, &self.catalog);
+                let ready = owned.queue.ready_count();
+                self.works.groom(owned);
+                self.works.changed(owned);
+                let dropped = (ready - owned.queue.ready_count()) as usize;
+                work.set(work.get() + self.works.policies.cost() / 2 + dropped / 4);
+            }
             read(&QueueView { owned, consumers: &self.works.consumers, now, work: &work })
         })
         .collect()

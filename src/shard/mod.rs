@@ -12,6 +12,7 @@ mod mail;
 mod meters;
 mod outside;
 mod owner;
+mod policies;
 mod pressure;
 mod relay;
 mod routes;
@@ -86,6 +87,7 @@ struct Works {
     consumers: ConsumerTable,
     packer: Packer,
     upkeep: Upkeep,
+    policies: policies::Policies,
     pressure: pressure::Pressure,
     relay: Relay,
     timers: ruling::Timers,
@@ -124,6 +126,7 @@ impl Shard {
         store: Store,
         recovered: Vec<RecoveredQueue>,
     ) -> Self {
+        let snapshot = catalog.enter();
         let mut works = Works {
             mail: Mail::new(id, common.shard_count),
             common,
@@ -133,6 +136,7 @@ impl Shard {
             consumers: ConsumerTable::default(),
             packer: Packer::default(),
             upkeep: Upkeep::default(),
+            policies: policies::Policies::new(&snapshot),
             pressure: pressure::Pressure::default(),
             relay: Relay::default(),
             timers: ruling::Timers::new(),
@@ -143,14 +147,15 @@ impl Shard {
         works.relay = Relay::new(works.allowance());
         let mut queues = AHashMap::new();
         let mut recovered: AHashMap<_, _> = recovered.into_iter().map(|q| (q.id, q)).collect();
-        for def in catalog.enter().queues().filter(|def| def.shard == id) {
-            let mut queue = Queue::new(def.clone());
+        for def in snapshot.queues().filter(|def| def.shard == id) {
+            let mut queue = Queue::new(policies::under_policies(def, &snapshot));
             let lanes = recovered.remove(&def.id).into_iter().flat_map(|content| content.lanes);
             lanes.for_each(|lane| queue.restore(lane));
             // Its timers are set in the first turn, which knows the time.
             works.due.extend((!queue.is_plain()).then_some(def.id));
             queues.insert(def.id, Owned::new(queue, &mut works));
         }
+        drop(snapshot);
         let (router, outsiders) = Default::default();
         Self { catalog, queues, works, router, widest_route: 0, next_serial: 0, outsiders }
     }
@@ -209,6 +214,7 @@ impl Shard {
 
     /// Serves requests and dispatches, while the turn's budget lasts.
     pub fn serve(&mut self) {
+        self.notice_policies();
         self.hear_store();
         while self.has_budget()
             && let Some(request) = self.works.mail.next_request()
@@ -226,6 +232,7 @@ impl Shard {
         for _ in 0..self.works.due.len() {
             let Some(id) = self.works.due.pop_front_if(|_| self.works.budget > 0) else { break };
             if let Some(owned) = self.queues.get_mut(&id) {
+                self.works.follow_policies(owned, &self.catalog);
                 self.works.dispatch_due(owned);
             }
         }

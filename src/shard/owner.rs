@@ -5,9 +5,9 @@ use std::collections::hash_map::Entry;
 
 use ahash::AHashMap;
 
-use super::channel::is_reply_name;
 use super::envelope::{Answer, Asker, Cause, Notice, Op, Question, Request};
 use super::meters::QueueMeters;
+use super::policies::under_policies;
 use super::relay::Wait;
 use super::ruling::Timing;
 use super::upkeep::Waiter;
@@ -29,6 +29,8 @@ pub(super) struct Owned {
     pub lingering: bool,
     /// Its next message is being loaded.
     pub awaits_page: bool,
+    /// The generation of policies that its settings follow.
+    pub policy_generation: u32,
     pub meters: QueueMeters,
     waiting: Option<Box<Waiting>>,
     pub timing: Option<Box<Timing>>,
@@ -48,14 +50,14 @@ pub(super) struct Waiting {
 impl Owned {
     pub fn new(queue: Queue, works: &mut Works) -> Box<Self> {
         let def = queue.def();
-        let is_listed = !matches!(def.settings().kind, QueueKind::Delay { .. })
-            && !is_reply_name(def.name.as_bytes());
+        let is_listed = !def.is_hidden();
         let meters = QueueMeters::new(is_listed.then(|| works.meters.vhost(&def.vhost)));
         let mut owned = Box::new(Self {
             queue,
             due: false,
             lingering: false,
             awaits_page: false,
+            policy_generation: works.policies.generation,
             meters,
             waiting: None,
             timing: None,
@@ -84,9 +86,14 @@ pub(super) fn find<'q>(
     works: &mut Works,
 ) -> Option<&'q mut Owned> {
     match queues.entry(id) {
-        Entry::Occupied(entry) => Some(entry.into_mut()),
+        Entry::Occupied(entry) => {
+            let owned = entry.into_mut();
+            works.follow_policies(owned, catalog);
+            Some(owned)
+        }
         Entry::Vacant(entry) => {
-            let def = catalog.enter().queue(id)?.clone();
+            let catalog = catalog.enter();
+            let def = under_policies(catalog.queue(id)?, &catalog);
             let owned = entry.insert(Owned::new(Queue::new(def), works));
             works.metrics().queues_created.add(owned.meters.is_listed().into());
             Some(owned)

@@ -64,6 +64,7 @@ impl Works {
     fn may_groom(&self, owned: &Owned) -> bool {
         !owned.awaits_page
             && !owned.is_dying()
+            && !self.is_outdated(owned)
             && !self.relay.is_congested(owned.queue.def().id)
             && !self.is_stopping()
     }
@@ -109,6 +110,9 @@ impl Works {
     /// Deletes a queue that has been unused for too long, or says when it will have been.
     fn review_lease(&mut self, owned: &mut Owned) -> Option<Duration> {
         let lease = Duration::from_millis(owned.queue.def().settings().expires_ms?);
+        if self.is_outdated(owned) {
+            return None;
+        }
         if owned.queue.consumer_count() > 0 || owned.is_dying() || self.is_stopping() {
             return None;
         }

@@ -153,6 +153,7 @@ impl Shard {
     fn retry_head(&mut self, id: QueueId) {
         if let Some(owned) = self.queues.get_mut(&id) {
             owned.awaits_page = false;
+            self.works.follow_policies(owned, &self.catalog);
             self.works.dispatch(owned);
             self.works.groom(owned);
             self.works.changed(owned);
@@ -165,6 +166,7 @@ impl Shard {
         while let Some((_, id)) = self.works.upkeep.unreadable.pop_front_if(|(at, _)| *at <= now) {
             self.retry_head(id);
         }
+        self.sweep_policies();
         self.fire_timers();
         self.retry_letters();
         self.tidy();
@@ -215,7 +217,9 @@ impl Shard {
     /// When [`keep_up`](Self::keep_up) next has something to do.
     pub fn next_deadline(&self) -> Option<Duration> {
         let Works { upkeep, store, clock, timers, relay, .. } = &self.works;
-        let busy = upkeep.checkpoint.is_some() || store.wants_checkpoint();
+        let busy = upkeep.checkpoint.is_some()
+            || store.wants_checkpoint()
+            || self.works.policies.is_sweeping();
         [
             busy.then_some(clock.now),
             (upkeep.lingering.front().filter(|_| !store.is_failing()))

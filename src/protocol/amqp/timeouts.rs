@@ -17,6 +17,8 @@ pub(super) struct Holders {
     /// In order.
     numbers: SmallVec<[u16; 8]>,
     review_at: Duration,
+    /// The shard's generation of timeouts at the last sweep.
+    generation: u32,
 }
 
 impl Holders {
@@ -32,7 +34,12 @@ impl Holders {
 
 impl Session {
     pub(super) fn review_deliveries(&mut self, shard: &mut Shard, config: &Config) {
-        let Holders { numbers, review_at } = &mut self.holders;
+        let generation = shard.timeouts_generation();
+        if std::mem::replace(&mut self.holders.generation, generation) != generation {
+            let holding = self.channels.iter_mut().filter(|channel| channel.core.has_unacked());
+            holding.for_each(|channel| self.holders.note(channel.number()));
+        }
+        let Holders { numbers, review_at, .. } = &mut self.holders;
         if shard.clock().now < *review_at || !matches!(self.phase, Phase::Open) {
             return;
         }

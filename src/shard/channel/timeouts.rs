@@ -38,16 +38,25 @@ pub(super) struct Timeouts {
     kept: usize,
     /// Whether the channel has drawn on a queue that has a timeout of its own.
     pub varied: bool,
+    /// The shard's generation of timeouts at the last review.
+    generation: u32,
 }
 
 impl Channel {
     /// `default` is the timeout for queues that have none of their own.
     pub fn review_deliveries(&mut self, default: Option<Duration>, shard: &Shard) -> Review {
         let (now, end) = (shard.clock().now, self.next_tag());
-        let start = std::mem::replace(&mut self.timeouts.noted_below, end);
+        let mut start = std::mem::replace(&mut self.timeouts.noted_below, end);
         if !self.has_unacked() {
             (self.timeouts.watches, self.timeouts.kept) = Default::default();
             return Review::Clear;
+        }
+        let generation = shard.timeouts_generation();
+        if std::mem::replace(&mut self.timeouts.generation, generation) != generation {
+            // Any watch may now be due sooner, and tags that had no timeout may now have one.
+            let watches = self.timeouts.watches.drain();
+            let watches = watches.map(|Reverse(watch)| Reverse(Watch { due: now, ..watch }));
+            (self.timeouts.watches, start) = (watches.collect(), 0);
         }
         if let Some(timeout) = self.shortest_timeout(start..end, true, default, shard) {
             self.timeouts.watches.push(Reverse(Watch {
@@ -94,14 +103,17 @@ impl Channel {
         shard: &Shard,
     ) -> Option<Duration> {
         let mut queues = self.ledger.queues_of(tags, with_marked);
-        if !self.timeouts.varied {
+        let by_policy = shard.works.policies.time_consumers;
+        if !self.timeouts.varied && !by_policy {
             return queues.next().and(default);
         }
         let (catalog, mut previous) = (shard.catalog.enter(), None);
         let timeouts =
             queues.filter(|queue| previous.replace(*queue) != Some(*queue)).map(|queue| {
-                let own =
-                    catalog.queue(queue.id()).and_then(|def| def.settings().consumer_timeout_ms);
+                let own = catalog.queue(queue.id()).and_then(|def| match by_policy {
+                    true => catalog.effective(def).settings?.consumer_timeout_ms,
+                    false => def.settings().consumer_timeout_ms,
+                });
                 own.map(Duration::from_millis).or(default)
             });
         timeouts.flatten().min()

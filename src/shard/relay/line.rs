@@ -5,9 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::{Overflow, QueueDef, Reader};
+use crate::catalog::{DeadLetter, Overflow, QueueDef, Reader};
 use crate::ids::QueueRef;
 use crate::queue::{Letter, threshold};
+use crate::shard::policies::under_policies;
 use crate::shard::routes::{Refused, Routes};
 use crate::store::{Page, Resident};
 
@@ -73,6 +74,16 @@ impl Line {
         }
     }
 
+    /// Letters whose queue loses its dead-letter exchange are still offered to that, once.
+    pub fn revise(&mut self, source: &Arc<QueueDef>) {
+        let mut settings = source.settings().clone();
+        let former = self.source.settings().dead_letter.clone();
+        settings.dead_letter =
+            settings.dead_letter.or(former.map(|to| DeadLetter { insistent: false, ..to }));
+        self.source =
+            Arc::new(QueueDef { settings: settings.unless_plain(), ..QueueDef::clone(source) });
+    }
+
     /// Whether letters wait for a route and for room, instead of being dropped for want of them.
     pub fn is_insistent(&self) -> bool {
         self.source.settings().dead_letter.as_ref().is_some_and(|to| to.insistent)
@@ -126,11 +137,13 @@ impl Line {
 impl Job {
     /// How many messages were refused by queues that do not dead-letter what they refuse.
     pub fn turned_away(&self, catalog: &Reader) -> u64 {
+        let catalog = catalog.enter();
         let passes_on = |def: &Arc<QueueDef>| {
+            let def = under_policies(def, &catalog);
             let settings = def.settings();
             settings.overflow == Overflow::RejectPublishDlx && settings.dead_letter.is_some()
         };
-        let ends = |it: &&Refused| !catalog.enter().queue(it.queue.id()).is_some_and(passes_on);
+        let ends = |it: &&Refused| !catalog.queue(it.queue.id()).is_some_and(passes_on);
         self.refused.iter().filter(ends).map(|refused| refused.messages.len() as u64).sum()
     }
 

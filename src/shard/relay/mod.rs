@@ -9,6 +9,7 @@ mod line;
 mod waits;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::AHashMap;
@@ -19,7 +20,7 @@ use super::envelope::Notice;
 use super::owner::Owned;
 use super::upkeep::{UNREADABLE_RETRY, Waiter};
 use super::{Shard, Works};
-use crate::catalog::Vhost;
+use crate::catalog::{QueueDef, Vhost};
 use crate::ids::{ChannelRef, QueueId};
 use crate::queue::{Letter, Reason, threshold};
 use draft::{Draft, Fate, Sender};
@@ -69,6 +70,13 @@ impl Relay {
 
     pub fn is_congested(&self, queue: QueueId) -> bool {
         self.lines.get(&queue).is_some_and(Line::is_congested)
+    }
+
+    /// A queue's settings have changed. Its letters follow them from the next batch on.
+    pub fn revise(&mut self, source: &Arc<QueueDef>) {
+        if let Some(line) = self.lines.get_mut(&source.id) {
+            line.revise(source);
+        }
     }
 
     fn list(&mut self, id: QueueId) {
