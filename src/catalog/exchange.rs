@@ -67,6 +67,10 @@ impl Exchange {
         &self.def
     }
 
+    pub fn delay_queue(&self) -> Option<QueueRef> {
+        self.delay_queue
+    }
+
     pub(super) fn set_bound(&mut self, binding: &BindingDef, next: Next, bound: bool) {
         fn set<T: Target>(matcher: &mut Matcher<T>, binding: &BindingDef, target: T, bound: bool) {
             let change = if bound { Matcher::add } else { Matcher::remove };

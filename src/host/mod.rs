@@ -16,7 +16,7 @@ use bytesize::ByteSize;
 
 pub use listener::{BoundSocket, bind};
 pub use preflight::preflight;
-pub use resources::{Resources, max_connections, pin};
+pub use resources::{Resources, max_connections, open_descriptors, pin};
 
 /// Why the broker cannot run here, and on a second line what to do about it.
 #[derive(Debug, thiserror::Error)]

@@ -39,6 +39,11 @@ pub fn max_connections(shards: usize) -> usize {
     usize::try_from(connections).unwrap_or(usize::MAX)
 }
 
+/// Lists them, so its cost grows with the connections.
+pub fn open_descriptors() -> Option<u64> {
+    Some(std::fs::read_dir("/proc/self/fd").ok()?.count() as u64)
+}
+
 /// Pins the calling thread.
 pub fn pin(core: usize) -> Result<(), HostError> {
     if core_affinity::set_for_current(CoreId { id: core }) {

@@ -18,6 +18,8 @@ use crate::server::Handle;
 pub enum Access {
     /// No login.
     Anyone,
+    /// No login while HTTP is served on loopback, and otherwise as [`Monitoring`](Self::Monitoring).
+    Scraper,
     /// Any of the four tags, and permissions in the path's virtual host if it has one.
     Management,
     /// The same, but with the `monitoring` tag every virtual host is open.
@@ -72,7 +74,7 @@ impl Caller {
             _ if !self.is(Role::Management) => (false, "Not management user"),
             Access::Management => (may_use, NO_VHOST),
             Access::Visible => (may_use || self.is(Role::Monitoring), NO_VHOST),
-            Access::Monitoring => (self.is(Role::Monitoring), "Not monitor user"),
+            Access::Monitoring | Access::Scraper => (self.is(Role::Monitoring), "Not monitor user"),
             Access::Policymaker => {
                 (may_use && self.is(Role::Policymaker), "User not authorised to access object")
             }

@@ -72,7 +72,9 @@ impl Call {
 
     async fn check(&mut self, access: Access) -> Result<()> {
         let (config, peer) = (self.broker.config(), self.peer.ip().to_canonical());
-        if access == Access::Anyone {
+        let mut ports = config.http.iter().chain(&config.https);
+        let is_local = peer.is_loopback() && ports.all(|port| port.ip().is_loopback());
+        if access == Access::Anyone || (access == Access::Scraper && is_local) {
             // From elsewhere, a scraper may know the broker by any name.
             return if peer.is_loopback() {
                 browsers::check_host(&self.headers, config)
@@ -159,7 +161,12 @@ impl Call {
     }
 
     pub fn query(&self, name: &str) -> Option<&str> {
-        self.query.iter().find(|pair| pair.0 == name).map(|pair| &*pair.1)
+        self.queries(name).next()
+    }
+
+    /// Each value of a parameter that may be repeated.
+    pub fn queries(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.query.iter().filter(move |pair| pair.0 == name).map(|pair| &*pair.1)
     }
 
     /// Whether the query has `name=true`.

@@ -102,19 +102,40 @@ impl List {
                 let (a, b) = if reverse { (key(b), key(a)) } else { (key(a), key(b)) };
                 if by_name { (a.1, a.0).cmp(&(b.1, b.0)) } else { a.cmp(&b) }
             };
-            if let Some(page) = self.page.filter(|_| self.is_cut) {
-                let Range { start, end } = page.range(items.len())?;
-                if end < items.len() {
-                    items.select_nth_unstable_by(end, order);
-                    items.truncate(end);
-                }
-                if 0 < start && start < end {
-                    items.select_nth_unstable_by(start, order);
-                }
-                items.drain(..start);
-            }
-            items.sort_unstable_by(order);
+            cut(&mut items, self.page.filter(|_| self.is_cut), order)?;
             Ok((self, items))
+        })
+        .await
+    }
+
+    /// Only filters by name, for a list that [`narrow_by_rank`](Self::narrow_by_rank) will order.
+    pub async fn filtered<T: Send + 'static>(
+        mut self,
+        mut items: Vec<T>,
+        key: fn(&T) -> (&str, &str),
+    ) -> (Self, Vec<T>) {
+        aside(move || {
+            self.sift(&mut items, |item, filter| filter.is_match(key(item).1));
+            (self, items)
+        })
+        .await
+    }
+
+    /// Leaves only the page, given each item's value of the field that is sorted by.
+    pub async fn narrow_by_rank<T: Send + 'static>(
+        mut self,
+        items: Vec<T>,
+        ranks: Vec<f64>,
+        key: fn(&T) -> (&str, &str),
+    ) -> Result<(Self, Vec<T>)> {
+        aside(move || {
+            let mut ranked = Vec::from_iter(ranks.into_iter().zip(items));
+            cut(&mut ranked, self.page, |a, b| {
+                let (a, b) = if self.reverse { (b, a) } else { (a, b) };
+                a.0.total_cmp(&b.0).then_with(|| key(&a.1).cmp(&key(&b.1)))
+            })?;
+            self.is_cut = true;
+            Ok((self, ranked.into_iter().map(|(_, item)| item).collect()))
         })
         .await
     }
@@ -179,6 +200,27 @@ impl List {
         opening.pop();
         Some((opening + ",\"items\":", "}".into()))
     }
+}
+
+/// Sorts the items, and with a page leaves only its own, which spares sorting the rest.
+fn cut<T>(
+    items: &mut Vec<T>,
+    page: Option<Page>,
+    order: impl Fn(&T, &T) -> Ordering,
+) -> Result<()> {
+    if let Some(page) = page {
+        let Range { start, end } = page.range(items.len())?;
+        if end < items.len() {
+            items.select_nth_unstable_by(end, &order);
+            items.truncate(end);
+        }
+        if 0 < start && start < end {
+            items.select_nth_unstable_by(start, &order);
+        }
+        items.drain(..start);
+    }
+    items.sort_unstable_by(order);
+    Ok(())
 }
 
 fn filter(name: &str, is_regex: bool) -> Result<Regex> {

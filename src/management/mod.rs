@@ -13,6 +13,7 @@ mod error;
 mod health;
 mod http;
 mod list;
+mod live;
 mod prometheus;
 pub mod reply;
 mod router;
@@ -20,9 +21,6 @@ pub mod tables;
 
 use std::io;
 use std::net::TcpListener;
-
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
 
 pub use access::{Access, Caller};
 pub use call::Call;
@@ -37,10 +35,11 @@ use crate::transport::tls;
 
 fn routes() -> Routes {
     let files = [
-        Routes::default().get("/metrics", Access::Anyone, scrape),
         about::routes(),
         definitions::routes(),
         health::routes(),
+        live::routes(),
+        prometheus::routes(),
     ];
     files.into_iter().fold(Routes::default(), Routes::merge)
 }
@@ -56,9 +55,4 @@ pub fn start(
     broker: &Handle,
 ) -> io::Result<HttpServer> {
     HttpServer::start(listeners, routes().into_router(broker))
-}
-
-async fn scrape(call: Call) -> Result {
-    let page = prometheus::Page(call.broker.metrics()).to_string();
-    Ok(([(CONTENT_TYPE, prometheus::MEDIA_TYPE)], page).into_response())
 }

@@ -10,6 +10,7 @@ use crate::metrics::Readings;
 use crate::queue::Subscriber;
 use crate::shard::READING_SLICE;
 use crate::shard::channel::{ChannelFigures, ConsumerFigures};
+use crate::transport::tls::TlsPeer;
 
 /// Which connection something belongs to.
 #[derive(Clone)]
@@ -34,6 +35,7 @@ pub struct ConnectionReport {
     pub state: &'static str,
     pub connected_ms: u64,
     pub mechanism: &'static str,
+    pub tls: Option<Box<TlsPeer>>,
     pub client_properties: Arc<TableBuf>,
     pub frame_max: u32,
     pub channel_max: u16,

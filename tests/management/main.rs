@@ -4,6 +4,10 @@
 mod support;
 
 mod definitions;
+mod figures;
 mod import;
+mod live_policies;
+mod prometheus;
 mod routes;
 mod safety;
+mod sessions;

@@ -10,6 +10,7 @@ use crate::catalog::{Command, Limit, Permission, QueueType, RecordKey, VhostDef,
 use crate::management::Access::{Administrator, Management, Visible};
 use crate::management::about::node_name;
 use crate::management::body::{Flag, Tags, Whole};
+use crate::management::live::add_vhost_figures;
 use crate::management::{Call, Error, Result, Routes};
 
 pub(super) fn routes() -> Routes {
@@ -98,11 +99,15 @@ fn find(call: &Call) -> Result<Arc<VhostDef>> {
 
 async fn list(call: Call) -> Result {
     let (list, vhosts) = call.list()?.narrow(visible(&call), |vhost| ("", &vhost.name)).await?;
-    list.reply(vhosts, render).await
+    let mut items = Vec::from_iter(vhosts.iter().map(render));
+    add_vhost_figures(&call.broker, &mut items).await;
+    list.reply(items, Value::clone).await
 }
 
 async fn get(call: Call) -> Result {
-    call.reply(render(&find(&call)?))
+    let mut vhost = render(&find(&call)?);
+    add_vhost_figures(&call.broker, std::slice::from_mut(&mut vhost)).await;
+    call.reply(vhost)
 }
 
 async fn put(call: Call) -> Result {

@@ -111,6 +111,7 @@ impl Session {
             state,
             connected_ms: record.connected_ms,
             mechanism: record.mechanism,
+            tls: self.peer.tls.clone(),
             client_properties: record.client_properties.clone(),
             frame_max: self.peer.frame_max,
             channel_max: self.peer.channel_max,

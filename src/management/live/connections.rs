@@ -1,0 +1,142 @@
+//! Listing, showing and closing connections. Without the `monitoring` tag a user sees only its own,
+//! and only an administrator may close another's.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::asking::survey;
+use super::stats;
+use crate::auth::Role;
+use crate::management::about::node_name;
+use crate::management::reply::no_content;
+use crate::management::tables::table_to_json;
+use crate::management::{Access, Call, Error, Result, Routes};
+use crate::protocol::survey::{ConnectionReport, Errand, Findings, Link};
+
+const DEFAULT_REASON: &str = "Closed via management plugin";
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .get("/api/connections", Access::Management, list)
+        .get("/api/vhosts/{vhost}/connections", Access::Management, list)
+        .get("/api/connections/{connection}", Access::Management, show)
+        .delete("/api/connections/{connection}", Access::Management, close)
+        .get("/api/connections/username/{user}", Access::Management, list)
+        .delete("/api/connections/username/{user}", Access::Management, close_for_user)
+}
+
+/// Refuses a caller who is not `owner`, unless it has that role.
+fn check_owner(call: &Call, owner: Option<&str>, role: Role) -> Result<()> {
+    match call.caller().is(role) || owner == Some(&**call.caller().name()) {
+        true => Ok(()),
+        false => Err(Error::not_authorised("User not authorised to access object")),
+    }
+}
+
+/// Does an errand with the connections that the path names and the caller may see.
+pub(super) async fn survey_visible(call: &Call, errand: Errand) -> Result<Findings> {
+    let vhost = call.optional("vhost").map(|_| call.vhost().map_err(|_| Error::no_object()));
+    let vhost = vhost.transpose()?;
+    let user = match call.optional("user") {
+        Some(user) => {
+            check_owner(call, Some(user), Role::Monitoring).map(|()| Some(user.into()))?
+        }
+        None => (!call.caller().is(Role::Monitoring)).then(|| call.caller().name().clone()),
+    };
+    let wanted = move |link: &Link| {
+        vhost.as_ref().is_none_or(|vhost| *vhost == link.vhost)
+            && user.as_ref().is_none_or(|user: &Arc<str>| *user == link.user)
+    };
+    Ok(survey(&call.broker, errand, wanted).await)
+}
+
+/// The connection of that name, if it is the caller's own or the caller has that role. Others are
+/// not told whether it exists.
+pub(super) async fn find(call: &Call, name: &str, role: Role) -> Result<ConnectionReport> {
+    let ends = name.split_once(" -> ").and_then(|(peer, local)| {
+        peer.parse::<SocketAddr>().ok().zip(local.parse::<SocketAddr>().ok())
+    });
+    let wanted = move |link: &Link| Some((link.peer, link.local)) == ends;
+    let found = survey(&call.broker, Errand::Connections, wanted).await.connections.pop();
+    check_owner(call, found.as_ref().map(|it| &*it.link.user), role)?;
+    found.ok_or_else(Error::no_object)
+}
+
+/// Does an errand with one connection.
+pub(super) async fn visit(call: &Call, link: &Link, errand: Errand) -> Findings {
+    let id = link.id;
+    survey(&call.broker, errand, move |link| link.id == id).await
+}
+
+async fn list(call: Call) -> Result {
+    let found = survey_visible(&call, Errand::Connections).await?.connections;
+    let named = Vec::from_iter(found.into_iter().map(|report| (report.link.name(), report)));
+    let (list, named) = call.list()?.narrow(named, |(name, it)| (&it.link.vhost, name)).await?;
+    list.reply(named, |(_, report)| render(report)).await
+}
+
+async fn show(call: Call) -> Result {
+    call.reply(render(&find(&call, call.param("connection"), Role::Monitoring).await?))
+}
+
+fn closing(call: &Call) -> Errand {
+    let given = call.headers.get("x-reason").map(|it| String::from_utf8_lossy(it.as_bytes()));
+    Errand::Close(given.as_deref().unwrap_or(DEFAULT_REASON).into())
+}
+
+async fn close(call: Call) -> Result {
+    let found = find(&call, call.param("connection"), Role::Administrator).await?;
+    visit(&call, &found.link, closing(&call)).await;
+    no_content()
+}
+
+async fn close_for_user(call: Call) -> Result {
+    check_owner(&call, Some(call.param("user")), Role::Administrator)?;
+    survey_visible(&call, closing(&call)).await?;
+    no_content()
+}
+
+fn render(report: &ConnectionReport) -> Value {
+    let (link, [received, sent, reads, writes]) = (&report.link, report.transfer.0);
+    let properties = table_to_json(report.client_properties.as_table());
+    let tls = report.tls.as_deref();
+    let certificate = tls.and_then(|tls| tls.certificate.as_ref());
+    let mut connection = json!({
+        "name": link.name(),
+        "vhost": link.vhost,
+        "user": link.user,
+        "node": node_name(),
+        "shard": link.shard,
+        "state": report.state,
+        "type": "network",
+        "protocol": "AMQP 0-9-1",
+        "auth_mechanism": report.mechanism,
+        "connected_at": report.connected_ms,
+        "host": link.local.ip(),
+        "port": link.local.port(),
+        "peer_host": link.peer.ip(),
+        "peer_port": link.peer.port(),
+        "channels": report.channels,
+        "channel_max": report.channel_max,
+        "frame_max": report.frame_max,
+        "timeout": report.heartbeat_secs,
+        "recv_cnt": reads.total,
+        "send_cnt": writes.total,
+        "ssl": tls.is_some(),
+        "ssl_protocol": tls.map(|tls| tls.protocol),
+        "ssl_key_exchange": tls.map(|tls| tls.key_exchange),
+        "ssl_cipher": tls.map(|tls| tls.cipher),
+        "ssl_hash": tls.map(|tls| tls.hash),
+        "peer_cert_subject": certificate.and_then(|it| it.subject()),
+        "peer_cert_issuer": certificate.and_then(|it| it.issuer()),
+        "peer_cert_validity": certificate.and_then(|it| it.validity()),
+    });
+    stats::set_octets(&mut connection, received, sent);
+    if let Some(name) = properties.get("connection_name") {
+        connection["user_provided_name"] = name.clone();
+    }
+    connection["client_properties"] = properties;
+    connection
+}

@@ -1,0 +1,95 @@
+//! Listing consumers. A channel knows how each was started, and its queue whether it is active.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::asking::read_queues;
+use super::{channels, connections};
+use crate::catalog::QueueDef;
+use crate::management::about::node_name;
+use crate::management::reply::aside;
+use crate::management::tables::table_to_json;
+use crate::management::{Access, Call, Result, Routes};
+use crate::protocol::survey::{ConsumerReport, Errand};
+use crate::server::Handle;
+
+pub fn routes() -> Routes {
+    Routes::default().get("/api/consumers", Access::Management, list).get(
+        "/api/consumers/{vhost}",
+        Access::Management,
+        list,
+    )
+}
+
+struct Item {
+    report: ConsumerReport,
+    queue: Arc<QueueDef>,
+    /// RabbitMQ's `activity_status`.
+    status: &'static str,
+}
+
+/// In the order of their queues, without those whose queue is hidden or gone.
+async fn look_into(broker: &Handle, reports: Vec<ConsumerReport>) -> Vec<Item> {
+    let catalog = broker.clone();
+    let mut items = aside(move || {
+        let item = |report: ConsumerReport| {
+            let queue = catalog.read(|it| it.queue(report.figures.queue.id()).cloned())?;
+            (!queue.is_hidden()).then_some(Item { report, queue, status: "up" })
+        };
+        fn place(Item { report, queue, .. }: &Item) -> (&str, &str, &str) {
+            (&queue.vhost, &queue.name, &report.figures.label)
+        }
+        let mut items = Vec::from_iter(reports.into_iter().filter_map(item));
+        items.sort_unstable_by(|one, other| place(one).cmp(&place(other)));
+        items
+    })
+    .await;
+    let rivals = items.iter_mut().filter(|item| item.queue.settings().single_active_consumer);
+    let rivals: Vec<&mut Item> = rivals.collect();
+    let queues = rivals.iter().map(|item| item.queue.reference()).collect();
+    let active = read_queues(broker, queues, |queue| queue.sole_consumer().map(|(key, _)| key));
+    for (item, active) in rivals.into_iter().zip(active.await) {
+        let is_active = active == Some(item.report.figures.key);
+        item.status = if is_active { "single_active" } else { "waiting" };
+    }
+    items
+}
+
+/// The `consumer_details` of a queue or a channel.
+pub(super) async fn details(broker: &Handle, reports: Vec<ConsumerReport>) -> Value {
+    let (items, broker) = (look_into(broker, reports).await, broker.clone());
+    aside(move || items.iter().map(|item| render(item, &broker)).collect()).await
+}
+
+async fn list(call: Call) -> Result {
+    let (list, broker) = (call.list()?, call.broker.clone());
+    let found = connections::survey_visible(&call, Errand::Consumers).await?;
+    list.reply(look_into(&broker, found.consumers).await, move |item| render(item, &broker)).await
+}
+
+fn render(Item { report, queue, status }: &Item, broker: &Handle) -> Value {
+    let ConsumerReport { link, channel, figures } = report;
+    let settings = broker.read(|catalog| catalog.effective(queue)).settings;
+    let timeout_ms = settings.and_then(|settings| settings.consumer_timeout_ms);
+    json!({
+        "consumer_tag": figures.label,
+        "queue": {"name": queue.name, "vhost": queue.vhost},
+        "arguments": table_to_json(figures.arguments.as_table()),
+        "ack_required": !figures.no_ack,
+        "exclusive": figures.exclusive,
+        "prefetch_count": figures.prefetch,
+        "active": *status != "waiting",
+        "activity_status": status,
+        "consumer_timeout": timeout_ms.unwrap_or(broker.config().consumer_timeout.as_millis() as u64),
+        "channel_details": {
+            "name": channels::name(link, *channel),
+            "number": channel,
+            "connection_name": link.name(),
+            "node": node_name(),
+            "peer_host": link.peer.ip(),
+            "peer_port": link.peer.port(),
+            "user": link.user,
+        },
+    })
+}

@@ -1,0 +1,156 @@
+//! The totals of the broker, and of each vhost.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::asking::{ask_all, queues_in, sum_over_shards};
+use super::connections::survey_visible;
+use super::{shards, stats};
+use crate::auth::Role;
+use crate::config::Config;
+use crate::management::about::{cluster_name, node_name};
+use crate::management::{Access, Call, Result, Routes};
+use crate::metrics::Readings;
+use crate::protocol::survey::Errand;
+use crate::server::{Handle, Listener};
+use crate::shard::VhostFigures;
+
+pub fn routes() -> Routes {
+    Routes::default().get("/api/overview", Access::Management, show)
+}
+
+async fn read_vhosts(broker: &Handle, names: &[Arc<str>]) -> Vec<VhostFigures> {
+    sum_over_shards(broker, names, |shard, name| shard.read_vhost(name)).await
+}
+
+/// Adds its totals to each of these objects, which have a vhost's `name`.
+pub async fn add_vhost_figures(broker: &Handle, vhosts: &mut [Value]) {
+    let names = Vec::from_iter(vhosts.iter().map(|it| it["name"].as_str().unwrap_or("").into()));
+    let all = read_vhosts(broker, &names).await;
+    for (vhost, VhostFigures { traffic, depth, octets }) in vhosts.iter_mut().zip(all) {
+        stats::set_depth(vhost, depth.0);
+        stats::set_octets(vhost, octets.0[0], octets.0[1]);
+        vhost["message_stats"] = stats::message_stats(&traffic);
+    }
+}
+
+pub(super) fn exchange_types() -> Value {
+    let types = [
+        ("direct", "Routes by an exact key"),
+        ("fanout", "Routes to everything that is bound"),
+        ("headers", "Routes by headers"),
+        ("topic", "Routes by a pattern of words"),
+        ("x-consistent-hash", "Routes to one binding, chosen by a hash"),
+        ("x-delayed-message", "Routes once a message's delay is over"),
+    ];
+    let entry = |(name, text)| json!({"name": name, "description": text, "enabled": true});
+    types.into_iter().map(entry).collect()
+}
+
+pub(super) fn add_versions(object: &mut Value, config: &Config) {
+    object["rabbitmq_version"] = config.product_version.as_str().into();
+    object["shardmq_version"] = env!("CARGO_PKG_VERSION").into();
+    // Typed clients cannot do without these.
+    (object["erlang_version"], object["erlang_full_version"]) = ("none".into(), "none".into());
+}
+
+/// How connections, channels and queues come and go.
+pub(super) async fn churn(broker: &Handle) -> Value {
+    let mut sums = Readings::default();
+    ask_all(broker, |shard| shard.read_series()).await.into_iter().for_each(|part| sums += part);
+    let names = [
+        ("connection_created", "connections_opened"),
+        ("connection_closed", "connections_closed"),
+        ("channel_created", "channels_opened"),
+        ("channel_closed", "channels_closed"),
+        ("queue_declared", "queues_declared"),
+        ("queue_created", "queues_created"),
+        ("queue_deleted", "queues_deleted"),
+    ];
+    stats::object(names.map(|(theirs, ours)| (theirs, shards::series(&sums, ours))))
+}
+
+/// A user without the `monitoring` tag is told of its own vhosts and connections.
+async fn object_totals(call: &Call, vhosts: &[Arc<str>]) -> Result<Value> {
+    let (broker, metrics) = (&call.broker, call.broker.metrics());
+    let exchanges: usize = broker.read(|catalog| {
+        vhosts.iter().filter_map(|name| Some(catalog.vhost(name)?.exchanges().count())).sum()
+    });
+    let [queues, connections, channels, consumers] = if call.caller().is(Role::Monitoring) {
+        [
+            metrics.total(|shard| &shard.queues),
+            metrics.total(|shard| &shard.connections),
+            metrics.total(|shard| &shard.channels),
+            metrics.total(|shard| &shard.consumers),
+        ]
+    } else {
+        let channels = survey_visible(call, Errand::Channels).await?.channels;
+        [
+            queues_in(broker, vhosts.to_vec()).await.len(),
+            survey_visible(call, Errand::Connections).await?.connections.len(),
+            channels.len(),
+            channels.iter().map(|channel| channel.figures.consumers).sum(),
+        ]
+        .map(|count| count as u64)
+    };
+    Ok(json!({
+        "queues": queues,
+        "exchanges": exchanges,
+        "connections": connections,
+        "channels": channels,
+        "consumers": consumers,
+    }))
+}
+
+fn listeners(broker: &Handle) -> Value {
+    let entry = |listener: Listener| {
+        json!({
+            "node": node_name(),
+            "protocol": if listener.protocol == "amqps" { "amqp/ssl" } else { listener.protocol },
+            "ip_address": listener.address.ip(),
+            "port": listener.address.port(),
+            "tls": matches!(listener.protocol, "amqps" | "https"),
+            "socket_opts": {},
+        })
+    };
+    broker.listeners().into_iter().map(entry).collect()
+}
+
+async fn show(call: Call) -> Result {
+    let (broker, config) = (&call.broker, call.broker.config());
+    let is_monitor = call.caller().is(Role::Monitoring);
+    let vhosts = match is_monitor {
+        true => broker.read(|catalog| catalog.vhosts().map(|it| it.name().clone()).collect()),
+        false => call.vhosts()?,
+    };
+    let mut totals = VhostFigures::default();
+    read_vhosts(broker, &vhosts).await.into_iter().for_each(|figures| totals += figures);
+    let (object_totals, churn_rates) = (object_totals(&call, &vhosts).await?, churn(broker).await);
+    let mut overview = json!({
+        "product_name": config.product,
+        "product_version": config.product_version,
+        "management_version": config.product_version,
+        "cluster_name": cluster_name(broker),
+        "cluster_tags": {},
+        "node_tags": {},
+        "rates_mode": "basic",
+        "disable_stats": false,
+        "enable_queue_totals": false,
+        "statistics_db_event_queue": 0,
+        "default_queue_type": "classic",
+        "is_op_policy_updating_enabled": true,
+        "exchange_types": exchange_types(),
+        "message_stats": stats::message_stats(&totals.traffic),
+        "churn_rates": churn_rates,
+        "object_totals": object_totals,
+        "queue_totals": {},
+    });
+    stats::set_depth(&mut overview["queue_totals"], totals.depth.0);
+    add_versions(&mut overview, config);
+    if is_monitor {
+        overview["node"] = node_name().into();
+        (overview["listeners"], overview["contexts"]) = (listeners(broker), json!([]));
+    }
+    call.reply(overview)
+}

@@ -1,0 +1,201 @@
+//! Listing and showing queues.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::asking::{queues_in, read_consumers, read_queues, references};
+use super::{consumers, stats};
+use crate::catalog::{Effective, QueueDef, QueueKind};
+use crate::management::about::node_name;
+use crate::management::reply::aside;
+use crate::management::tables::table_to_json;
+use crate::management::{Access, Call, Result, Routes};
+use crate::metrics::{Reading, Stat, Traffic};
+use crate::queue::{BodyBytes, Subscriber};
+use crate::server::Handle;
+use crate::shard::{QueueView, READING_SLICE};
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .get("/api/queues", Access::Management, list)
+        .get("/api/queues/detailed", Access::Management, list)
+        .get("/api/queues/{vhost}", Access::Management, list)
+        .get("/api/queues/{vhost}/{name}", Access::Management, show)
+}
+
+#[derive(Default)]
+struct Figures {
+    depth: [Reading; 2],
+    traffic: Traffic,
+    bytes: BodyBytes,
+    consumers: u32,
+    dying: bool,
+    sole_consumer: Option<Subscriber>,
+}
+
+impl Figures {
+    fn of(queue: &QueueView<'_>) -> Self {
+        Self {
+            depth: queue.depth(),
+            traffic: queue.traffic(),
+            bytes: queue.body_bytes(),
+            consumers: queue.consumer_count(),
+            dying: queue.is_dying(),
+            sole_consumer: queue.sole_consumer().map(|(_, subscriber)| subscriber),
+        }
+    }
+}
+
+struct Item {
+    def: Arc<QueueDef>,
+    figures: Figures,
+    sole_tag: Option<String>,
+}
+
+async fn look_into(broker: &Handle, queues: Vec<Arc<QueueDef>>) -> Vec<Item> {
+    let figures = read_queues(broker, references(&queues), Figures::of).await;
+    let sole = figures.iter().filter_map(|figures| figures.sole_consumer).collect();
+    let mut sole = read_consumers(broker, sole).await.into_iter();
+    let item = |(def, figures): (_, Figures)| {
+        let consumer = figures.sole_consumer.and_then(|_| sole.next()?);
+        Item { def, figures, sole_tag: consumer.map(|it| it.figures.label) }
+    };
+    queues.into_iter().zip(figures).map(item).collect()
+}
+
+/// A figure that a list can be sorted by without rendering its queues.
+#[derive(Clone, Copy)]
+enum Measure {
+    Depth { ready: bool, unacked: bool },
+    Bytes { ready: bool, unacked: bool },
+    Stat(&'static [Stat]),
+    Consumers,
+}
+
+impl Measure {
+    /// With whether its rate is meant.
+    fn named(field: &str) -> Option<(Self, bool)> {
+        let rated = field.strip_suffix("_details.rate");
+        let measure = match rated.unwrap_or(field) {
+            "messages" => Self::Depth { ready: true, unacked: true },
+            "messages_ready" => Self::Depth { ready: true, unacked: false },
+            "messages_unacknowledged" => Self::Depth { ready: false, unacked: true },
+            "message_bytes" => Self::Bytes { ready: true, unacked: true },
+            "message_bytes_ready" => Self::Bytes { ready: true, unacked: false },
+            "message_bytes_unacknowledged" => Self::Bytes { ready: false, unacked: true },
+            "consumers" => Self::Consumers,
+            other => Self::Stat(stats::parts_of(other.strip_prefix("message_stats.")?)?),
+        };
+        Some((measure, rated.is_some()))
+    }
+
+    fn of(self, queue: &QueueView<'_>) -> Reading {
+        let steady = |total| Reading { total, rate: 0.0 };
+        let pick = |wanted: [bool; 2], readings: [Reading; 2]| {
+            let picked = readings.into_iter().zip(wanted).filter(|(_, wanted)| *wanted);
+            picked.fold(Reading::default(), |sum, (reading, _)| sum + reading)
+        };
+        match self {
+            Self::Depth { ready, unacked } => pick([ready, unacked], queue.depth()),
+            Self::Bytes { ready, unacked } => {
+                let bytes = queue.body_bytes();
+                pick([ready, unacked], [bytes.ready, bytes.unacked].map(steady))
+            }
+            Self::Stat(parts) => stats::sum(&queue.traffic(), parts),
+            Self::Consumers => steady(queue.consumer_count().into()),
+        }
+    }
+}
+
+fn place(queue: &Arc<QueueDef>) -> (&str, &str) {
+    (&queue.vhost, &queue.name)
+}
+
+async fn list(call: Call) -> Result {
+    let (list, broker) = (call.list()?, call.broker.clone());
+    let queues = queues_in(&broker, call.vhosts()?).await;
+    let (list, queues) = match call.query("sort").and_then(Measure::named) {
+        None => list.narrow(queues, place).await?,
+        Some((measure, by_rate)) => {
+            let (list, queues) = list.filtered(queues, place).await;
+            let (wanted, queues) = aside(|| (references(&queues), queues)).await;
+            let ranks = read_queues(&broker, wanted, move |queue| {
+                let Reading { total, rate } = measure.of(queue);
+                if by_rate { rate } else { total as f64 }
+            });
+            list.narrow_by_rank(queues, ranks.await, place).await?
+        }
+    };
+    let with_stats = list.needs("message_stats");
+    list.reply(look_into(&broker, queues).await, move |item| render(item, with_stats, &broker))
+        .await
+}
+
+async fn show(call: Call) -> Result {
+    let (broker, def) = (&call.broker, call.queue()?);
+    let mut subscribers = Vec::new();
+    loop {
+        let position = subscribers.len();
+        let slice = read_queues(broker, vec![def.reference()], move |it| it.subscribers(position));
+        subscribers.extend(slice.await.concat());
+        if subscribers.len() < position + READING_SLICE {
+            break;
+        }
+    }
+    let reports = read_consumers(broker, subscribers).await.into_iter().flatten().collect();
+    let mut queue = render(&look_into(broker, vec![def]).await[0], true, broker);
+    queue["consumer_details"] = consumers::details(broker, reports).await;
+    // RabbitMQ fills these only in its detailed rates mode.
+    (queue["incoming"], queue["deliveries"]) = (json!([]), json!([]));
+    call.reply(queue)
+}
+
+/// Adds the fields that say which policies apply.
+pub(super) fn set_policies(object: &mut Value, effective: Effective) {
+    object["policy"] = effective.policy.as_ref().map(|policy| &*policy.name).into();
+    object["operator_policy"] = effective.operator_policy.as_ref().map(|it| &*it.name).into();
+    object["effective_policy_definition"] = effective.definition.into();
+}
+
+fn render(Item { def, figures, sole_tag }: &Item, with_stats: bool, broker: &Handle) -> Value {
+    let (settings, bytes) = (def.settings(), figures.bytes);
+    let is_quorum = settings.kind == QueueKind::Quorum;
+    let kind = if is_quorum { "quorum" } else { "classic" };
+    let mut arguments = table_to_json(def.arguments.as_table());
+    arguments["x-queue-type"] = kind.into();
+    let tag_if =
+        |single: bool| sole_tag.as_ref().filter(|_| settings.single_active_consumer == single);
+    let mut queue = json!({
+        "name": def.name,
+        "vhost": def.vhost,
+        "type": kind,
+        "durable": def.is_stored(),
+        "auto_delete": def.auto_delete,
+        "exclusive": def.owner.is_some(),
+        "internal": false,
+        "arguments": arguments,
+        "node": node_name(),
+        "shard": def.shard,
+        "state": if figures.dying { "terminated" } else { "running" },
+        "consumers": figures.consumers,
+        "exclusive_consumer_tag": tag_if(false),
+        "single_active_consumer_tag": tag_if(true),
+        "message_bytes": bytes.ready + bytes.unacked,
+        "message_bytes_ready": bytes.ready,
+        "message_bytes_unacknowledged": bytes.unacked,
+    });
+    stats::set_depth(&mut queue, figures.depth);
+    if with_stats {
+        queue["message_stats"] = stats::queue_message_stats(&figures.traffic);
+    }
+    let effective = broker.read(|catalog| catalog.effective(def));
+    if is_quorum {
+        let limit = effective.settings.as_ref().and_then(|settings| settings.delivery_limit);
+        queue["delivery_limit"] = limit.map_or("unlimited".into(), Value::from);
+        queue["leader"] = node_name().into();
+        (queue["members"], queue["online"]) = (json!([node_name()]), json!([node_name()]));
+    }
+    set_policies(&mut queue, effective);
+    queue
+}
