@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Identity;
-use crate::amqp::{Fault, ReplyCode, Table};
+use crate::amqp::{Fault, ReplyCode, Value};
 use crate::catalog::{
     BindingSpec, Claim, Destination, ExchangeDef, ExchangeSpec, Limit, Pattern, Permission,
     QueueSpec, Snapshot, TopicPermission, User, Vhost, VhostDef, check_not_default_exchange,
@@ -14,6 +14,9 @@ use crate::routing::{ExchangeKind, MatcherKind};
 const DEFAULT_EXCHANGE: &[u8] = b"amq.default";
 /// The tag of a user whose messages may claim any `user_id`.
 const IMPERSONATOR: &str = "impersonator";
+/// These bound the matching that one message can ask of a shard.
+const MOST_CHECKED_COPIES: usize = 256;
+const MOST_KEY_BYTES: usize = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
@@ -91,6 +94,10 @@ impl Access {
         Ok((access, [in_vhost, of_user]))
     }
 
+    pub fn vhost_name(&self) -> &Arc<str> {
+        &self.vhost.name
+    }
+
     pub fn open_channel(&self) -> Result<Claim, Fault> {
         self.user.channels.claim(self.user.limits.get(Limit::MaxChannels)).map_err(|most| {
             let text = format!(
@@ -156,48 +163,78 @@ impl Access {
         exchange: &ExchangeDef,
         key: &[u8],
     ) -> Result<(), Fault> {
-        let permission = self.topics(&exchange.name);
+        match exchange.kind {
+            ExchangeKind::Matching(MatcherKind::Topic) => {
+                self.check_key(right, &exchange.name, key)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks the keys in a message's `CC` and `BCC` headers.
+    pub fn check_copies<'k>(
+        &self,
+        exchange: &ExchangeDef,
+        keys: impl Iterator<Item = &'k [u8]>,
+    ) -> Result<(), Fault> {
+        let restricted = self.topics(exchange.name.as_bytes()).is_some();
+        for (index, key) in keys.take_while(|_| restricted).enumerate() {
+            if index >= MOST_CHECKED_COPIES || key.len() > MOST_KEY_BYTES {
+                let text = format!(
+                    "under topic permissions, CC and BCC may have {MOST_CHECKED_COPIES} keys of \
+                     {MOST_KEY_BYTES} bytes"
+                );
+                return Err(Fault::new(ReplyCode::PreconditionFailed, text));
+            }
+            self.check_topic(Right::Write, exchange, key)?;
+        }
+        Ok(())
+    }
+
+    fn check_key(&self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Fault> {
+        let permission = self.topics(exchange.as_bytes());
         let pattern = permission.map(|it| if right == Right::Read { &it.read } else { &it.write });
-        if exchange.kind != ExchangeKind::Matching(MatcherKind::Topic)
-            || pattern.is_none_or(|it| it.grants(key))
-        {
+        if pattern.is_none_or(|pattern| pattern.grants(key)) {
             return Ok(());
         }
-        let (key, name) = (String::from_utf8_lossy(key), &exchange.name);
-        Err(self.refused(right, &format!("topic '{key}' in exchange topic '{name}'")))
+        let key = String::from_utf8_lossy(key);
+        Err(self.refused(right, &format!("topic '{key}' in exchange topic '{exchange}'")))
     }
 
     /// The user's topic permissions for an exchange of this name, whether or not there is one.
-    pub fn topics(&self, exchange: &str) -> Option<&TopicPermission> {
-        let index = self.topics.binary_search_by(|it| (*it.exchange).cmp(exchange)).ok()?;
+    pub(super) fn topics(&self, exchange: &[u8]) -> Option<&TopicPermission> {
+        let index = self.topics.binary_search_by(|it| it.exchange.as_bytes().cmp(exchange)).ok()?;
         Some(&self.topics[index])
     }
 
-    /// A new queue's dead letters are read from it and written to their exchange.
     pub fn check_declare_queue(&self, vhost: &Vhost, spec: &QueueSpec) -> Result<(), Fault> {
         let name = spec.name.as_bytes();
-        let arguments = vhost.queue(name).is_none().then(|| spec.arguments.as_table());
-        self.check_declare(Resource::Queue(name), arguments, "x-dead-letter-exchange")
+        self.check(Right::Configure, Resource::Queue(name))?;
+        if vhost.queue(name).is_some() { Ok(()) } else { self.check_dead_letters(spec) }
     }
 
-    /// What a new exchange cannot route is read from it and written to its alternate.
+    /// A new queue's dead letters are read from it and written to their exchange.
+    pub fn check_dead_letters(&self, spec: &QueueSpec) -> Result<(), Fault> {
+        let queue = Resource::Queue(spec.name.as_bytes());
+        self.check_onward(queue, spec.arguments.as_table().get(b"x-dead-letter-exchange"))
+    }
+
     pub fn check_declare_exchange(&self, vhost: &Vhost, spec: &ExchangeSpec) -> Result<(), Fault> {
         check_not_default_exchange(&spec.name)?;
         let name = spec.name.as_bytes();
-        let arguments = vhost.exchange(name).is_none().then(|| spec.arguments.as_table());
-        self.check_declare(Resource::Exchange(name), arguments, "alternate-exchange")
+        self.check(Right::Configure, Resource::Exchange(name))?;
+        if vhost.exchange(name).is_some() { Ok(()) } else { self.check_alternate(spec) }
     }
 
-    fn check_declare(
-        &self,
-        declared: Resource<'_>,
-        arguments: Option<Table<'_>>,
-        onward: &str,
-    ) -> Result<(), Fault> {
-        self.check(Right::Configure, declared)?;
-        if let Some(exchange) = arguments.and_then(|table| table.get(onward.as_bytes())?.as_bytes())
-        {
-            self.check(Right::Read, declared)?;
+    /// What a new exchange cannot route is read from it and written to its alternate.
+    pub fn check_alternate(&self, spec: &ExchangeSpec) -> Result<(), Fault> {
+        let exchange = Resource::Exchange(spec.name.as_bytes());
+        self.check_onward(exchange, spec.arguments.as_table().get(b"alternate-exchange"))
+    }
+
+    fn check_onward(&self, from: Resource<'_>, to: Option<Value<'_>>) -> Result<(), Fault> {
+        if let Some(exchange) = to.and_then(|value| value.as_bytes()) {
+            self.check(Right::Read, from)?;
             self.check(Right::Write, Resource::Exchange(exchange))?;
         }
         Ok(())
@@ -216,8 +253,11 @@ impl Access {
         }
         check_not_default_exchange(&spec.source)?;
         self.check(Right::Read, Resource::Exchange(spec.source.as_bytes()))?;
-        let source = vhost.exchange(spec.source.as_bytes());
-        source.map_or(Ok(()), |source| self.check_topic(Right::Read, source.def(), &spec.key))
+        match vhost.exchange(spec.source.as_bytes()) {
+            Some(source) => self.check_topic(Right::Read, source.def(), &spec.key),
+            // It may be declared, as a topic exchange, before the catalog gets to the binding.
+            None => self.check_key(Right::Read, &spec.source, &spec.key),
+        }
     }
 
     /// Checks a message's `user_id` property.

@@ -1,4 +1,4 @@
-//! Logging in, and what a peer that has done so may claim.
+//! Logging in.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -56,25 +56,5 @@ impl Identity {
     /// The user as it is now, unless it has been deleted.
     pub fn current<'c>(&self, catalog: &'c Snapshot) -> Option<&'c Arc<User>> {
         catalog.user(&self.user).filter(|user| user.connections.is(&self.connections))
-    }
-
-    pub fn open_vhost(&self, catalog: &Snapshot, name: &[u8]) -> Result<Arc<str>, Fault> {
-        let vhost = str::from_utf8(name).ok().and_then(|name| catalog.vhost(name));
-        vhost.map(|vhost| vhost.name().clone()).ok_or_else(|| {
-            let text = format!("vhost {} not found", String::from_utf8_lossy(name));
-            Fault::new(ReplyCode::NotAllowed, text)
-        })
-    }
-
-    /// Checks a message's `user_id` property.
-    #[inline]
-    pub fn check_user_id(&self, claimed: &[u8]) -> Result<(), Fault> {
-        if claimed == self.user.as_bytes() {
-            return Ok(());
-        }
-        let (claimed, user) = (String::from_utf8_lossy(claimed), &self.user);
-        let text =
-            format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
-        Err(Fault::new(ReplyCode::PreconditionFailed, text))
     }
 }

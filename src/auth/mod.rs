@@ -4,6 +4,7 @@ mod access;
 mod credentials;
 mod identity;
 mod password;
+mod permits;
 mod roles;
 #[cfg(test)]
 mod tests;
@@ -12,4 +13,5 @@ pub use access::{Access, Resource, Right};
 pub use credentials::{Credentials, MECHANISMS, MECHANISMS_WITH_EXTERNAL};
 pub use identity::{FAILED_LOGIN_DELAY, Identity, login};
 pub use password::{Seed, hash_password};
+pub use permits::Permits;
 pub use roles::{Role, may_enter, may_see};

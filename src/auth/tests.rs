@@ -3,7 +3,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::*;
 use crate::amqp::{Fault, ReplyCode, TableBuf, Value};
-use crate::catalog::{PasswordHash, Reader, Stored, User, Writer};
+use crate::catalog::{HashAlgorithm, PasswordHash, Reader, Stored, User, Writer};
 
 fn catalog(stored: Stored) -> Reader {
     Writer::<()>::new(1, stored).1
@@ -15,13 +15,22 @@ fn plain(reader: &Reader, user: &str, password: &str, peer: &str) -> Result<Iden
 }
 
 #[test]
-fn a_hash_made_by_rabbitmq_accepts_its_password_from_anywhere() {
-    let hash = STANDARD.decode("kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR").unwrap();
-    let password = PasswordHash { bytes: hash.into(), ..PasswordHash::default() };
-    let reader =
-        catalog(Stored::new("/", User { name: "ann".into(), password, ..User::default() }));
-    assert_eq!(&*plain(&reader, "ann", "test12", "192.0.2.1").unwrap().user, "ann");
-    assert!(plain(&reader, "ann", "test13", "192.0.2.1").is_err());
+fn a_hash_in_rabbitmqs_form_accepts_its_password_from_anywhere() {
+    for (algorithm, hash) in [
+        (HashAlgorithm::Sha256, "kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR"),
+        (
+            HashAlgorithm::Sha512,
+            "kI3GChuNuIYf8lRbCCxZjgjKwsY19ns6+uFO0zcXRBGA/XGJPYD8OWMy7EB8TaOmAzjP2azv84GbINYwX2cDWb4DHnc=",
+        ),
+        (HashAlgorithm::Md5, "kI3GChNpte2FApYFXScl+0dIluk="),
+    ] {
+        let password = PasswordHash { algorithm, bytes: STANDARD.decode(hash).unwrap().into() };
+        let user = User { name: "ann".into(), password, ..User::default() };
+        assert!(!format!("{user:?}").contains("144, 141"));
+        let reader = catalog(Stored::new("/", user));
+        assert_eq!(&*plain(&reader, "ann", "test12", "192.0.2.1").unwrap().user, "ann");
+        assert!(plain(&reader, "ann", "test13", "192.0.2.1").is_err());
+    }
 }
 
 #[test]
@@ -83,12 +92,13 @@ fn an_identity_opens_only_a_vhost_that_exists_and_claims_only_its_own_name() {
     let reader = catalog(seed.stored());
     assert!(plain(&reader, "guest", "guest", "::1").is_err());
     let identity = plain(&reader, "ann", "secret", "::1").unwrap();
-    assert_eq!(&*identity.open_vhost(&reader.enter(), b"shop").unwrap(), "shop");
-    let refusal = identity.open_vhost(&reader.enter(), b"/").unwrap_err();
-    assert_eq!(refusal.to_string(), "NOT_ALLOWED - vhost / not found");
-    assert_eq!(identity.check_user_id(b"ann"), Ok(()));
+    let open = |vhost| Access::open(&reader.enter(), &identity, vhost).map(|opened| opened.0);
+    assert_eq!(open(b"/").unwrap_err().to_string(), "NOT_ALLOWED - vhost / not found");
+    let access = open(b"shop").unwrap();
+    assert!(access.publishes_freely());
+    assert_eq!(access.check_user_id(b"ann"), Ok(()));
     assert_eq!(
-        identity.check_user_id(b"bob").unwrap_err().to_string(),
+        access.check_user_id(b"bob").unwrap_err().to_string(),
         "PRECONDITION_FAILED - user_id property set to 'bob' but authenticated user was 'ann'"
     );
 }

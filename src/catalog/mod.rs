@@ -35,7 +35,10 @@ pub use command::{
 pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef};
 pub use exchange::Exchange;
 pub use limits::{Claim, Limit, LimitChanges, Limits, Tally};
-pub use names::{REPLY_PREFIX, check_not_default_exchange, check_utf8, generate_name, parse_name};
+pub use names::{
+    REPLY_PREFIX, check_exchange_may_be_deleted, check_not_default_exchange, check_utf8,
+    generate_name, parse_name,
+};
 pub use parameters::Parameter;
 pub use pattern::Pattern;
 pub use policy::{ApplyTo, Effective, Policy, PolicyDefinition, PolicyKind};

@@ -51,6 +51,15 @@ pub fn check_not_default_exchange(name: &str) -> Result<(), Fault> {
     Ok(())
 }
 
+pub fn check_exchange_may_be_deleted(name: &str, vhost: &str) -> Result<(), Fault> {
+    check_not_default_exchange(name)?;
+    if name.starts_with(RESERVED_PREFIX) {
+        let text = format!("deletion of system {} not allowed", describe("exchange", name, vhost));
+        return Err(Fault::new(ReplyCode::AccessRefused, text));
+    }
+    Ok(())
+}
+
 pub(super) fn check_not_reserved(kind: &str, name: &str) -> Result<(), Fault> {
     if name.starts_with(RESERVED_PREFIX) {
         let text = format!("{kind} name '{name}' contains reserved prefix 'amq.*'");

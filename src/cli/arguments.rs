@@ -8,10 +8,11 @@ use clap::{Arg, Command, value_parser};
 
 use crate::config::{CONFIG_VARIABLE, SETTINGS, Setting, Sources};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Action {
     Serve,
     Salvage,
+    ResetPassword(String),
     Tune,
 }
 
@@ -23,6 +24,9 @@ pub(super) fn parse(
     let (name, matches) = matches.subcommand().unwrap_or(("serve", &matches));
     let action = match name {
         "salvage" => Action::Salvage,
+        "reset-password" => {
+            Action::ResetPassword(matches.get_one("user").cloned().unwrap_or_default())
+        }
         "tune" => Action::Tune,
         _ => Action::Serve,
     };
@@ -38,6 +42,9 @@ fn command() -> Command {
     let serve = Command::new("serve").about("Run the broker (the default)");
     let salvage = Command::new("salvage")
         .about("Make a damaged data folder open again, keeping all that can still be read");
+    let reset = Command::new("reset-password")
+        .about("Set a user's password in a stopped broker's data folder, from a prompt or standard input")
+        .arg(Arg::new("user").value_name("USER").required(true).help("Created as an administrator if absent"));
     let tune = Command::new("tune")
         .about("Inspect this host and print each finding with its fix, changing nothing");
     with_flags(Command::new("shardmq"), |_| true)
@@ -47,6 +54,7 @@ fn command() -> Command {
         .args_override_self(true)
         .subcommand(with_flags(serve, |_| true))
         .subcommand(with_flags(salvage, |key| key == "data_dir"))
+        .subcommand(with_flags(reset, |key| key == "data_dir"))
         .subcommand(with_flags(tune, |key| ["data_dir", "shards", "cores"].contains(&key)))
 }
 

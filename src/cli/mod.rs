@@ -2,6 +2,7 @@
 
 mod arguments;
 mod logging;
+mod new_password;
 mod serve;
 mod tune;
 
@@ -31,6 +32,9 @@ pub fn main() -> ExitCode {
     let outcome = match action {
         Action::Serve => serve::run(config),
         Action::Salvage => server::salvage(&config).map_err(Box::from).and_then(print),
+        Action::ResetPassword(user) => {
+            server::reset_password(&config.data_dir, &user, new_password::read).and_then(print)
+        }
         Action::Tune => tune::run(&config),
     };
     outcome.map_or_else(|error| fail(&*error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)

@@ -3,6 +3,7 @@
 mod handle;
 mod opening;
 mod port;
+mod reset;
 
 use std::io;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::sync::mpsc::{self, Receiver};
 pub use handle::{Handle, Listener};
 pub use opening::salvage;
 pub use port::Port;
+pub use reset::reset_password;
 
 use crate::catalog::Output;
 use crate::config::Config;

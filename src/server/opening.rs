@@ -13,7 +13,7 @@ use crate::services::CatalogService;
 use crate::shard::Asker;
 use crate::store::{self, Damage, FileName, Folder, Recovered, RecoveryError};
 
-const CATALOG_FILE: &str = "catalog.db";
+pub(super) const CATALOG_FILE: &str = "catalog.db";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const QUEUES_NAMED: usize = 50;
 

@@ -2,6 +2,8 @@
 
 mod commits;
 mod model;
+mod policies;
+mod records;
 mod routes;
 mod settings;
 pub mod simulation;
@@ -61,6 +63,28 @@ fn to_exchange(source: &str, exchange: &str, key: &str) -> BindingSpec {
 
 fn delete(name: &str, if_unused: bool) -> Command {
     Command::DeleteExchange { name: name.into(), if_unused }
+}
+
+pub fn put_vhost(name: &str) -> Command {
+    Command::PutVhost(VhostSpec { name: name.into(), ..VhostSpec::default() })
+}
+
+pub fn delete_vhost(name: &str) -> Command {
+    Command::Delete(RecordKey::Vhost(name.into()))
+}
+
+fn put_user(name: &str) -> Command {
+    Command::PutUser(UserSpec { name: name.into(), ..UserSpec::default() })
+}
+
+fn limit_queues(most: Option<i64>) -> Command {
+    Command::SetVhostLimits { vhost: "/".into(), changes: vec![(Limit::MaxQueues, most)] }
+}
+
+/// `component` is `policy` or `operator_policy`.
+fn policy(component: &str, name: &str, value: serde_json::Value) -> Command {
+    let (vhost, component, name) = ("/".into(), component.into(), name.into());
+    Parameter { vhost, component, name, value }.put().unwrap()
 }
 
 pub fn request<T>(connection: u64, commands: Vec<Command>, token: T) -> Request<T> {

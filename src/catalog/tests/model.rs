@@ -12,6 +12,57 @@ const FANOUT: ExchangeKind = ExchangeKind::Matching(MatcherKind::Fanout);
 /// The one exchange that is declared to delay, and the one that has it as its alternate.
 pub const DELAYED: &str = "x2";
 pub const WITH_ALTERNATE: &str = "x1";
+/// The alternate that the one policy gives to all the others.
+pub const BY_POLICY: &str = "x0";
+pub const USER: &str = "ann";
+
+/// Which records there are, of the one vhost and the one further user.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Records {
+    vhost_deleted: bool,
+    max_queues: Option<u64>,
+    policy: bool,
+    user: bool,
+    permission: bool,
+}
+
+impl Records {
+    fn of(snapshot: &Snapshot) -> Self {
+        let (vhost, user) = (snapshot.vhost("/"), snapshot.user(USER).is_some());
+        Self {
+            vhost_deleted: vhost.is_none(),
+            max_queues: vhost.and_then(|vhost| vhost.def().limits.get(Limit::MaxQueues)),
+            policy: vhost.is_some_and(|vhost| vhost.policies(PolicyKind::Regular).count() == 1),
+            user,
+            permission: vhost.is_some_and(|vhost| vhost.permission(USER).is_some()),
+        }
+    }
+
+    /// What they are after a command on records.
+    fn after(self, command: &Command) -> Result<Self, u16> {
+        let (vhost, user) = (!self.vhost_deleted, self.user);
+        let (found, after) = match command {
+            Command::PutVhost(_) => (true, Self { vhost_deleted: false, ..self }),
+            Command::PutUser(_) => (true, Self { user: true, ..self }),
+            Command::PutPermission(_) => (vhost && user, Self { permission: true, ..self }),
+            Command::PutPolicy(_) => (vhost, Self { policy: true, ..self }),
+            Command::SetVhostLimits { changes, .. } => {
+                (vhost, Self { max_queues: changes[0].1.map(|most| most as u64), ..self })
+            }
+            Command::Delete(RecordKey::Vhost(_)) => {
+                (vhost, Self { vhost_deleted: true, user, ..Self::default() })
+            }
+            Command::Delete(RecordKey::User(_)) => {
+                (user, Self { user: false, permission: false, ..self })
+            }
+            Command::Delete(RecordKey::Policy { .. }) => {
+                (self.policy, Self { policy: false, ..self })
+            }
+            other => unreachable!("{other:?} is not sent"),
+        };
+        require(found, 404).map(|()| after)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Queue {
@@ -44,6 +95,7 @@ pub struct View {
     /// Whether each delay queue is stored.
     delay_queues: Vec<bool>,
     routes: BTreeMap<(Arc<str>, &'static str), Vec<String>>,
+    records: Records,
 }
 
 impl View {
@@ -55,7 +107,7 @@ impl View {
                 Queue { arguments: def.arguments.clone(), stored: def.is_stored(), owner },
             )
         };
-        let defs = snapshot.vhost("/").unwrap().exchanges().map(|exchange| exchange.def());
+        let defs = snapshot.vhosts().flat_map(Vhost::exchanges).map(|exchange| exchange.def());
         let exchanges = defs.filter(|def| def.name.starts_with('x')).map(|def| {
             let ExchangeDef { durable, auto_delete, kind, .. } = **def;
             (def.name.clone(), Exchange { fanout: kind == FANOUT, durable, auto_delete })
@@ -65,7 +117,8 @@ impl View {
             snapshot.queues().partition(|def| def.settings().kind == delay);
         let queues = named.into_iter().map(queue).collect();
         let view = Self::new(queues, exchanges.collect(), |name, key| reached(snapshot, name, key));
-        Self { delay_queues: hidden.iter().map(|def| def.is_stored()).collect(), ..view }
+        let delay_queues = hidden.iter().map(|def| def.is_stored()).collect();
+        Self { delay_queues, records: Records::of(snapshot), ..view }
     }
 
     fn new(
@@ -76,7 +129,7 @@ impl View {
         let probes = exchanges.keys().flat_map(|name| KEYS.map(|key| (name.clone(), key)));
         let routes = probes.map(|(name, key)| ((name.clone(), key), route(&name, key))).collect();
         let delay_queues = exchanges.get(DELAYED).iter().map(|it| it.durable).collect();
-        Self { queues, exchanges, delay_queues, routes }
+        Self { queues, exchanges, delay_queues, routes, records: Records::default() }
     }
 
     pub fn assert_delay_queue_matches_exchange(&self) {
@@ -84,11 +137,12 @@ impl View {
         assert_eq!(self.delay_queues, expected.as_slice());
     }
 
-    /// Asserts that the durable queues and exchanges are those of `stored`.
+    /// Asserts that the records and the durable queues and exchanges are those of `stored`.
     pub fn assert_stored_as(mut self, stored: &View) {
         self.queues.retain(|_, queue| queue.stored);
         self.exchanges.retain(|_, exchange| exchange.durable);
         assert_eq!((&self.queues, &self.exchanges), (&stored.queues, &stored.exchanges));
+        assert_eq!(self.records, stored.records);
     }
 }
 
@@ -106,6 +160,7 @@ pub struct Model {
     queues: BTreeMap<Arc<str>, Queue>,
     exchanges: BTreeMap<Arc<str>, Exchange>,
     bindings: BTreeSet<Binding>,
+    records: Records,
 }
 
 fn require(condition: bool, code: u16) -> Result<(), u16> {
@@ -114,26 +169,33 @@ fn require(condition: bool, code: u16) -> Result<(), u16> {
 
 impl Model {
     pub fn view(&self) -> View {
-        View::new(self.queues.clone(), self.exchanges.clone(), |name, key| {
+        let view = View::new(self.queues.clone(), self.exchanges.clone(), |name, key| {
             let mut reached = BTreeSet::from([name]);
             for _ in 0..=self.exchanges.len() {
-                let mut falls_through = reached.contains(WITH_ALTERNATE);
-                for binding in &self.bindings {
-                    let matches =
-                        self.exchanges[&binding.source].fanout || *binding.key == *key.as_bytes();
-                    falls_through &= !(matches && *binding.source == *WITH_ALTERNATE);
-                    if matches && reached.contains(&*binding.source) {
-                        reached.insert(&binding.destination);
+                for (name, exchange) in &self.exchanges {
+                    if !reached.contains(&**name) {
+                        continue;
                     }
+                    let matching = self.bindings.iter().filter(|binding| {
+                        binding.source == *name
+                            && (exchange.fanout || *binding.key == *key.as_bytes())
+                    });
+                    let next: Vec<_> = matching.map(|binding| &*binding.destination).collect();
+                    let alternate = match &**name {
+                        WITH_ALTERNATE => Some(DELAYED),
+                        _ => self.records.policy.then_some(BY_POLICY),
+                    };
+                    reached.extend(alternate.filter(|_| next.is_empty()));
+                    reached.extend(next);
                 }
-                reached.extend(falls_through.then_some(DELAYED));
             }
             reached
                 .into_iter()
                 .filter(|name| self.queues.contains_key(*name))
                 .map(String::from)
                 .collect()
-        })
+        });
+        View { records: self.records, ..view }
     }
 
     pub fn after_restart(&self) -> Self {
@@ -148,6 +210,8 @@ impl Model {
 
     pub fn apply(&mut self, command: &Command, context: &Context<'_>) -> Outcome {
         let disk = |needed: bool| require(context.disk_works || !needed, 541);
+        let adds = matches!(command, Command::DeclareQueue(_) | Command::DeclareExchange(_));
+        require(!(adds && self.records.vhost_deleted), 404)?;
         match command {
             Command::DeclareQueue(spec) => {
                 let owner = spec.exclusive.then_some(context.connection);
@@ -156,6 +220,8 @@ impl Model {
                     require(queue.owner == owner, 405)?;
                     return require(queue.stored == stored, 406).map(|()| Some(false));
                 }
+                let most = self.records.max_queues.unwrap_or(u64::MAX);
+                require((self.queues.len() as u64) < most, 406)?;
                 disk(stored)?;
                 self.queues.insert(
                     spec.name.clone(),
@@ -210,7 +276,14 @@ impl Model {
             Command::ReleaseConnection => {
                 self.drop_queues(|queue| queue.owner == Some(context.connection), context)?;
             }
-            other => unreachable!("{other:?} is not sent"),
+            _ => {
+                let records = self.records.after(command)?;
+                disk(records != self.records)?;
+                self.records = records;
+                if records.vhost_deleted {
+                    *self = Self { records, ..Self::default() };
+                }
+            }
         }
         Ok(None)
     }

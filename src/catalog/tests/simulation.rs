@@ -7,8 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use serde_json::json;
 
-use super::model::{Context, DELAYED, KEYS, Model, Outcome, View, WITH_ALTERNATE};
+use super::model::{BY_POLICY, Context, DELAYED, KEYS, Model, Outcome, USER, View, WITH_ALTERNATE};
 use super::*;
 use crate::amqp::Value;
 
@@ -155,7 +156,10 @@ impl Simulation<'_> {
             if rng.u8(..3) == 0 { to_exchange(&x, &y, key) } else { to_queue(&x, &q, key) };
         let mut recent: Vec<_> = self.arguments_by_id.keys().rev().take(4).copied().collect();
         rng.shuffle(&mut recent);
-        match rng.u8(..20) {
+        let has_vhost = self.rig.reader.enter().vhost("/").is_some();
+        match rng.u8(..23) {
+            _ if !has_vhost && rng.bool() => put_vhost("/"),
+            20.. => record_command(rng),
             0..=2 => {
                 self.declares += 1;
                 let number = TableBuf::new().with("number", Value::U32(self.declares));
@@ -236,6 +240,20 @@ impl Simulation<'_> {
     }
 }
 
+fn record_command(rng: &mut Rng) -> Command {
+    let alternate = json!({"pattern": "^x", "definition": {"alternate-exchange": BY_POLICY}});
+    match rng.u8(..12) {
+        0 => delete_vhost("/"),
+        1 => put_vhost("/"),
+        2 | 3 => put_user(USER),
+        4 => Command::Delete(RecordKey::User(USER.into())),
+        5 | 6 => Command::PutPermission(Permission::full(USER, "/").into()),
+        7 | 8 => policy("policy", "p", alternate),
+        9 => Parameter::delete("/", "policy", "p").unwrap(),
+        _ => limit_queues(rng.bool().then_some(2)),
+    }
+}
+
 impl Disk for Stored {
     fn commit(&mut self, changes: &[Change]) {
         for change in changes {
@@ -244,6 +262,8 @@ impl Disk for Stored {
                 (Definition::Queue(a), Definition::Queue(b)) => a == b,
                 (Definition::Exchange(a), Definition::Exchange(b)) => a == b,
                 (Definition::Binding(a), Definition::Binding(b)) => a == b,
+                (Definition::Vhost(a), Definition::Vhost(b)) => a == b,
+                (Definition::Record(a), Definition::Record(b)) => a.key() == b.key(),
                 _ => false,
             };
             match (change, self.definitions.iter().position(same)) {
@@ -265,7 +285,11 @@ impl Disk for Stored {
             })
         };
         let mut loaded = self.clone();
+        let is_vhost = |it: &Definition| matches!(it, Definition::Record(Record::Vhost(_)));
+        let has_vhost = self.definitions.iter().any(is_vhost);
         loaded.definitions.retain(|definition| match definition {
+            Definition::Record(_) => true,
+            _ if !has_vhost => false,
             Definition::Binding(def) => {
                 has(&Endpoint::Exchange(def.source.clone())) && has(&def.destination)
             }

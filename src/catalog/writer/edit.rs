@@ -8,7 +8,8 @@ use super::topology::Topology;
 use crate::amqp::{Fault, ReplyCode, TableBuf};
 use crate::catalog::arguments::ALTERNATE_EXCHANGE;
 use crate::catalog::names::{
-    DELAY_PREFIX, REPLY_PREFIX, RESERVED_PREFIX, check_not_reserved, describe, not_found,
+    DELAY_PREFIX, REPLY_PREFIX, check_exchange_may_be_deleted, check_not_reserved, describe,
+    not_found,
 };
 use crate::catalog::{
     BindingDef, BindingSpec, Change, Command, Declared, Definition, Destination, Endpoint,
@@ -210,12 +211,7 @@ impl<'a> Edit<'a> {
     }
 
     fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<bool, Fault> {
-        check_not_default_exchange(name)?;
-        if name.starts_with(RESERVED_PREFIX) {
-            let exchange = describe("exchange", name, &self.vhost);
-            let text = format!("deletion of system {exchange} not allowed");
-            return Err(Fault::new(ReplyCode::AccessRefused, text));
-        }
+        check_exchange_may_be_deleted(name, &self.vhost)?;
         self.remove_exchange(name, if_unused)
     }
 

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::access::Revoked;
 use super::assembly::Incoming;
 use super::direct_reply::ReplyConsumer;
 use super::replies::{Awaited, Pending};
 use super::topology::Commands;
 use super::{Peer, Session};
 use crate::amqp::{Fault, Method, MethodId};
+use crate::catalog::Claim;
 use crate::shard::channel::Item;
 use crate::shard::{Channel, Shard};
 
@@ -36,6 +38,9 @@ pub(super) struct AmqpChannel {
     pub reply_consumer: Option<Box<ReplyConsumer>>,
     /// The timeout that a delivery has outlasted, for which the channel is to be closed.
     pub overdue: Option<Duration>,
+    pub revoked: Vec<Revoked>,
+    /// Its place under its user's limit, until it begins to close.
+    pub claim: Option<Claim>,
     /// Whether it is in [`Session::staged`], and in [`Session::writable`].
     pub staged_listed: bool,
     pub write_listed: bool,
@@ -81,6 +86,7 @@ impl AmqpChannel {
         }
         self.submit_commands(peer, shard);
         self.core.close(shard);
+        (self.claim, self.revoked) = (None, Vec::new());
         self.wait_for(Awaited::Closed(fault), method, false);
         self.conclude_if_quiet(peer, shard);
     }
@@ -141,6 +147,8 @@ impl Channels {
                 prefetch: 0,
                 reply_consumer: None,
                 overdue: None,
+                revoked: Vec::new(),
+                claim: None,
                 staged_listed: false,
                 write_listed: false,
             })

@@ -94,10 +94,13 @@ impl Session {
         for channel in self.channels.iter_mut() {
             channel.submit_commands(&self.peer, shard);
             channel.core.close(shard);
-            channel.state = State::AwaitCloseOk;
+            (channel.state, channel.claim) = (State::AwaitCloseOk, None);
             channel.list_if_writable(&mut self.writable);
         }
         self.admission = Default::default();
+        if let Some(grant) = &mut self.peer.grant {
+            grant.claims = None;
+        }
     }
 
     /// Returns whether the catalog had to be asked.
@@ -195,7 +198,7 @@ impl Session {
     pub(super) fn discards_input(&self) -> bool {
         match &self.phase {
             Phase::Closing(closing) => !closing.expects_answer,
-            phase => matches!(phase, Phase::Over),
+            phase => matches!(phase, Phase::Over | Phase::Refusing(_)),
         }
     }
 

@@ -67,6 +67,7 @@ impl Session {
     pub fn parse(&mut self, cx: &mut Context<'_>) {
         self.pause = None;
         cx.vhost = cx.catalog.vhost(&self.peer.vhost);
+        self.review_access(cx);
         while let Err(stop) = self.parse_until_stop(cx) {
             match stop {
                 Stop::Pause(pause) => {

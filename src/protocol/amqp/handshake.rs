@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use super::access::Grant;
 use super::framing::Stop;
 use super::{Capabilities, Pause, Phase, Session};
 use crate::amqp::{
     FRAME_MIN, Fault, Method, MethodId, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value,
 };
-use crate::auth::{self, Credentials};
+use crate::auth::{self, Access, Credentials};
 use crate::catalog::check_utf8;
 use crate::config::Config;
 use crate::protocol::Context;
@@ -100,8 +101,8 @@ impl Session {
             ) => {
                 self.peer.capabilities = Capabilities::of(client_properties);
                 self.peer.record.introduce(client_properties, mechanism);
-                self.log_in(mechanism, response, cx)
-                    .map_err(|fault| Stop::fault(fault, MethodId::NONE))
+                self.log_in(mechanism, response, cx);
+                Ok(())
             }
             (
                 Phase::AwaitTuneOk,
@@ -143,12 +144,7 @@ impl Session {
         }
     }
 
-    fn log_in(
-        &mut self,
-        mechanism: &[u8],
-        response: &[u8],
-        cx: &mut Context<'_>,
-    ) -> Result<(), Fault> {
+    fn log_in(&mut self, mechanism: &[u8], response: &[u8], cx: &mut Context<'_>) {
         let credentials = match (mechanism, self.tls()) {
             (b"EXTERNAL", Some(tls)) => Credentials::certified(tls, cx.config),
             _ => Credentials::parse(mechanism, response),
@@ -157,13 +153,10 @@ impl Session {
             .and_then(|credentials| auth::login(cx.catalog, &credentials, self.peer.address.ip()));
         match identity {
             Ok(identity) => self.peer.identity = Some(identity),
-            Err(fault) if self.peer.capabilities.authentication_failure_close => return Err(fault),
-            // The specification has the socket closed without a word.
-            Err(fault) => {
-                tracing::warn!(peer = %self.peer.address, reason = ?fault.text, "refused a login");
-                self.finish(cx.shard);
-                return Ok(());
+            Err(fault) if fault.code == ReplyCode::AccessRefused => {
+                return self.refuse_login(fault, cx.shard);
             }
+            Err(fault) => return self.end_login(&fault, cx.shard),
         }
         self.phase = Phase::AwaitTuneOk;
         self.say(Method::ConnectionTune {
@@ -171,7 +164,6 @@ impl Session {
             frame_max: cx.config.frame_max,
             heartbeat: cx.config.heartbeat.as_secs().try_into().unwrap_or(u16::MAX),
         });
-        Ok(())
     }
 
     fn tune(
@@ -193,7 +185,9 @@ impl Session {
     fn open(&mut self, vhost: &[u8], cx: &mut Context<'_>) -> Result<(), Fault> {
         check_utf8(vhost)?;
         let identity = self.peer.identity.as_ref().expect("tuning follows a login");
-        self.peer.vhost = identity.open_vhost(cx.catalog, vhost)?;
+        let (access, claims) = Access::open(cx.catalog, identity, vhost)?;
+        self.peer.vhost = access.vhost_name().clone();
+        self.peer.grant = Some(Grant { access, permits: Default::default(), claims: Some(claims) });
         cx.vhost = cx.catalog.vhost(&self.peer.vhost);
         tracing::debug!(
             peer = %self.peer.address, user = ?identity.user, vhost = ?self.peer.vhost,

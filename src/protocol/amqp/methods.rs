@@ -184,7 +184,10 @@ impl Session {
                 if self.channels.get_mut(number).is_some_and(|old| old.core.is_congested()) {
                     return Err(Stop::Pause(Pause::Channel));
                 }
+                let claim = self.peer.access().open_channel();
+                let claim = claim.map_err(|fault| Stop::fault(fault, MethodId::NONE))?;
                 let channel = self.channels.open(self.address.session, number, shard);
+                channel.claim = Some(claim);
                 channel.say(Method::ChannelOpenOk {});
                 shard.metrics().channels_opened.add(1);
                 Ok(())
@@ -253,6 +256,7 @@ impl AmqpChannel {
                 self.say(Method::TxRollbackOk {});
             }
             _ => {
+                self.check_access(&method, peer)?;
                 let known = self.reply_queue_method(method, peer, cx)?
                     || self.topology_method(method, peer, cx)?
                     || self.consuming_method(method, peer, cx)?;

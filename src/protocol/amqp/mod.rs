@@ -3,6 +3,7 @@
 //! A channel that awaits a reply from a queue or the catalog does not stop the others. Only when a
 //! frame arrives for that same channel does parsing pause, with the frame left in the input.
 
+mod access;
 mod admission;
 mod assembly;
 mod channels;
@@ -31,12 +32,13 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::amqp::{FRAME_MIN, HEARTBEAT, Method};
+use crate::amqp::{FRAME_MIN, Fault, HEARTBEAT, Method};
 use crate::auth::Identity;
 use crate::config::Config;
 use crate::ids::{ChannelRef, ConnectionId, ShardId};
 use crate::shard::{Shard, VhostMeters};
 use crate::transport::tls::TlsPeer;
+use access::Grant;
 use admission::Admission;
 use channels::Channels;
 use closing::Closing;
@@ -62,6 +64,8 @@ pub enum Pause {
 enum Phase {
     Greeting,
     AwaitStartOk,
+    /// The login has failed, and at that time the peer will be told so.
+    Refusing(Box<(Duration, Fault)>),
     AwaitTuneOk,
     AwaitOpen,
     Open,
@@ -87,6 +91,8 @@ struct Peer {
     tls: Option<Box<TlsPeer>>,
     connection: ConnectionId,
     identity: Option<Identity>,
+    /// From `connection.open` on.
+    grant: Option<Grant>,
     vhost: Arc<str>,
     capabilities: Capabilities,
     frame_max: u32,
@@ -136,6 +142,7 @@ impl Session {
                 tls: None,
                 connection: ConnectionId(address.serial << 16 | u64::from(address.shard.0)),
                 identity: None,
+                grant: None,
                 vhost: Arc::default(),
                 capabilities: Capabilities::default(),
                 // A client may send as much as this before tuning, and logins can be long.
@@ -191,6 +198,7 @@ impl Session {
             }
             return false;
         }
+        self.review_refusal(shard);
         self.review_admission(shard);
         self.review_deliveries(shard, config);
         if self.heartbeat.is_zero() || matches!(self.phase, Phase::Over) {

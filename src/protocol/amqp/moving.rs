@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::channels::{AmqpChannel, State};
 use super::framing::{Input, Stop};
 use super::{Pause, Peer, Phase, Session};
+use crate::catalog::Claim;
 use crate::config::Config;
 use crate::protocol::Context;
 use crate::shard::Shard;
@@ -29,6 +30,7 @@ struct PackedChannel {
     last_queue: Option<Arc<str>>,
     prefetch: u16,
     modes: Modes,
+    claim: Option<Claim>,
 }
 
 impl Session {
@@ -85,6 +87,7 @@ impl Session {
             number: channel.number(),
             last_queue: channel.last_queue.take(),
             prefetch: channel.prefetch,
+            claim: channel.claim.take(),
             modes: channel.core.modes().expect("the session is movable"),
         });
         let channels = channels.collect();
@@ -99,9 +102,9 @@ impl Session {
         let (phase, pause) = (Phase::Open, Some(Pause::Yield));
         let mut session =
             Self { peer, heartbeat, input, phase, pause, deadline: None, settled: true, ..new };
-        for PackedChannel { number, last_queue, prefetch, modes } in channels {
+        for PackedChannel { number, last_queue, prefetch, claim, modes } in channels {
             let channel = session.channels.open(slot, number, shard);
-            (channel.last_queue, channel.prefetch) = (last_queue, prefetch);
+            (channel.last_queue, channel.prefetch, channel.claim) = (last_queue, prefetch, claim);
             channel.core.resume(modes, shard);
         }
         session

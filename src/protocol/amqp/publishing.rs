@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::access::Grant;
 use super::assembly::Incoming;
 use super::channels::{AmqpChannel, State};
 use super::extensions::{Extras, refusal};
@@ -10,8 +11,9 @@ use super::methods::not_implemented;
 use super::{Pause, Peer, Session};
 use crate::amqp::{
     BASIC_CLASS, ContentHeader, Fault, Frame, FrameKind, MethodId, Properties, Publish, ReplyCode,
-    Table, TableBuf,
+    Table, TableBuf, split_address,
 };
+use crate::auth::Access;
 use crate::config::Config;
 use crate::message::{Body, Message};
 use crate::protocol::Context;
@@ -38,8 +40,8 @@ pub(super) fn check<'a>(
     }
     let properties = Properties::parse(header.properties)?;
     let extras = Extras::of(&properties)?;
-    if let Some((user_id, identity)) = properties.user_id.zip(peer.identity.as_ref()) {
-        identity.check_user_id(user_id)?;
+    if let Some(user_id) = properties.user_id {
+        peer.access().check_user_id(user_id)?;
     }
     Ok((properties.headers.unwrap_or(Table::EMPTY), properties.is_persistent(), extras))
 }
@@ -96,6 +98,10 @@ impl AmqpChannel {
         cx: &mut Context<'_>,
     ) -> Result<usize, Fault> {
         let Received { address, mandatory, header, body, buffer } = received;
+        let Grant { access, permits, .. } = peer.grant();
+        if !access.publishes_freely() {
+            permits.borrow_mut().check(access, cx.vhost()?, address)?;
+        }
         let (headers, persistent, extras) = check(&header, peer, cx.config)?;
         let (properties, published_ms) = (header.properties, cx.shard.clock().unix_ms);
         // Made apart for each path, so that the usual one never has to put them in memory.
@@ -104,7 +110,7 @@ impl AmqpChannel {
         let origin = || Origin { buffer, headers, copies: None, mandatory };
         match extras {
             None => self.core.publish(message(), origin(), cx.vhost()?, cx.shard)?,
-            Some(extras) => self.publish_with_extras(message(), origin(), extras, cx)?,
+            Some(extras) => self.publish_with_extras(message(), origin(), extras, access, cx)?,
         }
         Ok(message().weight())
     }
@@ -115,9 +121,14 @@ impl AmqpChannel {
         message: Message<'_>,
         origin: Origin<'_>,
         extras: Extras<'_>,
+        access: &Access,
         cx: &mut Context<'_>,
     ) -> Result<(), Fault> {
         let (notes, mut head) = (extras.notes(), Vec::new());
+        if !access.publishes_freely() {
+            let exchange = cx.vhost()?.find_exchange(split_address(message.address).0)?.def();
+            access.check_copies(exchange, notes.keys())?;
+        }
         let visible: TableBuf;
         let (mut message, mut origin) = (message, origin);
         origin.copies = Some(&notes).filter(|notes| notes.keys().next().is_some());

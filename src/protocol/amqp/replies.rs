@@ -1,5 +1,6 @@
 //! Turning what queues and the catalog answer into the replies that the client waits for.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::channels::{AmqpChannel, State};
@@ -43,6 +44,8 @@ pub(super) enum Awaited {
         label: Vec<u8>,
     },
     Cancelled(Vec<u8>),
+    /// The end of a consumer that may no longer read.
+    Revoked(Rc<[u8]>),
     /// These two wait for the channel to be quiet, not for one answer.
     Committed {
         failed: bool,
@@ -92,6 +95,7 @@ impl Session {
         }
         if result.is_ok() {
             channel.close_if_overdue(&self.peer, shard);
+            channel.end_revoked(&self.peer, shard);
         }
         channel.list_if_writable(&mut self.writable);
         if let Err((fault, method)) = result
@@ -154,6 +158,7 @@ impl AmqpChannel {
                 self.reply(nowait, declare_ok(&def, messages, consumers));
             }
             (Awaited::Counted { spec: Some(spec), .. }, Answer::Gone) => {
+                peer.access().check_dead_letters(&spec).map_err(|fault| (fault, method))?;
                 self.declare(spec, method, nowait, peer, shard);
                 self.submit_commands(peer, shard);
             }
@@ -168,6 +173,9 @@ impl AmqpChannel {
             (Awaited::Got(_), Answer::Empty) => self.say(Method::BasicGetEmpty {}),
             (Awaited::Consuming { label, .. }, Answer::Consuming { .. }) => {
                 self.reply(nowait, Method::BasicConsumeOk { consumer_tag: &label });
+            }
+            (Awaited::Revoked(label), _) => {
+                self.say(Method::BasicCancel { consumer_tag: &label, nowait: true })
             }
             (Awaited::Cancelled(label), _) => {
                 self.reply(nowait, Method::BasicCancelOk { consumer_tag: &label })

@@ -1,5 +1,6 @@
 //! The exchange and queue classes: declaring, binding, purging and deleting.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Peer;
@@ -85,13 +86,15 @@ impl AmqpChannel {
             } => {
                 let spec =
                     ExchangeSpec::new(exchange, kind, durable, auto_delete, internal, arguments)?;
-                let existing =
-                    vhost.exchange(spec.name.as_bytes()).filter(|_| !spec.name.is_empty());
+                peer.access().check_declare_exchange(vhost, &spec)?;
+                let existing = vhost.exchange(spec.name.as_bytes());
                 if let Some(existing) = existing.filter(|_| !self.is_busy()) {
                     existing.def().check_equivalent(&spec)?;
                     self.reply(nowait, Method::ExchangeDeclareOk {});
                     return Ok(true);
                 }
+                // Even one that exists now may be deleted by a command ahead of this one.
+                peer.access().check_alternate(&spec)?;
                 (Command::DeclareExchange(spec), nowait, Method::ExchangeDeclareOk {})
             }
             Method::ExchangeDelete { exchange, if_unused, nowait } => (
@@ -121,6 +124,9 @@ impl AmqpChannel {
             }
             _ => return self.queue_method(method, peer, cx),
         };
+        if let Command::Bind(binding) | Command::Unbind(binding) = &command {
+            peer.access().check_binding(vhost, binding)?;
+        }
         self.command(command, id, (!nowait).then_some(CommandReply::Plain(reply)), peer, cx.shard);
         Ok(true)
     }
@@ -149,7 +155,13 @@ impl AmqpChannel {
                 arguments,
                 ..
             } => {
-                let spec = QueueSpec::new(queue, durable, exclusive, auto_delete, arguments)?;
+                let mut spec = QueueSpec::new(queue, durable, exclusive, auto_delete, arguments)?;
+                // Made again, because whether it may go unnamed turns on its type.
+                if let Cow::Owned(typed) = vhost.def().default_queue_type.complete(&spec) {
+                    let arguments = typed.arguments.as_table();
+                    spec = QueueSpec::new(queue, durable, exclusive, auto_delete, arguments)?;
+                }
+                peer.access().check_declare_queue(vhost, &spec)?;
                 self.last_queue = Some(spec.name.clone());
                 peer.owns_queues |= exclusive;
                 cx.shard.metrics().queues_declared.add(1);

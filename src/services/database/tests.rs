@@ -6,7 +6,9 @@ use tempfile::TempDir;
 use super::*;
 use crate::amqp::{Table, TableBuf};
 use crate::catalog::tests::simulation::{Disk, Plan, simulate};
-use crate::catalog::tests::{delayed, exchange, reached, request, to_queue};
+use crate::catalog::tests::{
+    delayed, delete_vhost, exchange, put_vhost, reached, request, to_queue,
+};
 use crate::catalog::{BindingSpec, Command, Output, QueueDef, Reader, Writer};
 use crate::ids::{QueueId, ShardId};
 
@@ -244,4 +246,33 @@ fn a_new_exchange_inherits_no_bindings_from_a_deletion_that_was_cut_short() {
         assert_eq!((catalog.has(), catalog.binding_rows()), ([true; 3], 1));
         assert_eq!(reached(&catalog.2.enter(), "amq.direct", ""), ["other"]);
     }
+}
+
+#[test]
+fn a_vhost_is_deleted_whole_or_not_at_all_and_its_successor_inherits_nothing() {
+    for (restart, good_commits) in [(false, 1), (true, 1), (true, usize::MAX)] {
+        let folder = TempDir::new().unwrap();
+        let mut catalog = with_many_bindings(&folder, "d");
+        assert!(!catalog.call(vec![delete_vhost("/")], 0));
+        assert_eq!((catalog.has(), catalog.binding_rows()), ([true; 3], BINDINGS + 2));
+        assert!(catalog.call(vec![delete_vhost("/")], good_commits));
+        assert_eq!(catalog.binding_rows() > 0, good_commits == 1);
+        if restart {
+            drop(catalog);
+            catalog = Catalog::open(&folder);
+        }
+        assert_eq!((catalog.2.enter().vhosts().count(), catalog.2.enter().queues().len()), (0, 0));
+        assert!(catalog.call(vec![put_vhost("/")], 1));
+        drop(catalog);
+        let catalog = Catalog::open(&folder);
+        assert_eq!((catalog.has(), catalog.binding_rows()), ([false; 3], 0));
+        assert_eq!(catalog.2.enter().vhost("/").unwrap().permissions().count(), 0);
+    }
+}
+
+#[test]
+fn without_a_seed_there_is_no_user_and_no_vhost_and_a_later_seed_adds_none() {
+    let folder = TempDir::new().unwrap();
+    drop(Database::open(&folder.path().join("catalog.db"), 1, None).unwrap());
+    assert!(open(&folder, 1).unwrap().1.definitions.is_empty());
 }

@@ -126,6 +126,11 @@ impl Channel {
         Some(self.subscriptions.slots[slot as usize].queue)
     }
 
+    /// The label and the queue of each consumer.
+    pub fn consumer_queues(&self) -> impl Iterator<Item = (&Rc<[u8]>, QueueRef)> {
+        self.subscriptions.slots.iter().map(|(_, it)| (&it.label, it.queue))
+    }
+
     /// Starts a consumer. Like [`cancel`](Self::cancel), it must be the only question open.
     pub fn consume(&mut self, request: Subscribe<'_>, shard: &mut Shard) {
         let Subscribe { queue, label, no_ack, exclusive, prefetch, priority, arguments } = request;
