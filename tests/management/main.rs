@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod amqp_changes;
+mod amqp_rights;
 mod definitions;
 mod figures;
 mod import;
@@ -11,3 +13,4 @@ mod prometheus;
 mod routes;
 mod safety;
 mod sessions;
+mod tenant;
