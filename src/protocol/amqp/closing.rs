@@ -43,6 +43,8 @@ impl Session {
     ) {
         match &mut self.phase {
             Phase::Closing(closing) => return closing.expects_answer &= parsable,
+            // Garbage after a wrong password must not bring the answer forward.
+            Phase::Refusing(_) if !parsable => return,
             Phase::AwaitCloseOk | Phase::Over if parsable => return,
             Phase::AwaitCloseOk | Phase::Over | Phase::Greeting => return self.finish(shard),
             _ => {}

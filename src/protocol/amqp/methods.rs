@@ -75,6 +75,7 @@ impl Session {
         let Frame { kind, channel: number, payload } = frame;
         let id = if kind == FrameKind::Method { MethodId::of(payload) } else { MethodId::NONE };
         match (&self.phase, kind, number) {
+            (Phase::Refusing(_), ..) => return Ok(()),
             (Phase::Closing(_) | Phase::AwaitCloseOk | Phase::Over, ..) => {
                 self.frame_while_closing(frame, cx.shard);
                 return Ok(());
