@@ -13,6 +13,7 @@
 
 mod administer;
 mod condemned;
+mod deletion;
 mod edit;
 mod held;
 mod lane;
