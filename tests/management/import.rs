@@ -70,6 +70,7 @@ fn a_new_folder_holds_exactly_what_its_file_says_and_keeps_it() {
 fn a_bad_file_stops_the_start_and_is_named_with_its_field() {
     let broker = Broker::stopped();
     for (text, expected) in [
+        ("\n", "it is empty"),
         (r#"{"users": [{"name": "a", "tags": "", "password": 31337}]}"#, "users[0].password: "),
         (r#"{"queues": [{"name": "q", "vhost": "v"}]}"#, "queues[0] (\"q\"): vhost 'v' not found"),
     ] {

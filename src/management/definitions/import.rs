@@ -115,7 +115,7 @@ pub fn import_at_start(
     let name = file.unwrap_or(Path::new("")).display().to_string();
     let refusal = move |cause: &dyn Display| format!("cannot import {name}: {cause}");
     let bytes = file.map(std::fs::read).transpose().map_err(|error| refusal(&error))?;
-    let import = bytes.map(|bytes| body::parse::<Import>(&bytes)).transpose();
+    let import = bytes.map(|bytes| Import::parse(&bytes)).transpose();
     let import = import.map_err(|error| refusal(&error))?;
     Ok(move |broker: &Handle| {
         let Some(import) = import else { return Ok(()) };
@@ -127,6 +127,14 @@ pub fn import_at_start(
 type Started = std::result::Result<(), String>;
 
 impl Import {
+    /// Nothing at all is what a failed export leaves, and so is not taken for `{}`.
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        if !bytes.contains(&b'{') {
+            return Err(Error::bad_request("it is empty, or not a JSON object"));
+        }
+        body::parse(bytes)
+    }
+
     async fn apply(
         self,
         broker: &Handle,
@@ -236,8 +244,8 @@ async fn post(call: Call) -> Result {
     let _turn = TURN.lock().await;
     let bytes = call.bytes(FILE_LIMIT_BYTES).await?;
     let import: Import = aside(move || match boundary {
-        Some(boundary) => body::parse(uploaded(&bytes, &boundary)?),
-        None => body::parse(&bytes),
+        Some(boundary) => Import::parse(uploaded(&bytes, &boundary)?),
+        None => Import::parse(&bytes),
     })
     .await?;
     import.apply(&call.broker, into, Some(call.caller().name().clone())).await?;

@@ -165,7 +165,7 @@ async fn put_limit(call: Call) -> Result {
 }
 
 async fn set_limit(call: Call, value: Option<i64>) -> Result {
-    let user = call.param("user").into();
+    let user = find(&call).map_err(|_| Error::bad_request("no_such_user"))?.name.clone();
     let changes = vec![(Limit::parse(call.param("name"), Limit::OF_USERS)?, value)];
     super::put(&call, true, vec![Command::SetUserLimits { user, changes }]).await
 }
