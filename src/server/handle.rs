@@ -15,6 +15,7 @@ use crate::protocol::Hub;
 use crate::runtime::{Fleet, Mail};
 use crate::shard::{Answer, Asker, Question};
 
+const QUEUES_PER_ERRAND: usize = 500;
 const FULL_RING_RETRY: Duration = Duration::from_millis(1);
 
 /// A port that the broker serves, under RabbitMQ's name for its protocol.
@@ -132,6 +133,19 @@ impl Handle {
         let ask = move |hub: &mut Hub| hub.shard().ask_queue(queue, question, to);
         self.post(queue.shard(), Box::new(ask)).await;
         received(answer).await
+    }
+
+    /// Tells their owners of new queues, which until then are not counted and do not expire.
+    pub async fn open_queues(&self, mut queues: Vec<QueueRef>) {
+        queues.sort_unstable_by_key(|queue| queue.shard());
+        let by_owner = queues.chunk_by(|a, b| a.shard() == b.shard());
+        for slice in Vec::from_iter(by_owner.flat_map(|all| all.chunks(QUEUES_PER_ERRAND))) {
+            let (first, rest) = (slice[0], slice[1..].to_vec());
+            let open = |hub: &mut Hub| rest.into_iter().for_each(|it| hub.shard().open_queue(it));
+            self.post(first.shard(), Box::new(open)).await;
+            // It is answered after the rest have been opened.
+            self.ask_queue(first, Question::Count).await;
+        }
     }
 
     async fn post(&self, shard: ShardId, errand: Box<dyn FnOnce(&mut Hub) + Send>) {

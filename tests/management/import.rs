@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Broker, Client, command};
+use crate::support::{BINARY, Broker, Client, command, eventually};
 
 /// `test12`, as in RabbitMQ's documentation.
 const HASH: &str = "kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR";
@@ -190,4 +190,18 @@ fn a_long_export_is_whole_and_in_order() {
     broker.api().post("/api/definitions/%2F", json!({"queues": Vec::from_iter(queues)}));
     let exported = broker.api().get("/api/definitions")["queues"].take();
     assert!(exported.as_array().unwrap().iter().map(|queue| &queue["name"]).eq(&names));
+}
+
+#[test]
+fn imported_queues_are_counted_and_expire_without_ever_being_used() {
+    let broker = Broker::start(4, &[]);
+    let queues = |prefix: &str, arguments: Value| {
+        let queue = |n| json!({"name": format!("{prefix}{n}"), "arguments": arguments});
+        json!({"queues": Vec::from_iter((0..9).map(queue))})
+    };
+    broker.api().post("/api/definitions/%2F", queues("lasting", json!({})));
+    assert_eq!(broker.metric("rabbitmq_queues"), 9);
+    broker.api().post("/api/definitions/%2F", queues("brief", json!({"x-expires": 1})));
+    let count = || broker.api().get("/api/definitions")["queues"].as_array().unwrap().len();
+    eventually("the brief ones have expired", || count() == 9);
 }

@@ -89,8 +89,8 @@ fn opening(call: &Call) -> Result<(Value, Vec<(&'static str, Items)>)> {
     let lists = vec![
         ("users", items(users, users::render)),
         ("vhosts", items(homes, |vhost| vhosts::exported(vhost))),
-        ("permissions", items(plain, Value::clone)),
-        ("topic_permissions", items(topics, Value::clone)),
+        ("permissions", items(plain, |permission| json!(permission))),
+        ("topic_permissions", items(topics, |permission| json!(permission))),
         ("global_parameters", items(globals, |parameter| json!(parameter))),
     ];
     Ok((head, lists))

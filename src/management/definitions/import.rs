@@ -149,7 +149,14 @@ impl Import {
             Result::Ok(plan)
         });
         let Plan { commands, places } = rehearsed.await?;
-        if let Err(Refusal { index, fault }) = broker.apply("", commands).await {
+        let newest = broker.read(|catalog| catalog.queues().map(|queue| queue.id).max());
+        let outcome = broker.apply("", commands).await;
+        let declared = broker.read(|catalog| {
+            let declared = catalog.queues().filter(|queue| Some(queue.id) > newest);
+            declared.map(|queue| queue.reference()).collect()
+        });
+        broker.open_queues(declared).await;
+        if let Err(Refusal { index, fault }) = outcome {
             return Err(places[index].blame(fault).at("the import stopped part of the way, at"));
         }
         tracing::info!(changes = places.len(), "imported definitions");

@@ -1,7 +1,9 @@
 //! Permissions and topic permissions, whose items are the catalog's own types.
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::users;
 use crate::catalog::{Command, Pattern, Permission, RecordKey, TopicPermission, Vhost};
@@ -29,43 +31,46 @@ pub(super) fn routes() -> Routes {
 }
 
 /// Those of one user, or of all.
-type Select = fn(&Vhost, Option<&str>) -> Vec<Value>;
+type Select<T> = fn(&Vhost, Option<&str>) -> Vec<Arc<T>>;
 
-pub(super) fn plain(vhost: &Vhost, user: Option<&str>) -> Vec<Value> {
+pub(super) fn plain(vhost: &Vhost, user: Option<&str>) -> Vec<Arc<Permission>> {
     match user {
-        Some(user) => vhost.permission(user).map(|it| json!(it)).into_iter().collect(),
-        None => vhost.permissions().map(|it| json!(it)).collect(),
+        Some(user) => vhost.permission(user).into_iter().cloned().collect(),
+        None => vhost.permissions().cloned().collect(),
     }
 }
 
-pub(super) fn topics(vhost: &Vhost, user: Option<&str>) -> Vec<Value> {
+pub(super) fn topics(vhost: &Vhost, user: Option<&str>) -> Vec<Arc<TopicPermission>> {
     match user {
-        Some(user) => vhost.topic_permissions_of(user).map(|it| json!(it)).collect(),
-        None => vhost.topic_permissions().map(|it| json!(it)).collect(),
+        Some(user) => vhost.topic_permissions_of(user).cloned().collect(),
+        None => vhost.topic_permissions().cloned().collect(),
     }
 }
 
 /// Narrowed by whichever of a vhost and a user the path has.
-fn matching(call: &Call, select: Select) -> Result<Vec<Value>> {
+fn matching<T>(call: &Call, select: Select<T>) -> Result<Vec<Arc<T>>> {
     let user = call.optional("user");
     user.map(|_| users::find(call)).transpose()?;
     call.gather(|vhost| select(vhost, user))
 }
 
-async fn list(call: Call, select: Select) -> Result {
-    call.list()?.reply(matching(&call, select)?, Value::clone).await
+fn some_topics(call: &Call) -> Result<Vec<Arc<TopicPermission>>> {
+    Some(matching(call, topics)?).filter(|found| !found.is_empty()).ok_or_else(Error::no_object)
+}
+
+async fn list<T: Serialize + Send + Sync + 'static>(call: Call, select: Select<T>) -> Result {
+    call.list()?.reply(matching(&call, select)?, |item| json!(item)).await
 }
 
 async fn get(call: Call) -> Result {
-    call.reply(matching(&call, plain)?.pop().ok_or_else(Error::no_object)?)
+    call.reply(json!(matching(&call, plain)?.pop().ok_or_else(Error::no_object)?))
 }
 
 async fn get_topics(call: Call) -> Result {
-    let found = Some(matching(&call, topics)?).filter(|found| !found.is_empty());
-    call.reply(found.ok_or_else(Error::no_object)?.into())
+    call.reply(json!(some_topics(&call)?))
 }
 
-fn exists(call: &Call, select: Select) -> Result<bool> {
+fn exists<T>(call: &Call, select: Select<T>) -> Result<bool> {
     let found = matching(call, select).map_err(|_| Error::bad_request("vhost_or_user_not_found"));
     Ok(!found?.is_empty())
 }
@@ -104,10 +109,7 @@ async fn delete(call: Call) -> Result {
 }
 
 async fn delete_topics(call: Call) -> Result {
-    let all = call.gather(|it| it.topic_permissions_of(call.param("user")).cloned().collect())?;
-    if all.is_empty() {
-        return Err(Error::no_object());
-    }
+    let all = some_topics(&call)?;
     let exchange = call.optional("name").map(|_| call.exchange("name"));
     let chosen = all.iter().filter(|it| exchange.is_none_or(|exchange| *it.exchange == *exchange));
     let keys = chosen.map(|it| RecordKey::TopicPermission {
