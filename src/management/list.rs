@@ -172,7 +172,7 @@ impl List {
                 }
             }
             let (opening, closing) = self.envelope(items.len()).unzip();
-            let items = items.into_iter().map(move |item| self.columns.pick(render(&item)));
+            let items = items.into_iter().map(move |item| self.columns.pick(listed(render(&item))));
             Ok(streamed(opening.into_iter().chain(array(items)).chain(closing)))
         })
         .await
@@ -221,6 +221,16 @@ fn cut<T>(
     }
     items.sort_unstable_by(order);
     Ok(())
+}
+
+/// RabbitMQ leaves these out of a list when they are unset, and rabbitmqadmin fails on a null.
+fn listed(mut item: Value) -> Value {
+    const OPTIONAL: [&str; 4] =
+        ["policy", "operator_policy", "exclusive_consumer_tag", "single_active_consumer_tag"];
+    if let Some(fields) = item.as_object_mut() {
+        fields.retain(|name, value| !(value.is_null() && OPTIONAL.contains(&name.as_str())));
+    }
+    item
 }
 
 fn filter(name: &str, is_regex: bool) -> Result<Regex> {

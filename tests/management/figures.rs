@@ -38,7 +38,7 @@ fn a_queue_that_was_never_used_has_every_figure() {
     let wanted = json!({
         "name": "new", "vhost": "/", "type": "classic", "durable": true, "state": "running",
         "messages": 0, "messages_ready": 0, "messages_unacknowledged": 0, "message_bytes": 0,
-        "consumers": 0, "policy": null, "effective_policy_definition": {},
+        "consumers": 0, "effective_policy_definition": {},
         "message_stats": {"publish": 0, "publish_details": {"rate": 0.0}, "deliver_get": 0},
     });
     assert_has(&api.get("/api/queues/%2F/new"), wanted.clone());

@@ -127,9 +127,16 @@ fn lists_hold_only_the_virtual_hosts_that_the_caller_may_use() {
         let items = broker.api().user(user, "secret").get(&format!("/api/{list}"));
         items.as_array().unwrap().iter().any(|item| item["vhost"] == "v" || item["name"] == "v")
     };
-    for list in
-        ["bindings", "policies", "operator-policies", "parameters", "vhosts", "vhost-limits"]
-    {
+    for list in [
+        "queues",
+        "exchanges",
+        "bindings",
+        "policies",
+        "operator-policies",
+        "parameters",
+        "vhosts",
+        "vhost-limits",
+    ] {
         assert!(shows("policymaker", list) && shows("administrator-out", list), "{list}");
         assert!(!shows("policymaker-out", list), "{list}");
     }
