@@ -20,6 +20,8 @@ pub(super) struct Expiry {
     live_until_ms: u64,
     /// These have just entered an empty queue, and a waiting consumer gets them whatever their TTL.
     pub arriving: Range<u64>,
+    /// Whether any message has had a time to live of its own.
+    pub is_uneven: bool,
 }
 
 /// How many messages at the head are one or the other.

@@ -160,17 +160,24 @@ impl Ruled<'_> {
         }
         let rules = &mut *self.rules;
         let overflow = rules.settings().overflow;
-        let mut room = (overflow != Overflow::DropHead).then(|| rules.room(self.lanes));
+        let (limited, ttl_ms) = (rules.settings().is_limited(), rules.settings().message_ttl_ms);
+        let drops = overflow == Overflow::DropHead;
+        rules.expiry.is_uneven |= page.may_expire();
+        let minds_room = limited && (!drops || rules.expiry.is_uneven);
+        let mut room = minds_room.then(|| rules.room(self.lanes));
         let mut fits = |m: &Message<'_>| room.as_mut().is_none_or(|room| room.claim(m.body.len()));
         let messages = || batch.messages(range.clone()).take(ARRIVAL_STEP);
         let lane = rules.lane_for(&batch.message(range.start));
-        // One with no time to live leaves again before the next arrives, which affects the limits.
-        let (limited, ttl_ms) = (rules.settings().is_limited(), rules.settings().message_ttl_ms);
-        let mut fleeting = false;
+        // What expires makes room, so the next arrival waits if this one has no time to live, or
+        // if the head that it pushes out may uncover one that has expired.
+        let mut is_last = false;
         let together = messages().take_while(|message| {
-            let follows = !fleeting && rules.lane_for(message) == lane && fits(message);
-            fleeting = limited && deadline_ms(message, ttl_ms) == 0;
-            follows
+            if is_last || rules.lane_for(message) != lane {
+                return false;
+            }
+            let fits = fits(message);
+            is_last = limited && (!fits || deadline_ms(message, ttl_ms) == 0);
+            fits || drops
         });
         let count = together.count() as u32;
         if count == 0 {

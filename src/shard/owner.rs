@@ -31,6 +31,8 @@ pub(super) struct Owned {
     pub awaits_page: bool,
     /// The generation of policies that its settings follow.
     pub policy_generation: u32,
+    /// A classic queue drops its excess before it delivers again, once all that is coming is back.
+    requeued: bool,
     pub meters: QueueMeters,
     waiting: Option<Box<Waiting>>,
     pub timing: Option<Box<Timing>>,
@@ -58,6 +60,7 @@ impl Owned {
             lingering: false,
             awaits_page: false,
             policy_generation: works.policies.generation,
+            requeued: false,
             meters,
             waiting: None,
             timing: None,
@@ -135,12 +138,10 @@ impl Shard {
                     }
                     Outcome::Rejected => {}
                     Outcome::Requeued | Outcome::Unsent { .. } => {
-                        // A classic queue drops its excess before it delivers again.
-                        let is_classic = queue.def().settings().kind == QueueKind::Classic;
+                        owned.requeued |= outcome == Outcome::Requeued
+                            && !queue.is_plain()
+                            && queue.def().settings().kind == QueueKind::Classic;
                         owned.awaits_page = false;
-                        if is_classic && outcome == Outcome::Requeued {
-                            works.groom(owned);
-                        }
                     }
                 }
             }
@@ -366,6 +367,10 @@ impl Works {
     /// Serves waiting gets, then consumers.
     #[inline]
     pub(super) fn dispatch(&mut self, owned: &mut Owned) {
+        if owned.requeued {
+            owned.requeued = false;
+            self.groom(owned);
+        }
         if owned.waiting.is_some() {
             if owned.is_dying() {
                 return;
