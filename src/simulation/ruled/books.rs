@@ -200,9 +200,11 @@ impl Stage {
         } else if deaths > std::mem::replace(&mut message.deaths, deaths) {
             message.deliveries = 0;
         }
-        assert!(seen.delivery_count <= spec.delivery_limit.unwrap_or(0), "{seen:?} in {spec:?}");
-        // A restart puts letters that were waiting for their target back into their queue.
-        if spec.quorum && books.exact && !(spec.insistent && books.restarted) {
+        // A restart puts letters that had not reached their target back into their queue.
+        let is_revived = books.restarted && (spec.insistent || !books.exact);
+        let within = seen.delivery_count <= spec.delivery_limit.unwrap_or(0);
+        assert!(within || is_revived, "{seen:?} in {spec:?}");
+        if spec.quorum && books.exact && !is_revived {
             assert_eq!(seen.delivery_count, message.deliveries, "{seen:?}: {message:?}");
         }
         message.deliveries += 1;

@@ -163,6 +163,7 @@ impl Stage {
             let percent = [0, 60, 60, 90][self.rng.usize(..4)];
             let limit_bytes = self.cluster.common.limits.memory_bytes;
             self.cluster.conditions.memory_used_bytes = limit_bytes * percent / 100;
+            self.alarmed |= percent > 0;
         }
         if climate >= Climate::Faults {
             let mut faults = Faults { short_write: 0.2, ..Faults::default() };

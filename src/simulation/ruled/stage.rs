@@ -20,7 +20,8 @@ pub struct Stage {
     pub specs: Vec<Spec>,
     pub peers: Vec<Peer>,
     pub books: Books,
-    /// Whether the disk has been failing since the broker was last at rest.
+    /// Whether, since the broker was last at rest, there has been an alarm or a failing disk.
+    pub alarmed: bool,
     pub faulty: bool,
 }
 
@@ -30,7 +31,7 @@ impl Stage {
         let mut cluster = Cluster::start(rng.fork(), shards, memory_bytes, Database::new(), disk);
         cluster.started_ms = 1 << 40;
         let (peers, books) = (Vec::new(), Books::new(specs.len()));
-        let mut stage = Self { rng, cluster, specs, peers, books, faulty: false };
+        let mut stage = Self { rng, cluster, specs, peers, books, alarmed: false, faulty: false };
         let publisher = stage.publisher();
         stage.write(publisher, &topology::definitions(&stage.specs));
         stage.run();
@@ -92,7 +93,7 @@ impl Stage {
     /// Ends every hindrance, and lets the broker finish.
     pub fn rest(&mut self) {
         self.cluster.disk.set_faults(Faults::default());
-        if self.cluster.conditions.memory_used_bytes > 0 {
+        if std::mem::take(&mut self.alarmed) {
             self.cluster.conditions = FAIR;
             self.wait(300);
         }
