@@ -17,6 +17,9 @@ use crate::store::Page;
 /// consumers that were cancelled earlier hold some too and so hide their return.
 const INTERREGNUM: Duration = Duration::from_millis(100);
 
+/// Timers do not follow the system clock, which can jump ahead, as after a suspension.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
 /// The queues that are to be looked at, by when.
 pub(super) type Timers = BTreeSet<(Duration, QueueId)>;
 
@@ -94,7 +97,8 @@ impl Works {
         self.collect_letters(owned);
         let (now, unix_ms) = (self.clock.now, self.clock.unix_ms);
         let groom_ms = owned.queue.next_groom_ms().filter(|_| self.may_groom(owned));
-        let groom = groom_ms.map(|ms| now + Duration::from_millis(ms.saturating_sub(unix_ms)));
+        let groom = groom_ms
+            .map(|ms| now + Duration::from_millis(ms.saturating_sub(unix_ms)).min(LONGEST_WAIT));
         let ends = [self.review_lease(owned), self.review_succession(owned)];
         let later = ends.into_iter().chain([groom]).flatten().filter(|at| *at > now).min();
         if let Some(at) = later {

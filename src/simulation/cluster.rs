@@ -166,6 +166,14 @@ impl Cluster {
         self.traffic.push_back((socket.connection, Traffic::Closed));
     }
 
+    /// What a client does on `close-ok`, unless the broker has got there first.
+    pub fn leave(&mut self, connection: usize, socket: Option<SocketId>) {
+        let ends = |(to, it): &(usize, Traffic)| *to == connection && matches!(it, Traffic::Closed);
+        if let Some(socket) = socket.filter(|_| !self.traffic.iter().any(ends)) {
+            self.hang_up(socket);
+        }
+    }
+
     /// Gives a shard a turn, if anything calls for one.
     pub fn turn(&mut self, shard: usize) -> bool {
         let clock = Clock { now: self.now, unix_ms: self.unix_ms() };

@@ -85,6 +85,7 @@ impl World {
     }
 
     fn connection_closed(&mut self, connection: usize) {
+        self.cluster.leave(connection, self.connections[connection].socket);
         self.end_channels(connection, true);
         for queue in 0..self.model.queues.len() {
             let state = &self.model.queues[queue];

@@ -271,13 +271,7 @@ impl Stage {
                     );
                 }
             }
-            Heard::Farewell => {
-                let ends = |(to, it): &(usize, Traffic)| *to == id && matches!(it, Traffic::Closed);
-                if let Some(socket) = peer.socket.filter(|_| !self.cluster.traffic.iter().any(ends))
-                {
-                    self.cluster.hang_up(socket);
-                }
-            }
+            Heard::Farewell => self.cluster.leave(id, peer.socket),
             Heard::Depth(depth) => peer.depth = Some(depth),
             Heard::Delivery(tag, seen) => self.check_delivery(id, tag, seen),
             Heard::Closed(text) => {
