@@ -48,6 +48,14 @@ pub fn lane_of(seq: u64) -> u16 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConnectionId(pub u64);
 
+/// These stand in a [`ChannelRef`] for the slot of a session. The first is a shard's relay, and the
+/// serial is then the source queue.
+pub const RELAY_SESSION: u32 = u32::MAX;
+/// Another thread's question to a queue.
+pub const OUTSIDE_SESSION: u32 = u32::MAX - 1;
+/// A channel that another thread drives.
+pub const PROXY_SESSION: u32 = u32::MAX - 2;
+
 /// Where a queue's owner sends what it has for a channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChannelRef {

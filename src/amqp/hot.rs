@@ -5,7 +5,7 @@
 
 use super::Method;
 use super::method::only;
-use super::wire::Reader;
+use super::wire::{Reader, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Publish<'a> {
@@ -86,4 +86,17 @@ pub fn split_address(address: &[u8]) -> (&[u8], &[u8]) {
         return (&[], &[]);
     };
     (exchange, reader.shortstr().unwrap_or_default())
+}
+
+/// Appends an address. Both parts are cut to 255 bytes.
+pub fn write_address(exchange: &[u8], routing_key: &[u8], out: &mut Vec<u8>) {
+    let mut writer = Writer::new(out);
+    writer.shortstr(exchange);
+    writer.shortstr(routing_key);
+}
+
+pub fn join_address(exchange: &[u8], routing_key: &[u8]) -> Vec<u8> {
+    let mut address = Vec::new();
+    write_address(exchange, routing_key, &mut address);
+    address
 }

@@ -21,7 +21,7 @@ pub use frame::{
     FrameHeader, FrameKind, HEARTBEAT, PROTOCOL_HEADER, body_frame_capacity, write_content,
     write_frame,
 };
-pub use hot::{Ack, Deliver, Publish, split_address};
+pub use hot::{Ack, Deliver, Publish, join_address, split_address, write_address};
 pub use method::{Method, MethodId};
 pub use properties::Properties;
 pub use table::{Array, ArrayBuf, MAX_TABLE_DEPTH, Table, TableBuf};

@@ -164,6 +164,15 @@ impl ExchangeDef {
         (self.kind == ExchangeKind::Delayed).then(|| format!("{DELAY_PREFIX}{}", self.name))
     }
 
+    #[inline]
+    pub fn check_publishable(&self) -> Result<(), Fault> {
+        if self.internal {
+            let text = format!("cannot publish to internal {}", self.describe());
+            return Err(Fault::new(ReplyCode::AccessRefused, text));
+        }
+        Ok(())
+    }
+
     pub fn check_equivalent(&self, spec: &ExchangeSpec) -> Result<(), Fault> {
         check_not_default_exchange(&self.name)?;
         let compare = Comparison { describe: || self.describe() };

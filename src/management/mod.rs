@@ -14,6 +14,7 @@ mod health;
 mod http;
 mod list;
 mod live;
+mod messages;
 mod prometheus;
 pub mod reply;
 mod router;
@@ -40,6 +41,7 @@ fn routes() -> Routes {
         health::routes(),
         live::routes(),
         prometheus::routes(),
+        messages::routes(),
     ];
     files.into_iter().fold(Routes::default(), Routes::merge)
 }

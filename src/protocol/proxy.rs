@@ -3,25 +3,29 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ahash::AHashMap;
 
 use crate::amqp::{Fault, ReplyCode};
 use crate::catalog::QueueDef;
-use crate::ids::ChannelRef;
+use crate::ids::{ChannelRef, PROXY_SESSION, QueueId};
 use crate::message::{Batch, Message};
 use crate::shard::channel::{Item, Kind, Update};
 use crate::shard::{Answer, Channel, Event, Shard};
 
-/// Stands where a session's slot would in a proxy's address.
-pub(super) const PROXY_SESSION: u32 = u32::MAX - 1;
-
 /// A step ends once it has gathered this much.
 const STEP_BYTES: usize = 2 << 20;
 
-/// Names a proxy on its shard.
 #[derive(Clone, Copy, Debug)]
 pub struct ProxyId(u64);
+
+impl ProxyId {
+    pub fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
 
 /// Consecutive messages that a step got or was shown.
 pub struct Fetched {
@@ -48,6 +52,8 @@ pub struct Heard {
     pub confirms: Vec<bool>,
     /// Whether a mandatory publish matched no queue.
     pub returned: bool,
+    /// What a browsed queue had ready.
+    pub ready_count: u64,
     /// Whether it ended early for its size. Another step carries on.
     pub unfinished: bool,
     weight: usize,
@@ -68,6 +74,23 @@ impl Proxy {
     /// Gets up to `count` messages, which are then the channel's to settle.
     pub fn fetch(&mut self, queue: Arc<QueueDef>, count: u32) {
         self.wanted = Some((queue, count));
+    }
+
+    pub fn stop_fetching(&mut self) {
+        self.wanted = None;
+    }
+
+    /// Shows some ready messages of a queue on this shard.
+    pub fn browse(&mut self, shard: &Shard, queue: QueueId, skip: u64, count: u64) {
+        self.heard.ready_count = self.channel.browse(shard, queue, skip, count);
+    }
+
+    fn new(id: ProxyId, shard: &Shard) -> Self {
+        let address =
+            ChannelRef { shard: shard.id(), session: PROXY_SESSION, number: 0, serial: id.0 };
+        let mut channel = Channel::new(address);
+        channel.select_confirms().expect("a new channel has no transaction");
+        Self { channel, wanted: None, heard: Heard::default(), fault: None, report: None }
     }
 
     fn advance(&mut self, shard: &mut Shard) {
@@ -130,20 +153,13 @@ impl Proxy {
 
 /// A shard's proxies.
 #[derive(Default)]
-pub struct Proxies(AHashMap<u64, Proxy>);
+pub struct Proxies {
+    open: AHashMap<u64, Proxy>,
+    stopping: bool,
+}
 
 impl Proxies {
-    pub fn open(&mut self, shard: &mut Shard) -> ProxyId {
-        let address = shard.new_address(PROXY_SESSION, 0);
-        let mut channel = Channel::new(address);
-        channel.select_confirms().expect("a new channel has no transaction");
-        let proxy =
-            Proxy { channel, wanted: None, heard: Heard::default(), fault: None, report: None };
-        self.0.insert(address.serial, proxy);
-        ProxyId(address.serial)
-    }
-
-    /// Lets `act` work on the proxy, and reports once all that it began has taken effect.
+    /// Lets `act` work on the proxy, which its first step makes, and reports once all that it began has taken effect.
     pub fn step(
         &mut self,
         id: ProxyId,
@@ -151,9 +167,10 @@ impl Proxies {
         act: impl FnOnce(&mut Proxy, &mut Shard) -> Result<(), Fault>,
         report: Report,
     ) {
-        let Some(proxy) = self.0.get_mut(&id.0) else {
+        if self.stopping {
             return report(Err(Fault::new(ReplyCode::ConnectionForced, "the broker is stopping")));
-        };
+        }
+        let proxy = self.open.entry(id.0).or_insert_with(|| Proxy::new(id, shard));
         proxy.fault = act(proxy, shard).err();
         proxy.report = Some(report);
         proxy.channel.flush(shard);
@@ -162,19 +179,20 @@ impl Proxies {
 
     /// Gives back whatever it has not settled. Late events bounce.
     pub fn close(&mut self, id: ProxyId, shard: &mut Shard) {
-        if let Some(mut proxy) = self.0.remove(&id.0) {
+        if let Some(mut proxy) = self.open.remove(&id.0) {
             proxy.channel.close(shard);
         }
     }
 
     pub(super) fn close_all(&mut self, shard: &mut Shard) {
-        self.0.drain().for_each(|(_, mut proxy)| proxy.channel.close(shard));
+        self.stopping = true;
+        self.open.drain().for_each(|(_, mut proxy)| proxy.channel.close(shard));
     }
 
     #[cold]
     pub(super) fn handle(&mut self, event: Event, shard: &mut Shard) {
         let ChannelRef { session, serial, .. } = event.to;
-        let Some(proxy) = self.0.get_mut(&serial).filter(|_| session == PROXY_SESSION) else {
+        let Some(proxy) = self.open.get_mut(&serial).filter(|_| session == PROXY_SESSION) else {
             return shard.bounce(event);
         };
         match proxy.channel.handle(event.notice, shard) {

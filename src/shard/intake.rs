@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::envelope::{Notice, Publish};
 use super::owner::{Owned, find};
-use super::relay::{RELAY_SESSION, Wait};
+use super::relay::Wait;
 use super::routes::{Placement, Refused};
 use super::{Shard, Works};
 use crate::catalog::QueueKind;
-use crate::ids::QueueId;
+use crate::ids::{QueueId, RELAY_SESSION};
 use crate::message::Batch;
 use crate::metrics::Stat;
 use crate::queue::Size;

@@ -32,17 +32,17 @@ pub use envelope::{Answer, Asker, Event, Notice, Parcel, Question};
 pub use inspection::{QueueView, READING_SLICE, VhostFigures};
 pub use meters::VhostMeters;
 pub use pressure::{Alarm, Charge, Conditions, Limits, Overdraft, UnfinishedPool};
+pub use relay::last_death;
 
 use crate::catalog::{Reader, Request as CatalogRequest, Router};
-use crate::ids::{ChannelRef, QueueId, ShardId};
+use crate::ids::{ChannelRef, OUTSIDE_SESSION, QueueId, RELAY_SESSION, ShardId};
 use crate::metrics::{Metrics, ShardMetrics};
 use crate::queue::{ConsumerTable, Packer, Queue};
 use crate::store::{RecoveredQueue, Store};
 use envelope::Request;
 use mail::Mail;
-use outside::OUTSIDE_SESSION;
 use owner::Owned;
-use relay::{RELAY_SESSION, Relay};
+use relay::Relay;
 use upkeep::Upkeep;
 
 /// The time, as a turn is handed it.

@@ -4,11 +4,7 @@ use tokio::sync::oneshot;
 
 use super::Shard;
 use super::envelope::{Answer, Notice, Op, Question};
-use super::relay::RELAY_SESSION;
-use crate::ids::{ChannelRef, QueueRef};
-
-/// Stands for a session's slot in the address of such a question.
-pub(super) const OUTSIDE_SESSION: u32 = RELAY_SESSION - 1;
+use crate::ids::{ChannelRef, OUTSIDE_SESSION, QueueRef};
 
 impl Shard {
     /// For the questions that hand over no message: a count, a purge or a delete.

@@ -9,6 +9,7 @@ mod definitions;
 mod figures;
 mod import;
 mod live_policies;
+mod messages;
 mod prometheus;
 mod routes;
 mod safety;

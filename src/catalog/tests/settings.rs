@@ -158,9 +158,6 @@ fn a_redeclare_compares_what_the_existing_type_takes_in_that_types_order() {
 fn a_consumer_has_a_priority_and_its_other_arguments_are_validated() {
     let queue = declare(&mut Rig::new(), "", &[("x-consumer-timeout", I8(9))]).unwrap().queue;
     let parse = |entries: Entries<'_>| ConsumerSettings::parse(table(entries).as_table(), &queue);
-    assert_eq!(parse(&[]).map(|s| s.priority), Ok(0));
-    let own = parse(&[("x-priority", I8(-3)), ("x-consumer-timeout", I8(20))]);
-    assert_eq!(own.map(|s| s.priority), Ok(-3));
     assert_eq!(parse(&[]), Ok(ConsumerSettings { priority: 0 }));
     let own = parse(&[("x-priority", I8(-3)), ("x-consumer-timeout", I8(20))]);
     assert_eq!(own, Ok(ConsumerSettings { priority: -3 }));

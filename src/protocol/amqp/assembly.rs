@@ -103,11 +103,12 @@ impl Session {
             return Ok(());
         }
         let header = ContentHeader::decode(payload);
-        let header =
-            match header.and_then(|header| check(&header, &self.peer, cx.config).map(|_| header)) {
-                Ok(header) => header,
-                Err(fault) => return self.refuse(number, fault, PUBLISH, cx.shard),
-            };
+        let header = match header
+            .and_then(|header| check(&header, self.peer.access(), cx.config).map(|_| header))
+        {
+            Ok(header) => header,
+            Err(fault) => return self.refuse(number, fault, PUBLISH, cx.shard),
+        };
         if let Some(incoming) = self.channels.get_mut(number).and_then(AmqpChannel::incoming) {
             incoming.head.extend_from_slice(header.properties);
             incoming.charge.grow(incoming.head.len(), cx.shard.unfinished());

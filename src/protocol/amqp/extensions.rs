@@ -1,11 +1,18 @@
 //! The properties by which a publish asks for one of RabbitMQ's extensions.
 
 use super::direct_reply::PSEUDO_QUEUE;
-use crate::amqp::{Array, Fault, Properties, ReplyCode, Table, Value};
-use crate::message::Notes;
+use crate::amqp::{Array, Fault, Properties, ReplyCode, Table, TableBuf, Value, split_address};
+use crate::auth::Access;
+use crate::catalog::Vhost;
+use crate::message::{Message, Notes};
+use crate::shard::channel::Origin;
+use crate::shard::{Channel, Shard};
 
 /// RabbitMQ's limit: ten years.
 const MAX_EXPIRATION_MS: u64 = 315_360_000_000;
+
+/// Room for the name of a reply queue, or for what notes add to a `BCC` header.
+const HEAD_GROWTH_BYTES: usize = 64;
 
 #[cold]
 pub(super) fn refusal(text: impl Into<String>) -> Fault {
@@ -18,6 +25,13 @@ pub(super) struct Extras<'a> {
     cc: Option<Array<'a>>,
     bcc: Option<Array<'a>>,
     pub wants_direct_reply: bool,
+}
+
+pub(super) struct Sender<'a> {
+    pub access: &'a Access,
+    pub vhost: &'a Vhost,
+    /// Where its channel takes direct replies.
+    pub reply_name: Option<&'a [u8]>,
 }
 
 impl<'a> Extras<'a> {
@@ -52,12 +66,45 @@ impl<'a> Extras<'a> {
         Ok(Some(Self { cc: keys("CC", cc)?, bcc: keys("BCC", bcc)?, wants_direct_reply: false }))
     }
 
-    pub fn notes(&self) -> Notes<'a> {
-        Notes { cc: self.cc.unwrap_or_default(), bcc: self.bcc.unwrap_or_default(), died: false }
-    }
-
-    pub fn has_bcc(&self) -> bool {
-        self.bcc.is_some()
+    #[inline(never)]
+    pub fn publish(
+        self,
+        message: Message<'_>,
+        origin: Origin<'_>,
+        Sender { access, vhost, reply_name }: Sender<'_>,
+        channel: &mut Channel,
+        shard: &mut Shard,
+    ) -> Result<(), Fault> {
+        let (cc, bcc) = (self.cc.unwrap_or_default(), self.bcc.unwrap_or_default());
+        let (notes, mut head) = (Notes { cc, bcc, died: false }, Vec::new());
+        if !access.publishes_freely() {
+            let exchange = vhost.find_exchange(split_address(message.address).0)?.def();
+            access.check_copies(exchange, notes.keys())?;
+        }
+        let visible: TableBuf;
+        let (mut message, mut origin) = (message, origin);
+        origin.copies = Some(&notes).filter(|notes| notes.keys().next().is_some());
+        if self.bcc.is_some() || self.wants_direct_reply {
+            let mut properties = Properties::parse(message.properties)?;
+            if self.bcc.is_some() {
+                visible = origin.headers.iter().filter(|(name, _)| *name != b"BCC").collect();
+                origin.headers = visible.as_table();
+                properties.headers = Some(origin.headers);
+            }
+            if self.wants_direct_reply {
+                let absent = || refusal("fast reply consumer does not exist");
+                properties.reply_to = Some(reply_name.ok_or_else(absent)?);
+            }
+            head.reserve(message.properties.len() + HEAD_GROWTH_BYTES);
+            properties.encode(&mut head);
+            let properties_len = head.len();
+            if !bcc.is_empty() {
+                notes.encode(&mut head);
+            }
+            (message.properties, message.notes) = head.split_at(properties_len);
+            origin.buffer = None;
+        }
+        channel.publish(message, origin, vhost, shard)
     }
 }
 

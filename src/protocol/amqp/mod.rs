@@ -44,6 +44,7 @@ use channels::Channels;
 use closing::Closing;
 use framing::Input;
 pub use moving::Traveller;
+pub use publishing::publish_for;
 pub use report::Direction;
 use report::Record;
 use timeouts::Holders;

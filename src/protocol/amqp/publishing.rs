@@ -1,35 +1,34 @@
 //! Validating and publishing messages, which is quickest when all of one's frames came in one read.
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::access::Grant;
 use super::assembly::Incoming;
 use super::channels::{AmqpChannel, State};
-use super::extensions::{Extras, refusal};
+use super::extensions::{Extras, Sender};
 use super::framing::Stop;
 use super::methods::not_implemented;
 use super::{Pause, Peer, Session};
 use crate::amqp::{
     BASIC_CLASS, ContentHeader, Fault, Frame, FrameKind, MethodId, Properties, Publish, ReplyCode,
-    Table, TableBuf, split_address,
+    Table,
 };
-use crate::auth::Access;
+use crate::auth::{Access, Permits};
+use crate::catalog::Vhost;
 use crate::config::Config;
 use crate::message::{Body, Message};
 use crate::protocol::Context;
-use crate::shard::Shard;
 use crate::shard::channel::Origin;
+use crate::shard::{Channel, Shard};
 
 pub(super) const PUBLISH: MethodId = MethodId { class: BASIC_CLASS, method: 40 };
-
-/// Room for the name of a reply queue, or for what notes add to a `BCC` header.
-const HEAD_GROWTH_BYTES: usize = 64;
 
 /// Validates a content header. Returns its headers, whether it is persistent, and any extras.
 #[inline(always)]
 pub(super) fn check<'a>(
     header: &ContentHeader<'a>,
-    peer: &Peer,
+    access: &Access,
     config: &Config,
 ) -> Result<(Table<'a>, bool, Option<Extras<'a>>), Fault> {
     if header.class != BASIC_CLASS {
@@ -41,7 +40,7 @@ pub(super) fn check<'a>(
     let properties = Properties::parse(header.properties)?;
     let extras = Extras::of(&properties)?;
     if let Some(user_id) = properties.user_id {
-        peer.access().check_user_id(user_id)?;
+        access.check_user_id(user_id)?;
     }
     Ok((properties.headers.unwrap_or(Table::EMPTY), properties.is_persistent(), extras))
 }
@@ -88,6 +87,25 @@ pub(super) struct Received<'a> {
     pub buffer: Option<&'a Bytes>,
 }
 
+/// Publishes a mandatory message that did not come in frames, under the same rules as one that did.
+pub fn publish_for(
+    channel: &mut Channel,
+    (address, properties, body): (&[u8], &[u8], Bytes),
+    (access, vhost): (&Access, &Vhost),
+    config: &Config,
+    shard: &mut Shard,
+) -> Result<(), Fault> {
+    Permits::default().check(access, vhost, address)?;
+    let header = ContentHeader { class: BASIC_CLASS, body_size: body.len() as u64, properties };
+    let (headers, persistent, extras) = check(&header, access, config)?;
+    let body = Body::Pieces { len: body.len(), pieces: &[body] };
+    let published_ms = shard.clock().unix_ms;
+    let message = Message { address, properties, notes: &[], body, persistent, published_ms };
+    let origin = Origin { buffer: None, headers, copies: None, mandatory: true };
+    let sender = Sender { access, vhost, reply_name: None };
+    extras.unwrap_or_default().publish(message, origin, sender, channel, shard)
+}
+
 impl AmqpChannel {
     /// Validates and publishes a message, and returns its weight.
     #[inline(always)]
@@ -102,7 +120,7 @@ impl AmqpChannel {
         if !access.publishes_freely() {
             permits.borrow_mut().check(access, cx.vhost()?, address)?;
         }
-        let (headers, persistent, extras) = check(&header, peer, cx.config)?;
+        let (headers, persistent, extras) = check(&header, access, cx.config)?;
         let (properties, published_ms) = (header.properties, cx.shard.clock().unix_ms);
         // Made apart for each path, so that the usual one never has to put them in memory.
         let message =
@@ -110,49 +128,15 @@ impl AmqpChannel {
         let origin = || Origin { buffer, headers, copies: None, mandatory };
         match extras {
             None => self.core.publish(message(), origin(), cx.vhost()?, cx.shard)?,
-            Some(extras) => self.publish_with_extras(message(), origin(), extras, access, cx)?,
+            Some(extras) => {
+                let reply_name = self.reply_name().filter(|_| extras.wants_direct_reply);
+                let reply_name = reply_name.map(SmallVec::<[u8; 64]>::from);
+                let sender =
+                    Sender { access, vhost: cx.vhost()?, reply_name: reply_name.as_deref() };
+                extras.publish(message(), origin(), sender, &mut self.core, cx.shard)?;
+            }
         }
         Ok(message().weight())
-    }
-
-    #[inline(never)]
-    fn publish_with_extras(
-        &mut self,
-        message: Message<'_>,
-        origin: Origin<'_>,
-        extras: Extras<'_>,
-        access: &Access,
-        cx: &mut Context<'_>,
-    ) -> Result<(), Fault> {
-        let (notes, mut head) = (extras.notes(), Vec::new());
-        if !access.publishes_freely() {
-            let exchange = cx.vhost()?.find_exchange(split_address(message.address).0)?.def();
-            access.check_copies(exchange, notes.keys())?;
-        }
-        let visible: TableBuf;
-        let (mut message, mut origin) = (message, origin);
-        origin.copies = Some(&notes).filter(|notes| notes.keys().next().is_some());
-        if extras.has_bcc() || extras.wants_direct_reply {
-            let mut properties = Properties::parse(message.properties)?;
-            if extras.has_bcc() {
-                visible = origin.headers.iter().filter(|(name, _)| *name != b"BCC").collect();
-                origin.headers = visible.as_table();
-                properties.headers = Some(origin.headers);
-            }
-            if extras.wants_direct_reply {
-                let absent = || refusal("fast reply consumer does not exist");
-                properties.reply_to = Some(self.reply_name().ok_or_else(absent)?);
-            }
-            head.reserve(message.properties.len() + HEAD_GROWTH_BYTES);
-            properties.encode(&mut head);
-            let properties_len = head.len();
-            if !notes.bcc.is_empty() {
-                notes.encode(&mut head);
-            }
-            (message.properties, message.notes) = head.split_at(properties_len);
-            origin.buffer = None;
-        }
-        self.core.publish(message, origin, cx.vhost()?, cx.shard)
     }
 
     /// Takes a message, and those straight after it that need no fresh look at the room for them.

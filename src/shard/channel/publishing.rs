@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::tally::Census;
 use super::{Channel, Item, Kind, is_reply_name};
-use crate::amqp::{Fault, ReplyCode, Table, split_address};
+use crate::amqp::{Fault, Table, split_address};
 use crate::catalog::{Content, Vhost};
 use crate::ids::QueueRef;
 use crate::message::{BatchBuilder, Message, Notes};
@@ -87,10 +87,7 @@ impl Staging {
         self.latest = None;
         let (name, key) = split_address(address);
         let exchange = vhost.find_exchange(name)?;
-        if exchange.def().internal {
-            let text = format!("cannot publish to internal {}", exchange.def().describe());
-            return Err(Fault::new(ReplyCode::AccessRefused, text));
-        }
+        exchange.def().check_publishable()?;
         let route = match copies {
             None => vhost.route(exchange, key, content, &mut shard.router),
             Some(copies) => {

@@ -3,7 +3,7 @@
 use std::iter::once;
 
 use super::history::{Death, Scribe, automatic_stops};
-use crate::amqp::{Properties, Table, TableBuf, Value, split_address};
+use crate::amqp::{Properties, Table, TableBuf, Value, split_address, write_address};
 use crate::catalog::{Content, QueueDef, QueueKind, Router, Vhost, delay_ms};
 use crate::ids::QueueRef;
 use crate::message::{Batch, BatchBuilder, Message, Notes};
@@ -74,10 +74,7 @@ impl Draft {
             self.address.extend_from_slice(message.address);
             negate_delay(old_headers, &mut self.released_headers)
         } else {
-            for part in [exchange_name, key] {
-                self.address.push(part.len() as u8);
-                self.address.extend_from_slice(part);
-            }
+            write_address(exchange_name, key, &mut self.address);
             let death = Death {
                 queue: by.source.name.as_bytes(),
                 reason: letter.reason,

@@ -49,6 +49,13 @@ pub(super) fn automatic_stops(headers: Table<'_>) -> impl Iterator<Item = &[u8]>
     automatic.map(|entry| text(entry, b"queue"))
 }
 
+/// The queue that a message last died in, and the exchange and routing key that had taken it there.
+pub fn last_death(headers: Table<'_>) -> Option<(&[u8], &[u8], &[u8])> {
+    let entry = entries(headers).next()?;
+    let key = entry.get(b"routing-keys")?.as_array()?.iter().next()?.as_bytes()?;
+    Some((text(entry, b"queue"), text(entry, b"exchange"), key))
+}
+
 impl Death<'_> {
     fn reason(&self) -> &'static [u8] {
         match self.reason {

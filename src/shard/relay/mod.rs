@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use ahash::AHashMap;
 
+pub use history::last_death;
 pub(super) use waits::Wait;
 
 use super::envelope::Notice;
@@ -21,13 +22,10 @@ use super::owner::Owned;
 use super::upkeep::{UNREADABLE_RETRY, Waiter};
 use super::{Shard, Works};
 use crate::catalog::{QueueDef, Vhost};
-use crate::ids::{ChannelRef, QueueId};
+use crate::ids::{ChannelRef, QueueId, RELAY_SESSION};
 use crate::queue::{Letter, Reason, threshold};
 use draft::{Draft, Fate, Sender};
 use line::{Job, Line};
-
-/// Stands where a session's slot would in the relay's addresses. The serial is the source queue.
-pub(super) const RELAY_SESSION: u32 = u32::MAX;
 
 /// Messages rewritten in one go, and batches that one queue may have unanswered.
 const RELAY_BUDGET: usize = threshold(2048);
