@@ -39,8 +39,15 @@ def with_sorted_keys(value: Any) -> Any:
     }
 
 
+def unlisted(expected: Data, actual: Data) -> Iterator[tuple[str, Any, Any]]:
+    for path, theirs, ours in differences(with_sorted_keys(expected), with_sorted_keys(actual)):
+        # RabbitMQ leaves out a dead-letter routing key that the message once had as a BCC.
+        if not (path.endswith("/routing-keys/1") and theirs == [] and len(ours) == 1):
+            yield path, theirs, ours
+
+
 def agree(expected: Data, actual: Data) -> bool:
-    return expected == actual or with_sorted_keys(expected) == with_sorted_keys(actual)
+    return expected == actual or not any(unlisted(expected, actual))
 
 
 def show(value: Any) -> str:
@@ -67,6 +74,6 @@ def report(seed: int, transcript: list[list[Data]], index: int, actual: Data) ->
         lines.append(f"  {number:2} on {step['on']:2}: {' '.join(map(show, step['do']))}")
     expected = transcript[index][1]
     lines += [f"  RabbitMQ: {show(expected)}", f"  shardmq:  {show(actual)}"]
-    for path, theirs, ours in differences(with_sorted_keys(expected), with_sorted_keys(actual)):
+    for path, theirs, ours in unlisted(expected, actual):
         lines.append(f"  at {path}: {show(theirs)} against {show(ours)}")
     return "\n".join(lines)

@@ -4,7 +4,17 @@ import json
 from copy import deepcopy
 
 from codec import Data
-from model import REPLY_TO, Channel, Delivery, Model, argument, events, identity, routing_keys
+from model import (
+    REPLY_TO,
+    Channel,
+    Delivery,
+    Model,
+    argument,
+    events,
+    identity,
+    is_high_priority,
+    routing_keys,
+)
 from values import HASH
 
 
@@ -29,6 +39,10 @@ def is_listed_method(model: Model, channel: Channel, method: Data) -> bool:
         case "queue.unbind" | "exchange.unbind":
             keys = {each["key"] for each in model.bindings if each["source"] == method["source"]}
             return model.exchanges.get(method["source"], {}).get("type") == HASH and len(keys) > 1
+        case "basic.publish" if is_high_priority(method) and any(
+            queue.is_quorum and queue.returned for queue in model.queues.values()
+        ):
+            return True
         case "basic.publish" if method["properties"].get("expiration") == "0":
             targets = model.route(method["exchange"], routing_keys(method)) & model.queues.keys()
             overtakes = any(model.queues[name].has("x-max-priority") for name in targets)
@@ -49,7 +63,8 @@ def reorders_quorum_queue(model: Model, deliveries: list[Delivery]) -> bool:
     for name in filter(model.is_quorum, {held.queue for held in deliveries}):
         own = [held for held in deliveries if held.queue == name]
         is_run = all(held.consumer == own[0].consumer and not held.is_redelivered for held in own)
-        if model.queues[name].returned or (len(own) > 1 and not is_run):
+        has_others = model.queues[name].returned or model.has_high_priorities
+        if has_others or (len(own) > 1 and not is_run):
             return True
     return False
 

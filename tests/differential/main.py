@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import signal
 import sys
 import time
 from collections import Counter
@@ -75,7 +76,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/differential/run", description=__doc__)
     add = parser.add_argument
     add("--seeds", type=seed_list, default="0..200", help="such as 7,100..200; the end is left out")
-    add("--jobs", type=int, default=24, help="how many sequences run at once")
+    add("--jobs", type=int, default=16, help="how many sequences run at once")
     add("--cache", type=Path, default=work / "transcripts", help="for RabbitMQ's transcripts")
     add("--rabbitmq", metavar="URL", help="a running one, with the consistent-hash plugin")
     add("--rabbitmq-prefix", type=Path, default=work / version, help="where to install one")
@@ -84,6 +85,8 @@ def parse_options() -> argparse.Namespace:
 
 async def main(options: argparse.Namespace) -> int:
     started = time.monotonic()
+    # Cancelling unwinds the stack, which stops the brokers.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     async with AsyncExitStack() as stack:
         url = await stack.enter_async_context(brokers.shardmq(os.environ["SHARDMQ"]))
         run, seeds = Run(options, stack), iter(options.seeds)

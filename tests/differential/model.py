@@ -32,6 +32,11 @@ def topic_matches(pattern: str, key: str) -> bool:
     return not key or bool(re.fullmatch(expression, f".{key}"))
 
 
+def is_high_priority(method: Data) -> bool:
+    """To a quorum queue, which has two priorities."""
+    return method.get("properties", {}).get("priority", 0) > 4
+
+
 def identity(delivery: Data) -> str:
     """A dead letter is another message than the one that died."""
     return f"{delivery['body']} {delivery['properties'].get('headers', {}).get('x-death')}"
@@ -113,6 +118,7 @@ class Model:
         self.bindings: list[Data] = []
         self.channels: dict[int, Channel] = defaultdict(Channel)
         self.former_quorum_queues: set[str] = set()
+        self.has_high_priorities = False
         self.received: list[Data] = []
         self.reply_addresses: list[str] = []
 
@@ -215,6 +221,7 @@ class Model:
 
     def learn_method(self, on: int, method: Data, replies: list[Data]) -> None:
         channel, name = self.channels[on], method["method"]
+        self.has_high_priorities |= is_high_priority(method)
         reply = next((event for event in replies if event["method"] == f"{name}-ok"), method)
         match name:
             case "queue.declare" if not method.get("passive") and REPLY_TO not in reply["queue"]:

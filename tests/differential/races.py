@@ -112,4 +112,10 @@ def is_racy(model: Model, step: Data, closed: list[int]) -> bool:
     listening = [c["queue"] for on in closed for c in model.channels[on].consumers.values()]
     if listening and is_commit:
         return True
+    # The room that a reject makes under a channel-wide prefetch races with its dead letter.
+    channel = model.channels[step["on"]]
+    if channel.has_shared_prefetch and any(push.rejects for push in pushes):
+        consumed = [model.queues.get(each["queue"]) for each in channel.consumers.values()]
+        if any(queue and (queue.spills or queue.has("x-max-priority")) for queue in consumed):
+            return True
     return streams_meet(model, pushes)
