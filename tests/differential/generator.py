@@ -151,6 +151,9 @@ class Sequence:
         declare = self.dice.queue_declare("@trial")
         declare["arguments"] |= self.dice.odd_argument()
         declare |= self.dice.flags(exclusive=0.05, auto_delete=0.05)
+        # RabbitMQ takes seconds to make and delete a queue for each of so many priorities.
+        if argument(declare, "x-max-priority") == 255:
+            return None
         return [declare, {"method": "queue.delete", "queue": "@trial"}]
 
     def lapse(self) -> Methods:
