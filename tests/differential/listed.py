@@ -43,6 +43,14 @@ def is_listed_method(model: Model, channel: Channel, method: Data) -> bool:
             queue.is_quorum and queue.returned for queue in model.queues.values()
         ):
             return True
+        # `start_afresh` could not tell the publisher's count from the broker's.
+        case "basic.publish" if "x-delivery-count" in method["properties"].get(
+            "headers", {}
+        ) and any(
+            queue.is_quorum and queue.has("x-dead-letter-exchange")
+            for queue in model.queues.values()
+        ):
+            return True
         case "basic.publish" if method["properties"].get("expiration") == "0":
             targets = model.route(method["exchange"], routing_keys(method)) & model.queues.keys()
             overtakes = any(model.queues[name].has("x-max-priority") for name in targets)
@@ -73,7 +81,7 @@ def as_documented(model: Model, step: Data, outcome: Data) -> Data:
     """What shardmq should do where RabbitMQ did this. The model has learnt from the outcome."""
     if step["do"][0]["method"] == "exchange.declare":
         # Erlang quotes a name with a hyphen once more.
-        return json.loads(json.dumps(outcome).replace(f"''{HASH}''", f"'{HASH}'"))
+        outcome = json.loads(json.dumps(outcome).replace(f"''{HASH}''", f"'{HASH}'"))
     if not any(queue.is_quorum for queue in model.queues.values()):
         return outcome
     outcome = deepcopy(outcome)
