@@ -198,7 +198,7 @@ impl Access {
             return Ok(());
         }
         let key = String::from_utf8_lossy(key);
-        Err(self.refused(right, &format!("topic '{key}' in exchange topic '{exchange}'")))
+        Err(self.refused(right, &format!("topic '{key}' in exchange '{exchange}'")))
     }
 
     /// The user's topic permissions for an exchange of this name, whether or not there is one.

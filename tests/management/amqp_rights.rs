@@ -181,7 +181,7 @@ fn commands_sent_without_waiting_get_no_more_than_those_sent_one_by_one() {
     let early =
         [frames::declare_exchange("new", "topic", NOWAIT), frames::bind("q", "new", "#", NOWAIT)];
     for (methods, right, subject) in
-        [(again, "write", "exchange 'y'"), (early, "read", "topic '#' in exchange topic 'new'")]
+        [(again, "write", "exchange 'y'"), (early, "read", "topic '#' in exchange 'new'")]
     {
         let closed = attempt(&mut tenant.ann(), &frames::methods(1, &methods));
         assert_eq!(closed.unwrap().text, refused_text(right, subject));
@@ -218,9 +218,8 @@ fn topic_permissions_restrict_every_key_of_a_publish_and_of_a_binding() {
         ([bind("x", "ann.#"), bind("y", "#"), bind("amq.direct", "any")].concat(), None),
         (bind("x", "#"), Some(("read", "#"))),
     ] {
-        let expected = refusal.map(|(right, key)| {
-            refused_text(right, &format!("topic '{key}' in exchange topic 'x'"))
-        });
+        let expected = refusal
+            .map(|(right, key)| refused_text(right, &format!("topic '{key}' in exchange 'x'")));
         assert_eq!(attempt(&mut ann, &frames).map(|closed| closed.text), expected);
     }
 }
