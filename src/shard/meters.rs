@@ -79,16 +79,22 @@ const RARE_STATS: usize = Stat::Redeliver as usize + 1 - USUAL_STATS;
 
 /// Small, since every subscriber of a fan-out has one.
 pub(super) struct QueueMeters {
-    /// Ready and unacknowledged messages as the gauges last saw them, and then the usual stats.
-    usual: Meter<{ 2 + USUAL_STATS }, u32>,
-    rare: Option<Box<Meter<RARE_STATS, u32>>>,
+    /// A queue that has had no message has none.
+    own: Option<Box<OwnMeters>>,
     /// A hidden queue is in no vhost's totals.
     vhost: Option<Rc<RefCell<VhostMeters>>>,
 }
 
+#[derive(Default)]
+struct OwnMeters {
+    /// Ready and unacknowledged messages as the gauges last saw them, and then the usual stats.
+    usual: Meter<{ 2 + USUAL_STATS }, u32>,
+    rare: Option<Box<Meter<RARE_STATS, u32>>>,
+}
+
 impl QueueMeters {
     pub fn new(vhost: Option<Rc<RefCell<VhostMeters>>>) -> Self {
-        Self { usual: Meter::default(), rare: None, vhost }
+        Self { own: None, vhost }
     }
 
     /// Whether operators see the queue.
@@ -98,10 +104,13 @@ impl QueueMeters {
 
     #[inline]
     pub fn count(&mut self, stat: Stat, count: u64, now: Duration) {
+        if count == 0 {
+            return;
+        }
+        let own = self.own.get_or_insert_default();
         match (stat as usize).checked_sub(USUAL_STATS) {
-            None => self.usual.at(now)[2 + stat as usize] += count,
-            Some(_) if count == 0 => {}
-            Some(index) => self.rare.get_or_insert_default().at(now)[index] += count,
+            None => own.usual.at(now)[2 + stat as usize] += count,
+            Some(index) => own.rare.get_or_insert_default().at(now)[index] += count,
         }
     }
 
@@ -115,7 +124,10 @@ impl QueueMeters {
     /// Notes how many messages are ready and unacknowledged, and returns how many were.
     #[inline]
     pub fn set_depth(&mut self, (ready, unacked): (u64, u64), now: Duration) -> (u64, u64) {
-        let totals = self.usual.at(now);
+        if self.own.is_none() && ready + unacked == 0 {
+            return (0, 0);
+        }
+        let totals = self.own.get_or_insert_default().usual.at(now);
         let before = (totals[0], totals[1]);
         (totals[0], totals[1]) = (ready, unacked);
         if let Some(vhost) = &self.vhost {
@@ -127,14 +139,16 @@ impl QueueMeters {
     }
 
     pub fn read_depth(&self, now: Duration) -> [Reading; 2] {
-        let [ready, unacked, ..] = self.usual.read(now).0;
+        let Some(own) = &self.own else { return Default::default() };
+        let [ready, unacked, ..] = own.usual.read(now).0;
         [ready, unacked]
     }
 
     pub fn read_traffic(&self, now: Duration) -> Traffic {
         let mut traffic = Traffic::default();
-        traffic.0[..USUAL_STATS].copy_from_slice(&self.usual.read(now).0[2..]);
-        if let Some(rare) = &self.rare {
+        let Some(own) = &self.own else { return traffic };
+        traffic.0[..USUAL_STATS].copy_from_slice(&own.usual.read(now).0[2..]);
+        if let Some(rare) = &own.rare {
             traffic.0[USUAL_STATS..][..RARE_STATS].copy_from_slice(&rare.read(now).0);
         }
         traffic

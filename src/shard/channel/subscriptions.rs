@@ -44,7 +44,7 @@ pub struct Subscription {
     pub(super) arguments: Option<Box<TableBuf>>,
     /// Known from the owner's answer, which comes before any delivery.
     consumer: Cell<ConsumerKey>,
-    unreported_weight: Cell<usize>,
+    unreported_weight: Cell<u32>,
 }
 
 impl Subscription {
@@ -55,13 +55,13 @@ impl Subscription {
 
     #[inline]
     pub(super) fn wrote(&self, weight: usize, withhold: bool, shard: &mut Shard) {
-        let mut weight = self.unreported_weight.get() + weight;
+        let mut weight = self.unreported_weight.get() as usize + weight;
         if weight >= WINDOW_STEP_BYTES && !withhold {
             let written = Op::Written { consumer: self.consumer(), weight: weight as u32 };
             shard.works.mail.operate(self.queue, written);
             weight = 0;
         }
-        self.unreported_weight.set(weight);
+        self.unreported_weight.set(weight as u32);
     }
 }
 
