@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, Command, value_parser};
+use clap::{Arg, ArgMatches, Command, CommandFactory, value_parser};
+use clap_complete::Shell;
 
+use super::ctl::Ctl;
 use crate::config::{CONFIG_VARIABLE, SETTINGS, Setting, Sources};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +16,8 @@ pub(super) enum Action {
     Salvage,
     ResetPassword(String),
     Tune,
+    Ctl(ArgMatches),
+    Completions(Shell),
 }
 
 /// Returns what to do, and the file and flags to do it with.
@@ -28,6 +32,11 @@ pub(super) fn parse(
             Action::ResetPassword(matches.get_one("user").cloned().unwrap_or_default())
         }
         "tune" => Action::Tune,
+        "ctl" => return Ok((Action::Ctl(matches.clone()), Sources::default())),
+        "completions" => {
+            let shell = *matches.get_one("shell").expect("it is required");
+            return Ok((Action::Completions(shell), Sources::default()));
+        }
         _ => Action::Serve,
     };
     let flags = SETTINGS.iter().filter_map(|setting| {
@@ -38,7 +47,17 @@ pub(super) fn parse(
     Ok((action, Sources { file, flags: flags.collect(), variables: Vec::new() }))
 }
 
+pub(super) fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "shardmq", &mut script);
+    String::from_utf8_lossy(&script).into()
+}
+
 fn command() -> Command {
+    let shell = Arg::new("shell").value_name("SHELL").required(true);
+    let completions = Command::new("completions")
+        .about("Print a script that makes a shell complete these commands")
+        .arg(shell.value_parser(value_parser!(Shell)));
     let serve = Command::new("serve").about("Run the broker (the default)");
     let salvage = Command::new("salvage")
         .about("Make a damaged data folder open again, keeping all that can still be read");
@@ -56,6 +75,8 @@ fn command() -> Command {
         .subcommand(with_flags(salvage, |key| key == "data_dir"))
         .subcommand(with_flags(reset, |key| key == "data_dir"))
         .subcommand(with_flags(tune, |key| ["data_dir", "shards", "cores"].contains(&key)))
+        .subcommand(Ctl::command())
+        .subcommand(completions)
 }
 
 fn with_flags(command: Command, wanted: impl Fn(&str) -> bool) -> Command {

@@ -1,6 +1,7 @@
 //! The `shardmq` command: its arguments, its log, and a function for each subcommand.
 
 mod arguments;
+mod ctl;
 mod logging;
 mod new_password;
 mod serve;
@@ -23,7 +24,10 @@ const USAGE: u8 = 2;
 pub fn main() -> ExitCode {
     let (action, mut sources) =
         arguments::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
-    sources.variables = std::env::vars_os().collect();
+    // A client has no use for the broker's settings, and must not fail on them.
+    if !matches!(action, Action::Ctl(_) | Action::Completions(_)) {
+        sources.variables = std::env::vars_os().collect();
+    }
     let config = match sources.load() {
         Ok(config) => config,
         Err(error) => return fail(&error, USAGE.into()),
@@ -36,6 +40,8 @@ pub fn main() -> ExitCode {
             server::reset_password(&config.data_dir, &user, new_password::read).and_then(print)
         }
         Action::Tune => tune::run(&config),
+        Action::Ctl(matches) => return ctl::main(&matches),
+        Action::Completions(shell) => print(arguments::completions(shell)),
     };
     outcome.map_or_else(|error| fail(&*error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
 }

@@ -13,6 +13,9 @@ use super::{Config, SETTINGS, Setting};
 /// Names the file when `--config` does not.
 pub const CONFIG_VARIABLE: &str = "SHARDMQ_CONFIG";
 
+/// These are for `shardmq ctl`, which may share an environment with the broker.
+const CTL_PREFIX: &str = "SHARDMQ_CTL_";
+
 /// RabbitMQ's variables and the keys that they set. Ours override them.
 const RABBITMQ_VARIABLES: [(&str, &str); 3] = [
     ("RABBITMQ_DEFAULT_USER", "default_user"),
@@ -55,7 +58,10 @@ impl Sources {
         }
         for (name, value) in &self.variables {
             let name = name.to_string_lossy();
-            if !name.starts_with("SHARDMQ_") || name == CONFIG_VARIABLE {
+            if !name.starts_with("SHARDMQ_")
+                || name.starts_with(CTL_PREFIX)
+                || name == CONFIG_VARIABLE
+            {
                 continue;
             }
             if let Some(setting) = SETTINGS.iter().find(|setting| setting.variable() == name) {

@@ -5,6 +5,7 @@ mod support;
 
 mod amqp_changes;
 mod amqp_rights;
+mod ctl;
 mod definitions;
 mod figures;
 mod import;

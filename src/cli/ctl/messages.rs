@@ -1,0 +1,177 @@
+//! `publish`, `get`, `peek` and `purge`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use clap::{Args, value_parser};
+use serde_json::{Value, json};
+
+use super::api::{self, route};
+use super::input::{self, Pair, object, pair};
+use super::output::{self, JsonArray, shown};
+use super::{Context, Kind, Result, listing, name};
+
+const PEEK_PAGE_SIZE: u64 = 100;
+
+/// The properties that are not text.
+const NUMBERS: [&str; 3] = ["delivery_mode", "priority", "timestamp"];
+
+#[derive(Args)]
+pub struct Publish {
+    /// The routing key, which without --exchange is a queue's name
+    key: String,
+    /// The body [default: standard input]
+    body: Option<OsString>,
+    /// Take the body from a file
+    #[arg(long, conflicts_with = "body", default_value = "-", hide_default_value = true)]
+    file: PathBuf,
+    /// The exchange to publish to
+    #[arg(long, short, value_name = "NAME", default_value = "amq.default")]
+    exchange: String,
+    /// Do not keep it over a restart
+    #[arg(long)]
+    transient: bool,
+    /// A header
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = pair)]
+    headers: Vec<Pair>,
+    /// A property, such as content_type=text/plain or priority=3
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
+    properties: Vec<Pair>,
+}
+
+fn property(text: &str) -> std::result::Result<Pair, &'static str> {
+    let (name, value) = pair(text)?;
+    let value = if NUMBERS.contains(&&*name) { value } else { text[name.len() + 1..].into() };
+    Ok((name, value))
+}
+
+/// What the API calls an exchange.
+pub fn exchange_name(name: &str) -> &str {
+    if name.is_empty() { "amq.default" } else { name }
+}
+
+impl Publish {
+    pub fn run(self, cx: &Context) -> Result {
+        let body = self.body.map_or_else(|| input::read(&self.file), |body| Ok(body.into_vec()))?;
+        let mut properties = vec![("delivery_mode".into(), json!(2 - u8::from(self.transient)))];
+        if !self.headers.is_empty() {
+            properties.push(("headers".into(), object(&self.headers)));
+        }
+        properties.extend(self.properties);
+        let message = json!({
+            "routing_key": self.key,
+            "properties": object(&properties),
+            "payload": STANDARD.encode(body),
+            "payload_encoding": "base64",
+        });
+        let route = route(&["exchanges", cx.vhost(), exchange_name(&self.exchange), "publish"]);
+        if cx.api.post(&route, &message)?["routed"] != true {
+            return Err(Kind::NotFound.because("the message was routed to no queue"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Get {
+    #[arg(value_parser = name())]
+    queue: String,
+    /// The most messages to take
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
+    count: u64,
+    /// Put them back afterwards, marked as redelivered
+    #[arg(long)]
+    requeue: bool,
+}
+
+impl Get {
+    pub fn run(self, cx: &Context) -> Result {
+        let ackmode = format!("ack_requeue_{}", self.requeue);
+        let request = json!({"count": self.count, "ackmode": ackmode, "encoding": "auto"});
+        let messages =
+            cx.api.post(&route(&["queues", cx.vhost(), &self.queue, "get"]), &request)?;
+        let mut printer = Printer::new(cx);
+        printer.print(&api::items(messages))?;
+        printer.end()
+    }
+}
+
+#[derive(Args)]
+pub struct Peek {
+    #[arg(value_parser = name())]
+    queue: String,
+    /// The most messages to show
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
+    count: u64,
+    /// Show this many bytes of each body at most
+    #[arg(long, value_name = "BYTES", default_value_t = 50_000)]
+    truncate: u64,
+}
+
+impl Peek {
+    pub fn run(self, cx: &Context) -> Result {
+        let route =
+            route(&["queues", cx.vhost(), &self.queue, "messages"]).with("truncate", self.truncate);
+        let (mut printer, page_size) = (Printer::new(cx), self.count.min(PEEK_PAGE_SIZE) as usize);
+        listing::pages(cx, &route, page_size, self.count, |messages| printer.print(&messages))?;
+        printer.end()
+    }
+}
+
+/// A body fits no table, so for people each message is a heading and then its body.
+struct Printer {
+    json: Option<JsonArray>,
+    printed: usize,
+}
+
+impl Printer {
+    fn new(cx: &Context) -> Self {
+        Self { json: cx.output.json.then(JsonArray::default), printed: 0 }
+    }
+
+    fn print(&mut self, messages: &[Value]) -> Result {
+        if let Some(array) = &mut self.json {
+            return array.extend(messages);
+        }
+        for message in messages {
+            self.printed += 1;
+            let [exchange, key, bytes, properties, body] =
+                ["exchange", "routing_key", "payload_bytes", "properties", "payload"]
+                    .map(|field| shown(&message[field]));
+            let again = if message["redelivered"] == true { ", redelivered" } else { "" };
+            let coded = if message["payload_encoding"] == "base64" { ", in Base64" } else { "" };
+            let heading = format!(
+                "#{} exchange '{exchange}', key '{key}'{again}, {bytes} bytes{coded}  {properties}",
+                self.printed
+            );
+            output::line(format_args!("{}\n{body}", heading.trim_end()))?;
+        }
+        Ok(())
+    }
+
+    fn end(self) -> Result {
+        match self.json {
+            Some(array) => array.end(),
+            None if self.printed == 0 => output::line("no messages"),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Purge {
+    #[arg(value_parser = name())]
+    queue: String,
+}
+
+impl Purge {
+    pub fn run(self, cx: &Context) -> Result {
+        let route = route(&["queues", cx.vhost(), &self.queue, "contents"]);
+        output::while_spinning("purging", || cx.api.delete(&route))
+    }
+}

@@ -1,0 +1,92 @@
+//! Publishing, looking at, and moving messages.
+
+use serde_json::{Value, json};
+
+use super::start;
+use crate::support::eventually;
+use crate::support::frames::*;
+
+#[test]
+fn what_is_published_is_peeked_at_and_then_got() {
+    let (broker, ctl) = start();
+    ctl.run("declare queue q");
+    ctl.run("bind amq.direct q k");
+    ctl.run("publish q one --header n=5 --property message_id=7 --property priority=3");
+    ctl.feed("publish k --exchange amq.direct --transient", b"\xff\x00");
+    ctl.feed("--password-stdin publish q", "guest\nthree\n");
+    ctl.fails("publish elsewhere lost", 5, "no queue");
+
+    let peeked = ctl.json("peek q");
+    let properties =
+        json!({"delivery_mode": 2, "headers": {"n": 5}, "message_id": "7", "priority": 3});
+    assert_eq!(peeked[0]["properties"], properties);
+    assert_eq!(peeked[1]["properties"], json!({"delivery_mode": 1}));
+    assert_eq!(ctl.each("peek q", "payload"), json!(["one", "/wA=", "three\n"]));
+    assert_eq!(ctl.each("peek q -n 1 --truncate 2", "payload"), json!(["on"]));
+    assert_eq!(ctl.each("get q --requeue", "redelivered"), json!([false]));
+    let got = ctl.run("get q --count 2");
+    for part in ["key 'q', redelivered, 3 bytes", "\none\n#2 exchange 'amq.direct'", "in Base64"] {
+        assert!(got.contains(part), "{got}");
+    }
+    assert_eq!(broker.client().depth("q"), 1);
+    ctl.run("purge q");
+    assert_eq!(ctl.run("get q"), "no messages\n");
+    ctl.fails("peek missing", 5, "missing");
+}
+
+#[test]
+fn control_characters_in_names_bodies_and_errors_are_escaped() {
+    let (broker, ctl) = start();
+    let (mut client, hostile) = (broker.client(), "a\x1b[2J\t\u{9b}\u{202e}z");
+    client.declare(hostile, DURABLE);
+    ctl.run(&format!("publish {hostile} {hostile} --header {hostile}={hostile}"));
+    let safe = r"a\u{1b}[2J\t\u{9b}\u{202e}z";
+    assert_eq!(ctl.rows("list queues --columns name"), [safe]);
+    assert_eq!(ctl.run(&format!("peek {hostile}")).matches('\x1b').count(), 0);
+    assert!(ctl.run(&format!("get {hostile}")).ends_with(&format!("\n{safe}\n")));
+    ctl.fails(&format!("purge {hostile}!"), 5, safe);
+    assert_eq!(ctl.each("list queues", "name"), json!([hostile]));
+}
+
+#[test]
+fn a_deep_queue_is_peeked_at_by_pages_and_moved_in_order() {
+    let (broker, ctl) = start();
+    let mut client = broker.client();
+    client.declare("from", DURABLE);
+    client.declare("to", DURABLE);
+    client.fill("from", 10_050);
+    assert_eq!(client.depth("from"), 10_050);
+    let numbers = Value::from_iter((0..250).map(|number| number.to_string()));
+    assert_eq!(ctl.each("peek from --count 250", "payload"), numbers);
+
+    ctl.run("bind amq.direct to k");
+    assert_eq!(
+        ctl.run("move from --exchange amq.direct --key k -n 20"),
+        "20 moved, 10030 remaining\n"
+    );
+    ctl.fails("move from --exchange amq.direct --key nowhere", 1, "error: ");
+    ctl.fails("move from missing", 5, "missing");
+    ctl.fails("move from", 2, "DESTINATION");
+    assert_eq!(ctl.json("move from to"), json!({"moved": 10_030, "remaining": 0, "stopped": null}));
+    assert_eq!(client.depth("to"), 10_050);
+    assert_eq!(ctl.each("peek to --count 250", "payload"), numbers);
+}
+
+#[test]
+fn a_replay_ends_even_if_its_letters_die_again() {
+    let (broker, ctl) = start();
+    ctl.run("declare queue dead");
+    ctl.run(
+        "declare queue work --arg x-dead-letter-exchange= --arg x-dead-letter-routing-key=dead",
+    );
+    ctl.run("policies set full ^work max-length=0");
+    let mut client = broker.client();
+    client.fill("work", 5);
+    eventually("they have died", || client.depth("dead") == 5);
+    assert_eq!(ctl.json("replay dead")["moved"], 5);
+    eventually("they have died again", || client.depth("dead") == 5);
+
+    ctl.run("policies clear full");
+    assert_eq!(ctl.run("replay dead"), "5 moved, 0 remaining\n");
+    assert_eq!(client.depth("work"), 5);
+}
