@@ -182,13 +182,18 @@ impl<S: Side> Tls<S> {
         });
         if result.is_err() {
             self.is_mute = true;
-            while self.side.wants_write()
-                && let Ok(ConnectionState::EncodeTlsData(alert)) = self.side.process(&mut []).state
-            {
-                output.encode(alert);
-            }
+            self.encode_alerts(output);
         }
         result
+    }
+
+    /// Takes those that rustls queued along with an error.
+    fn encode_alerts(&mut self, output: &mut Records) {
+        while self.side.wants_write()
+            && let Ok(ConnectionState::EncodeTlsData(alert)) = self.side.process(&mut []).state
+        {
+            output.encode(alert);
+        }
     }
 
     /// Returns how much of the input is done with.
@@ -236,7 +241,11 @@ impl<S: Side> Tls<S> {
     ) -> Result<(), Error> {
         let Workspace { gathered, output, .. } = workspace;
         let mut writer = self.writer().ok_or(Error::EncryptError)?;
-        let mut seal = |plaintext: &[u8]| output.seal(|room| writer.encrypt(plaintext, room));
+        // Given nothing, rustls could queue a change of keys and not write it.
+        let mut seal = |plaintext: &[u8]| match plaintext {
+            [] => Ok(()),
+            _ => output.seal(|room| writer.encrypt(plaintext, room)),
+        };
         gathered.clear();
         let mut pieces = pieces.into_iter().peekable();
         while let Some(mut piece) = pieces.next() {
@@ -260,6 +269,7 @@ impl<S: Side> Tls<S> {
 
     /// Makes a `close_notify`, unless there has been one, or there is nobody to hear it.
     pub fn close(&mut self, workspace: &mut Workspace) {
+        self.encode_alerts(&mut workspace.output);
         if let Some(mut writer) = self.writer() {
             // It fails only for want of keys, and then the connection ends without one.
             _ = workspace.output.seal(|room| writer.queue_close_notify(room));

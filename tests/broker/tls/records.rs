@@ -5,12 +5,14 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 
 use fastrand::Rng;
+use rustls::crypto::{CipherSuiteCommon, CryptoProvider, aws_lc_rs};
 use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, Tls13CipherSuite};
 use shardmq::config::Config;
 use shardmq::transport::tls::{Certificates, ClientTls, Side, Tls, Workspace};
 
 use crate::support::noise;
-use crate::support::tls::Authority;
+use crate::support::tls::{Authority, Holder};
 
 fn drain(workspace: &mut Workspace) -> Vec<u8> {
     let mut sent = Vec::new();
@@ -38,6 +40,44 @@ fn feed(
     }
 }
 
+fn join(
+    client: Arc<ClientConfig>,
+    server: Arc<ServerConfig>,
+    workspace: &mut Workspace,
+    rng: &mut Rng,
+) -> (ClientTls, Tls) {
+    let mut client = ClientTls::connect(client, "127.0.0.1".try_into().unwrap()).unwrap();
+    let (mut server, mut records) = (Tls::accept(server).unwrap(), Vec::new());
+    for _ in 0..3 {
+        [_, records] = feed(&mut client, workspace, records, rng);
+        [_, records] = feed(&mut server, workspace, records, rng);
+    }
+    (client, server)
+}
+
+#[test]
+fn keys_that_are_used_up_are_changed_between_any_two_records() {
+    let usual = aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256.tls13().unwrap();
+    let common = CipherSuiteCommon { confidentiality_limit: 20, ..usual.common };
+    let suite = Box::leak(Box::new(Tls13CipherSuite { common, ..*usual }));
+    let cipher_suites = vec![SupportedCipherSuite::Tls13(suite)];
+    let provider = CryptoProvider { cipher_suites, ..aws_lc_rs::default_provider() };
+    let authority = Authority::new();
+    let Holder { certificate, key } = authority.renew();
+    let server =
+        ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(&[&TLS13]);
+    let server = server.unwrap().with_no_client_auth();
+    let server = server.with_single_cert(vec![certificate.into()], key.into()).unwrap();
+    let (workspace, rng) = (&mut Workspace::default(), &mut Rng::with_seed(1));
+    let (mut client, mut server) = join(authority.trust(None), server.into(), workspace, rng);
+    for seed in 0..100 {
+        let plaintext = noise(seed, rng.usize(1..60_000));
+        server.encrypt(workspace, plaintext.chunks(rng.usize(1000..70_000))).unwrap();
+        let records = drain(workspace);
+        assert!(feed(&mut client, workspace, records, rng)[0] == plaintext, "{seed}");
+    }
+}
+
 #[test]
 fn any_pieces_make_full_records_that_can_be_read_in_any_pieces() {
     let authority = Authority::new();
@@ -57,13 +97,7 @@ fn any_pieces_make_full_records_that_can_be_read_in_any_pieces() {
             [(&TLS13, "tlsv1.3", 22), (&TLS12, "tlsv1.2", 29)][seed as usize % 2];
         let mut trust = Arc::unwrap_or_clone(authority.trust_with(&[version], Some(&holder)));
         trust.max_fragment_size = rng.bool().then_some(100);
-        let mut client = ClientTls::connect(trust.into(), "127.0.0.1".try_into().unwrap()).unwrap();
-        let mut server = Tls::accept(listener.current()).unwrap();
-        let mut records = Vec::new();
-        for _ in 0..3 {
-            [_, records] = feed(&mut client, workspace, records, rng);
-            [_, records] = feed(&mut server, workspace, records, rng);
-        }
+        let (mut client, mut server) = join(trust.into(), listener.current(), workspace, rng);
         let peer = server.peer().unwrap();
         assert_eq!((peer.protocol, peer.cipher), (name, "aes_128_gcm"));
         let certificate = peer.certificate.unwrap();
