@@ -157,7 +157,7 @@ impl Api {
             .header("authorization", &self.authorization)
             .header("content-type", "application/json");
         if let Some(reason) = &route.reason {
-            request = request.header("x-reason", reason);
+            request = request.header("x-reason", reason.as_bytes());
         }
         let request = request.body(body).map_err(|error| Kind::Usage.because(error))?;
         let lost =

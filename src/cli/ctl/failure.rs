@@ -35,7 +35,8 @@ impl Failure {
     /// `subject` is what the request was about, since a plain 404 does not say.
     pub fn of_response(status: u16, body: &[u8], subject: &str) -> Self {
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
-        let reason = body["reason"].as_str().filter(|reason| *reason != "Not Found");
+        let says_nothing = |reason: &str| reason == "Not Found" || reason.ends_with("_not_found");
+        let reason = body["reason"].as_str().filter(|reason| !says_nothing(reason));
         let kind = match status {
             401 | 403 => Kind::Refused,
             404 => Kind::NotFound,
