@@ -30,10 +30,18 @@ def is_listed_method(model: Model, channel: Channel, method: Data) -> bool:
             channel.has_shared_prefetch or has_rival(model, method)
         ):
             return True
+        case "basic.consume" if "no_ack" in method and channel.has_shared_prefetch:
+            return method["queue"] != REPLY_TO
         case "basic.consume":
             return channel.consumers.get(method["consumer"], {}).get("queue") == REPLY_TO
         case "basic.qos" if method.get("shared"):
-            return any(model.is_quorum(each["queue"]) for each in channel.consumers.values())
+            has_gets = any(held.consumer.startswith("get ") for held in channel.held())
+            consumers = channel.consumers.values()
+            return has_gets or any(model.is_quorum(c["queue"]) or "no_ack" in c for c in consumers)
+        case "basic.nack" if "requeue" not in method:
+            names = [held.queue for held in channel.covered_by(method).values()]
+            queues = [queue for name, queue in model.queues.items() if names.count(name) > 1]
+            return any(q.has("x-max-priority") and q.has("x-dead-letter-exchange") for q in queues)
         case "queue.declare" if method["queue"].startswith(f"{REPLY_TO}."):
             return any(each["queue"] == REPLY_TO for each in channel.consumers.values())
         case "queue.unbind" | "exchange.unbind":
