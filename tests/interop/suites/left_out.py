@@ -3,14 +3,19 @@
 A line of the list is `reason: pattern`, where the pattern is a regular expression that is searched
 for in test ids. The reason `retried` keeps a test in, and gives it more tries. A test that skips
 itself counts as failed, since a suite may skip what a broker seems to lack.
+
+Without INTEROP_CERTS the TLS port is not known to be the broker's, so its tests are left out too.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
+
+OVER_TLS = re.compile(r"\[tls\b|::test_tls_|/test_amqps\.py::")
 
 reasons: Counter[str] = Counter()
 
@@ -40,6 +45,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
                 item.add_marker(pytest.mark.flaky(reruns=30))
         else:
             leave_out(items, matches, reason)
+    if not os.environ.get("INTEROP_CERTS"):
+        over_tls = [item for item in items if OVER_TLS.search(item.nodeid)]
+        leave_out(items, over_tls, "needs INTEROP_CERTS")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -18,8 +18,8 @@ class RunningBroker:
         pass
 
     def run(self, image: str, ports: list[str], environment: None) -> docker_client.ContainerInfo:
-        port = int(os.environ["INTEROP_PORT"])
-        return docker_client.ContainerInfo("running", {"5672/tcp": port}, "127.0.0.1")
+        published = {"5672/tcp": int(os.environ["INTEROP_PORT"]), "5671/tcp": 5671}
+        return docker_client.ContainerInfo("running", published, "127.0.0.1")
 
     def kill(self, container: str) -> None:
         pass
