@@ -237,10 +237,11 @@ impl Queue {
     pub fn purge(&mut self, store: &mut Store) -> u64 {
         let count = self.ready_count();
         let Content { lanes, rules } = &mut self.content;
+        rules.iter_mut().for_each(|rules| rules.note_purge());
         for lane in lanes.iter_mut() {
             lane.purge(|seqs| {
                 if let Some(rules) = rules {
-                    rules.note_purged(seqs.clone());
+                    rules.note_removed(seqs.clone());
                 }
                 if self.stored {
                     store.record_removed(self.reference.id(), seqs);

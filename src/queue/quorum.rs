@@ -75,6 +75,11 @@ impl Quorum {
         }
     }
 
+    pub fn note_purge(&mut self) {
+        self.turn = 0;
+        self.arrivals.clear();
+    }
+
     pub fn took_fresh(&mut self, count: u32) {
         self.turn = (self.turn + count) % ROUND;
     }

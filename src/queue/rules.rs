@@ -130,9 +130,9 @@ impl Rules {
         }
     }
 
-    pub fn note_purged(&mut self, seqs: Range<u64>) {
+    pub fn note_purge(&mut self) {
         self.returned_bytes = ReturnedBytes::default();
-        self.note_removed(seqs);
+        self.quorum.iter_mut().for_each(Quorum::note_purge);
     }
 
     pub fn end_arrival(&mut self) {

@@ -5,6 +5,7 @@
 //! The two talk only through envelopes, even when they are on the same core.
 
 pub mod channel;
+mod deletion;
 mod envelope;
 mod inspection;
 mod intake;

@@ -5,16 +5,14 @@ use std::collections::hash_map::Entry;
 
 use ahash::AHashMap;
 
-use super::envelope::{Answer, Asker, Cause, Notice, Op, Question, Request};
+use super::envelope::{Answer, Cause, Notice, Op, Question};
 use super::meters::QueueMeters;
 use super::policies::under_policies;
-use super::relay::Wait;
 use super::ruling::Timing;
 use super::upkeep::Waiter;
 use super::{Shard, Works};
-use crate::amqp::{Fault, ReplyCode};
-use crate::catalog::{Command, Overflow, QueueKind, Reader, Reply, Request as CatalogRequest};
-use crate::ids::{ChannelRef, ConnectionId, QueueId};
+use crate::catalog::{Overflow, QueueKind, Reader};
+use crate::ids::{ChannelRef, QueueId};
 use crate::metrics::Stat;
 use crate::queue::{ConsumerKey, Outcome, PagedOut, Queue, threshold};
 
@@ -34,19 +32,19 @@ pub(super) struct Owned {
     /// A classic queue drops its excess before it delivers again, once all that is coming is back.
     requeued: bool,
     pub meters: QueueMeters,
-    waiting: Option<Box<Waiting>>,
+    pub waiting: Option<Box<Waiting>>,
     pub timing: Option<Box<Timing>>,
 }
 
 #[derive(Default)]
 pub(super) struct Waiting {
     /// Gets behind a head that is paged out.
-    gets: VecDeque<(ChannelRef, u32)>,
+    pub gets: VecDeque<(ChannelRef, u32)>,
     /// Set from the moment that the catalog is asked to drop the queue.
-    dying: bool,
-    deleter: Option<ChannelRef>,
+    pub dying: bool,
+    pub deleter: Option<ChannelRef>,
     /// Questions that arrived since, to be asked again when its fate is known.
-    parked: Vec<(ChannelRef, Question)>,
+    pub parked: Vec<(ChannelRef, Question)>,
 }
 
 impl Owned {
@@ -164,71 +162,10 @@ impl Shard {
         }
         works.changed(owned);
     }
-
-    /// The catalog has dropped these queues of ours.
-    pub fn queues_dropped(&mut self, queues: Vec<QueueId>) {
-        let here = self.id();
-        queues.into_iter().for_each(|queue| self.works.mail.request(here, Request::Dropped(queue)));
-    }
-
-    pub fn catalog_replied(&mut self, asker: Asker, reply: Reply) {
-        match (asker, reply) {
-            (Asker::Channel(to), reply) => {
-                self.works.mail.answer(to, Answer::Catalog(reply.into()))
-            }
-            (Asker::Outside(to), reply) => _ = to.send(reply),
-            (Asker::Owner(_), Ok(_)) => {}
-            (Asker::Owner(queue), Err(refusal)) => self.reprieve(queue, &refusal.fault),
-        }
-    }
-
-    pub(super) fn bury(&mut self, id: QueueId) {
-        let Some(mut owned) = self.queues.remove(&id) else { return };
-        let works = &mut self.works;
-        works.spend(4);
-        works.disarm(&owned);
-        let message_count = owned.queue.ready_count();
-        let lost = message_count + works.drop_parked(&mut owned);
-        works.metrics().deleted.add(lost);
-        works.metrics().queues.sub(owned.meters.is_listed().into());
-        works.metrics().queues_deleted.add(owned.meters.is_listed().into());
-        works.set_counts(&mut owned, (0, 0));
-        let Owned { queue, waiting, .. } = *owned;
-        let Waiting { gets, deleter, parked, .. } = *waiting.unwrap_or_default();
-        if let Some(deleter) = deleter {
-            works.mail.answer(deleter, Answer::Deleted(message_count));
-        }
-        // Second, because some clients raise an error for a cancel that comes during their delete.
-        for to in queue.into_subscribers(&mut works.consumers) {
-            works.mail.notify(to.channel, Notice::Ended { subscription: to.subscription });
-        }
-        for asker in
-            gets.into_iter().map(|(from, _)| from).chain(parked.into_iter().map(|(from, _)| from))
-        {
-            works.mail.answer(asker, Answer::Gone);
-        }
-        works.metrics().consumers.set(works.consumers.len() as u64);
-    }
-
-    /// The catalog could not drop a dying queue, so it lives on.
-    fn reprieve(&mut self, id: QueueId, fault: &Fault) {
-        let Some(owned) = self.queues.get_mut(&id) else { return };
-        let Some(waiting) = &mut owned.waiting else { return };
-        tracing::warn!(queue = ?owned.queue.def().name, %fault, "could not delete a queue");
-        waiting.dying = false;
-        if let Some(deleter) = waiting.deleter.take() {
-            self.works.mail.answer(deleter, Answer::Refused(fault.clone().into()));
-        }
-        for (from, question) in std::mem::take(&mut waiting.parked) {
-            self.works.ask(owned, from, question);
-        }
-        self.works.renew_lease(owned);
-        self.works.changed(owned);
-    }
 }
 
 impl Works {
-    fn ask(&mut self, owned: &mut Owned, from: ChannelRef, question: Question) {
+    pub(super) fn ask(&mut self, owned: &mut Owned, from: ChannelRef, question: Question) {
         if let Some(waiting) = owned.waiting.as_mut().filter(|waiting| waiting.dying) {
             return waiting.parked.push((from, question));
         }
@@ -275,15 +212,7 @@ impl Works {
             Question::Cancel(consumer) => return self.cancel(owned, from, consumer, false),
             Question::Abandon(consumer) => return self.cancel(owned, from, consumer, true),
             Question::Delete { if_unused, if_empty } => {
-                let obstacle = if if_unused && queue.consumer_count() > 0 {
-                    "in use"
-                } else if if_empty && queue.ready_count() > 0 {
-                    "not empty"
-                } else {
-                    return self.doom(owned).deleter = Some(from);
-                };
-                let text = format!("{} {obstacle}", queue.def().describe());
-                Answer::Refused(Fault::new(ReplyCode::PreconditionFailed, text).into())
+                return self.delete(owned, from, if_unused, if_empty);
             }
         };
         self.metrics().consumers.set(self.consumers.len() as u64);
@@ -309,26 +238,6 @@ impl Works {
         } else {
             self.mail.answer(from, Answer::Cancelled);
         }
-    }
-
-    pub(super) fn doom<'q>(&mut self, owned: &'q mut Owned) -> &'q mut Waiting {
-        self.collect_letters(owned);
-        self.wait_for_letters(Wait::Drop(owned.queue.def().id));
-        let waiting = owned.waiting.get_or_insert_default();
-        waiting.dying = true;
-        waiting
-    }
-
-    pub(super) fn drop_request(&mut self) -> Option<CatalogRequest<Asker>> {
-        // A request each, so that a transient queue never waits for a durable one's commit.
-        let queue = self.doomed.pop()?;
-        Some(CatalogRequest {
-            vhost: Default::default(),
-            shard: self.mail.here(),
-            connection: ConnectionId(0),
-            commands: vec![Command::DropQueue(queue)],
-            token: Asker::Owner(queue),
-        })
     }
 
     /// Returns false if the get has to wait, for the disk or behind a mass of expired messages.
@@ -426,7 +335,7 @@ impl Works {
     }
 
     #[inline]
-    fn set_counts(&self, owned: &mut Owned, counts: (u64, u64)) {
+    pub(super) fn set_counts(&self, owned: &mut Owned, counts: (u64, u64)) {
         let before = owned.meters.set_depth(counts, self.clock.now);
         let metrics = self.metrics();
         let ready =

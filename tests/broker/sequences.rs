@@ -191,3 +191,15 @@ fn each_close_of_a_connection_is_answered_until_the_client_hangs_up() {
     (0..3).for_each(|_| drop(client.expect("connection.close-ok")));
     client.call(0, CLOSE_CONNECTION);
 }
+
+#[test]
+fn a_delete_that_fails_both_conditions_names_the_messages() {
+    let broker = Broker::start(1, &[]);
+    let mut client = broker.client();
+    client.declare("q", PLAIN);
+    client.call(1, qos(1, false));
+    client.call(1, consume("q", "", PLAIN));
+    client.fill("q", 2);
+    let both = Method::QueueDelete { queue: b"q", if_unused: true, if_empty: true, nowait: false };
+    assert!(client.refused(both).text.ends_with("not empty"));
+}

@@ -41,6 +41,10 @@ fn an_idle_consumer_is_woken_by_every_priority_and_by_each_ack(broker: &Broker) 
 fn a_quorum_queue_gives_normal_messages_every_third_turn_if_they_are_older(broker: &Broker) {
     let mut client = broker.client();
     queue(&mut client, "q", &[QUORUM]);
+    // A purge begins the round again.
+    client.fill("q", 1);
+    client.get("q", true);
+    client.call(1, purge("q"));
     for body in ["H1", "H2", "H3", "n1", "n2", "H4", "H5", "H6", "H7", "H8"] {
         send_at(&mut client, if body.starts_with('H') { 5 } else { 4 }, body);
     }
