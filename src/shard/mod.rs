@@ -191,7 +191,7 @@ impl Shard {
     }
 
     pub fn begin_turn(&mut self, clock: Clock, conditions: Conditions) {
-        self.works.clock = clock;
+        self.follow_clock(clock);
         let metrics = &self.works.common.metrics.shards[self.id().index()];
         self.works.meters.begin_turn(metrics, clock.now);
         self.works.assess(conditions);

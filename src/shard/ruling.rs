@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::owner::{DISPATCH_BUDGET, Owned};
-use super::{Shard, Works};
+use super::{Clock, Shard, Works};
 use crate::catalog::QueueKind;
 use crate::ids::QueueId;
 use crate::message::Batch;
@@ -17,8 +17,8 @@ use crate::store::Page;
 /// consumers that were cancelled earlier hold some too and so hide their return.
 const INTERREGNUM: Duration = Duration::from_millis(100);
 
-/// Timers do not follow the system clock, which can jump ahead, as after a suspension.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// A smaller gain of the system clock is taken for rounding and drift.
+const CLOCK_JUMP_MS: i128 = 100;
 
 /// The queues that are to be looked at, by when.
 pub(super) type Timers = BTreeSet<(Duration, QueueId)>;
@@ -97,8 +97,7 @@ impl Works {
         self.collect_letters(owned);
         let (now, unix_ms) = (self.clock.now, self.clock.unix_ms);
         let groom_ms = owned.queue.next_groom_ms().filter(|_| self.may_groom(owned));
-        let groom = groom_ms
-            .map(|ms| now + Duration::from_millis(ms.saturating_sub(unix_ms)).min(LONGEST_WAIT));
+        let groom = groom_ms.map(|ms| now + Duration::from_millis(ms.saturating_sub(unix_ms)));
         let ends = [self.review_lease(owned), self.review_succession(owned)];
         let later = ends.into_iter().chain([groom]).flatten().filter(|at| *at > now).min();
         if let Some(at) = later {
@@ -158,6 +157,20 @@ impl Owned {
 }
 
 impl Shard {
+    /// Timers do not follow the system clock, so when that jumps ahead, as after a suspension, they
+    /// all fire and are set again.
+    pub(super) fn follow_clock(&mut self, clock: Clock) {
+        let offset_ms = |clock: Clock| i128::from(clock.unix_ms) - clock.now.as_millis() as i128;
+        if offset_ms(clock) - offset_ms(self.works.clock) > CLOCK_JUMP_MS {
+            for (_, id) in std::mem::take(&mut self.works.timers) {
+                let owned = self.queues.get_mut(&id).expect("a queue is disarmed when it goes");
+                owned.timing.get_or_insert_default().armed = Some(clock.now);
+                self.works.timers.insert((clock.now, id));
+            }
+        }
+        self.works.clock = clock;
+    }
+
     pub(super) fn fire_timers(&mut self) {
         let works = &mut self.works;
         for _ in 0..DISPATCH_BUDGET / 4 {

@@ -84,6 +84,17 @@ fn a_clock_that_is_set_back_does_not_hold_new_delays_behind_old_ones() {
 }
 
 #[test]
+fn a_clock_that_jumps_ahead_releases_what_is_then_due() {
+    let mut stage = stage(0, Spec::plain(1));
+    stage.publish(delayed(3_600_000, 10));
+    stage.watch();
+    stage.wait(5000);
+    stage.cluster.started_ms += 3_593_000;
+    stage.wait(2100);
+    assert_eq!(stage.books.log.len(), 1);
+}
+
+#[test]
 fn messages_that_are_given_back_to_a_deleted_queue_are_counted() {
     let mut stage = stage(0, Spec::plain(1));
     (0..4).for_each(|_| stage.publish(Sent { queue: 1, ..Sent::default() }));
