@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fancy_regex::{BytesMode, Regex, RegexBuilder};
+use fancy_regex::{BytesMode, Expr, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::arguments::refusal;
@@ -14,8 +14,9 @@ use crate::amqp::Fault;
 
 const MOST_TEXT_BYTES: usize = 8192;
 const MOST_COMPILED_BYTES: usize = 1 << 20;
-/// Shards do the matching, so this keeps it to about a millisecond. Only lookaround and
-/// backreferences backtrack at all.
+/// The engine's own limits are for each part of a pattern, and count no step that goes forward.
+const MOST_UNROLLED_ITEMS: usize = 2 * MOST_TEXT_BYTES;
+/// Shards do the matching. Only lookaround and backreferences backtrack at all.
 const MOST_BACKTRACKS: usize = 20_000;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,14 +58,9 @@ impl Pattern {
         let test = match expression {
             "" | "^" | ".*" | "^.*" => Test::Anything,
             "^$" => Test::OnlyEmpty,
-            _ => RegexBuilder::new(expression)
-                .bytes_mode(BytesMode::Ascii)
-                .delegate_size_limit(MOST_COMPILED_BYTES)
-                .delegate_dfa_size_limit(MOST_COMPILED_BYTES)
-                .backtrack_limit(MOST_BACKTRACKS)
-                .build()
+            _ => build(expression)
                 .map(|regex| Test::Regex(regex.into()))
-                .map_err(|error| refusal(format!("invalid pattern '{text}': {error}")))?,
+                .map_err(|problem| refusal(format!("invalid pattern '{text}': {problem}")))?,
         };
         Ok(Self { text: text.into(), test })
     }
@@ -91,6 +87,35 @@ impl Pattern {
     pub fn grants_everything(&self) -> bool {
         matches!(self.test, Test::Anything) && !self.text.is_empty()
     }
+}
+
+fn build(expression: &str) -> Result<Regex, String> {
+    let tree = Expr::parse_tree(expression).map_err(|error| error.to_string())?;
+    // Each call is compiled as a copy of its group, so a few bytes could ask for any amount.
+    if tree.contains_subroutines {
+        return Err("calls of groups are not supported".into());
+    }
+    if unrolled_items(&tree.expr) > MOST_UNROLLED_ITEMS {
+        return Err(format!("its repeats come to more than {MOST_UNROLLED_ITEMS} items"));
+    }
+    RegexBuilder::new(expression)
+        .bytes_mode(BytesMode::Ascii)
+        .delegate_size_limit(MOST_COMPILED_BYTES)
+        .delegate_dfa_size_limit(MOST_COMPILED_BYTES)
+        .backtrack_limit(MOST_BACKTRACKS)
+        .build()
+        .map_err(|error| error.to_string())
+}
+
+/// The size of the expression with its counted repeats written out.
+fn unrolled_items(expr: &Expr) -> usize {
+    let times = match *expr {
+        Expr::Repeat { lo, hi: usize::MAX, .. } => lo,
+        Expr::Repeat { lo, hi, .. } => lo.max(hi),
+        _ => 1,
+    };
+    let items = expr.children_iter().map(unrolled_items).fold(0, usize::saturating_add);
+    items.saturating_mul(times.max(1)).saturating_add(1)
 }
 
 impl PartialEq for Pattern {

@@ -22,9 +22,12 @@ fn a_failed_login_is_answered_late_and_no_password_reaches_the_log() {
         assert_eq!(tenant.refusal(user, "secret-guess").code, 403);
         assert!(asked.elapsed() >= FAILED_LOGIN_DELAY / 2);
     }
-    let mut garbler = Client::dial(tenant.broker.amqp);
-    garbler.write(&[&Client::login("PLAIN", b"\0ann\0wrong")[..], &[0xff; 16]].concat());
-    assert_eq!(garbler.closed().code, 403);
+    let [body, header] = [3, 2].map(|kind| [kind, 0, 1, 0, 0, 0, 1, 0, 0xce]);
+    for pipelined in [[0xff; 9], body, header] {
+        let mut garbler = Client::dial(tenant.broker.amqp);
+        garbler.write(&[&Client::login("PLAIN", b"\0ann\0wrong")[..], &pipelined].concat());
+        assert_eq!(garbler.closed().code, 403, "{pipelined:?}");
+    }
     eventually("the refusal is logged", || tenant.broker.log().contains("nobody"));
     assert!(!tenant.broker.log().contains("secret"));
 }
@@ -43,6 +46,26 @@ fn a_revoked_right_fails_the_next_operation_and_a_granted_one_works_at_once() {
     assert_eq!(ann.refused(frames::declare("q", PLAIN)).code, 403);
     let refusal = tenant.refusal("ann", "secret");
     assert_eq!(refusal.text, "NOT_ALLOWED - access to vhost 'shop' refused for user 'ann'");
+}
+
+#[test]
+fn a_short_pattern_cannot_ask_for_endless_time_or_memory() {
+    let tenant = Tenant::start();
+    let many_parts = "(?=a{100}b{9000})".repeat(400);
+    for (pattern, problem) in [
+        (r"(a\g<1>?\g<1>?)", "calls of groups"),
+        ("(((?=a)){1000}){1000}b", "repeats come to"),
+        ("(((?=a)){1000,}){1000,}b", "repeats come to"),
+        (&many_parts, "repeats come to"),
+    ] {
+        let policy = json!({"pattern": pattern, "definition": {"max-length": 1}});
+        tenant.api.request("PUT", "/api/policies/shop/p", &policy).refused(400, problem);
+    }
+    let long = format!("^(?!amq)({})$", ["orders"; 1100].join("|"));
+    for pattern in [&long, r"^(?!amq\.)\w{1,255}$", r"^(.)\1*rders", r"^(?:\w{1,63}\.?){1,8}$"] {
+        tenant.permit("ann", [pattern, "", ""]);
+        tenant.ann().declare("orders", PLAIN);
+    }
 }
 
 #[test]

@@ -71,7 +71,9 @@ impl Session {
     /// The message that a content frame belongs to, or `None` if such frames are being discarded.
     fn content_target(&mut self, number: u16, what: &str) -> Result<Option<&mut Incoming>, Stop> {
         match self.phase {
-            Phase::Closing(_) | Phase::AwaitCloseOk | Phase::Over => return Ok(None),
+            Phase::Refusing(_) | Phase::Closing(_) | Phase::AwaitCloseOk | Phase::Over => {
+                return Ok(None);
+            }
             _ if number == 0 => {
                 return Err(unexpected(format!("{what} on channel 0"), MethodId::NONE));
             }
