@@ -1,5 +1,6 @@
 //! Every AMQP operation with every level of access.
 
+use serde_json::json;
 use shardmq::amqp::{ArrayBuf, Method, Properties, Table, TableBuf, Value};
 
 use crate::support::frames::{self, NO_ACK, NOWAIT, PASSIVE, PLAIN, TRANSIENT};
@@ -186,6 +187,38 @@ fn commands_sent_without_waiting_get_no_more_than_those_sent_one_by_one() {
         let closed = attempt(&mut tenant.ann(), &frames::methods(1, &methods));
         assert_eq!(closed.unwrap().text, refused_text(right, subject));
     }
+}
+
+#[test]
+fn a_redeclare_behind_other_commands_needs_no_right_to_the_dead_letter_exchange() {
+    let tenant = furnished();
+    tenant.permit("ann", [".*", "", ".*"]);
+    let dead_letters = onward("x-dead-letter-exchange");
+    for (queue, code) in [("old-q", None), ("old-q\n", None), ("new\n", Some(403))] {
+        let methods = [
+            delete_exchange("missing", true),
+            frames::declare_with(queue, NOWAIT, dead_letters.as_table()),
+        ];
+        let closed = attempt(&mut tenant.ann(), &frames::methods(1, &methods));
+        assert_eq!(closed.map(|it| it.code), code, "{queue:?}");
+    }
+}
+
+#[test]
+fn a_line_feed_in_its_name_does_not_expose_a_queue_of_replies() {
+    let tenant = furnished();
+    let mut ann = tenant.ann();
+    ann.call(1, frames::consume("amq.rabbitmq.reply-to", "", NO_ACK));
+    let request = Properties { reply_to: Some(b"amq.rabbitmq.reply-to"), ..Properties::default() };
+    assert!(attempt(&mut ann, &message("", "q", request)).is_none());
+    let get = json!({"count": 1, "ackmode": "ack_requeue_false", "encoding": "auto"});
+    let got = tenant.api.post("/api/queues/shop/q/get", get).json();
+    let name = got[0]["properties"]["reply_to"].as_str().unwrap();
+    let disguised = format!("\n{name}");
+    ann.call(1, frames::delete(&disguised));
+    ann.declare(name, PASSIVE);
+    let refusal = ann.refused(frames::bind(&disguised, "x", "#", PLAIN));
+    assert!(refusal.text.contains("not permitted on volatile"), "{refusal:?}");
 }
 
 #[test]

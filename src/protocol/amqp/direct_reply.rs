@@ -12,7 +12,7 @@ use super::extensions::refusal;
 use super::methods::not_implemented;
 use super::replies::Awaited;
 use crate::amqp::{Fault, Method, MethodId, ReplyCode, Table, TableBuf};
-use crate::catalog::{Command, QueueDef, QueueSpec, check_utf8};
+use crate::catalog::{Command, QueueDef, QueueSpec, parse_name};
 use crate::protocol::Context;
 use crate::shard::Shard;
 use crate::shard::channel::{Subscribe, is_reply_name, new_reply_name};
@@ -33,19 +33,24 @@ impl AmqpChannel {
     }
 
     /// The name in a method that is for [`reply_queue_method`](Self::reply_queue_method).
-    pub(super) fn reply_queue_in<'n>(&'n self, method: &Method<'n>) -> Option<&'n [u8]> {
-        match *method {
+    pub(super) fn reply_queue_in(&self, method: &Method<'_>) -> Option<Arc<str>> {
+        let name = match *method {
             Method::QueueDeclare { queue, .. } => queue.starts_with(PSEUDO_QUEUE).then_some(queue),
+            // Read as the catalog would read it, or a line feed in the name would get past.
             Method::QueueBind { queue, .. }
             | Method::QueueUnbind { queue, .. }
-            | Method::QueuePurge { queue, .. }
-            | Method::QueueDelete { queue, .. }
+            | Method::QueueDelete { queue, .. } => {
+                let name = self.queue_name(queue).and_then(parse_name).ok();
+                return name.filter(|name| is_reply_name(name.as_bytes()));
+            }
+            Method::QueuePurge { queue, .. }
             | Method::BasicConsume { queue, .. }
             | Method::BasicGet { queue, .. } => {
                 self.queue_name(queue).ok().filter(|name| is_reply_name(name))
             }
             _ => None,
-        }
+        };
+        str::from_utf8(name?).ok().map(Arc::from)
     }
 
     /// Returns false if the method is not about a queue of replies.
@@ -56,7 +61,6 @@ impl AmqpChannel {
         cx: &Context<'_>,
     ) -> Result<bool, Fault> {
         let Some(name) = self.reply_queue_in(&method) else { return Ok(false) };
-        let name: Arc<str> = check_utf8(name)?.into();
         let queue = name.as_bytes();
         let described = || format!("queue '{name}' in vhost '{}'", peer.vhost);
         match method {

@@ -158,8 +158,7 @@ impl AmqpChannel {
                 self.reply(nowait, declare_ok(&def, messages, consumers));
             }
             (Awaited::Counted { spec: Some(spec), .. }, Answer::Gone) => {
-                peer.access().check_dead_letters(&spec).map_err(|fault| (fault, method))?;
-                self.declare(spec, method, nowait, peer, shard);
+                self.declare(spec, method, nowait, peer, shard).map_err(|fault| (fault, method))?;
                 self.submit_commands(peer, shard);
             }
             (Awaited::Purged(_), Answer::Purged(count)) => {

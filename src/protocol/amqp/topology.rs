@@ -170,7 +170,7 @@ impl AmqpChannel {
                         def.check_equivalent(&spec, peer.connection)?;
                         self.count(def.clone(), Some(spec), id, nowait, cx.shard);
                     }
-                    None => self.declare(spec, id, nowait, peer, cx.shard),
+                    None => self.declare(spec, id, nowait, peer, cx.shard)?,
                 }
             }
             Method::QueuePurge { queue, nowait } => {
@@ -198,6 +198,7 @@ impl AmqpChannel {
         Ok(true)
     }
 
+    /// The catalog may have to make the queue, even if it was there a moment ago.
     pub(super) fn declare(
         &mut self,
         spec: QueueSpec,
@@ -205,9 +206,11 @@ impl AmqpChannel {
         nowait: bool,
         peer: &Peer,
         shard: &mut Shard,
-    ) {
+    ) -> Result<(), Fault> {
+        peer.access().check_dead_letters(&spec)?;
         let reply = (!nowait).then_some(CommandReply::QueueDeclared);
         self.command(Command::DeclareQueue(spec), id, reply, peer, shard);
+        Ok(())
     }
 
     /// Asks an existing queue for the figures of a `declare-ok`.
