@@ -46,12 +46,12 @@ impl Credentials {
     pub fn certified(tls: &TlsPeer, config: &Config) -> Result<Self, Fault> {
         let refusal =
             |why| Fault::new(ReplyCode::AccessRefused, format!("EXTERNAL login refused: {why}"));
+        let from = config.tls_login_from.ok_or_else(|| refusal("tls_login_from is off"))?;
         let certificate = tls.certificate.as_ref();
         let certificate = certificate.ok_or_else(|| refusal("the client showed no certificate"))?;
-        let user = (certificate.user(config.tls_login_from, config.tls_login_san_index))
-            .ok_or_else(|| {
-                refusal("the certificate lacks the name that tls_login_from asks for")
-            })?;
+        let user = (certificate.user(from, config.tls_login_san_index)).ok_or_else(|| {
+            refusal("the certificate lacks the name that tls_login_from asks for")
+        })?;
         Ok(Self { mechanism: EXTERNAL, user: user.into(), password: Vec::new() })
     }
 

@@ -107,9 +107,9 @@ settings! {
     amqps_client_cert: Option<ClientCert> = "auto", "DEMAND", auto(values::client_cert);
     /// HTTPS clients' certificates: required, optional or off
     https_client_cert: ClientCert = "off", "DEMAND", values::client_cert;
-    /// What names the user in an EXTERNAL login: distinguished_name, common_name, or an
+    /// What names the user in an EXTERNAL login: off, distinguished_name, common_name, or an
     /// alternative name of type dns, ip, email, uri or other_name
-    tls_login_from: LoginFrom = "distinguished_name", "FIELD", values::login_from;
+    tls_login_from: Option<LoginFrom> = "off", "FIELD", values::login_from;
     /// Which of the alternative names of that type, counting from 0
     tls_login_san_index: usize = "0", "N", number(0..=1000);
     /// How to write the log: text or json

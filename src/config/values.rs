@@ -193,15 +193,16 @@ pub(super) fn client_cert(value: &str) -> Parsed<ClientCert> {
     choice(value, &[("required", Required), ("optional", Optional), ("off", Off)])
 }
 
-pub(super) fn login_from(value: &str) -> Parsed<LoginFrom> {
+pub(super) fn login_from(value: &str) -> Parsed<Option<LoginFrom>> {
     let fields = [
-        ("distinguished_name", LoginFrom::DistinguishedName),
-        ("common_name", LoginFrom::CommonName),
-        ("dns", LoginFrom::Dns),
-        ("ip", LoginFrom::Ip),
-        ("email", LoginFrom::Email),
-        ("uri", LoginFrom::Uri),
-        ("other_name", LoginFrom::OtherName),
+        ("off", None),
+        ("distinguished_name", Some(LoginFrom::DistinguishedName)),
+        ("common_name", Some(LoginFrom::CommonName)),
+        ("dns", Some(LoginFrom::Dns)),
+        ("ip", Some(LoginFrom::Ip)),
+        ("email", Some(LoginFrom::Email)),
+        ("uri", Some(LoginFrom::Uri)),
+        ("other_name", Some(LoginFrom::OtherName)),
     ];
     choice(value, &fields)
 }

@@ -76,7 +76,9 @@ impl Session {
             return self.finish(cx.shard);
         }
         self.phase = Phase::AwaitStartOk;
-        let certified = self.tls().is_some_and(|tls| tls.certificate.is_some());
+        // Some clients prefer EXTERNAL to the password that they were given, so it must be asked for.
+        let certified = cx.config.tls_login_from.is_some()
+            && self.tls().is_some_and(|tls| tls.certificate.is_some());
         let mechanisms = if certified { auth::MECHANISMS_WITH_EXTERNAL } else { auth::MECHANISMS };
         self.say(Method::ConnectionStart {
             version_major: 0,

@@ -18,6 +18,16 @@ fn try_external(mut client: Client) -> (String, Option<u16>) {
 }
 
 #[test]
+fn external_is_off_until_it_is_asked_for() {
+    let authority = Authority::new();
+    let ca = authority.path("ca.pem");
+    let broker = authority.broker(1, &["--tls-client-ca", &ca, "--default-user=CN=ann"]);
+    let holder = authority.issue("ann", vec![]);
+    let outcome = try_external(dial(&broker, &authority.trust(Some(&holder))));
+    assert_eq!(outcome, ("PLAIN AMQPLAIN".into(), Some(403)));
+}
+
+#[test]
 fn external_is_offered_only_for_a_verified_certificate_and_admits_only_its_user() {
     let authority = Authority::new();
     let ca = authority.path("ca.pem");
