@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::arguments::refusal;
 use super::names::Named;
 use super::{Limits, Pattern, Policy, PolicyKind, QueueType, Tally};
-use crate::amqp::Fault;
+use crate::amqp::{Fault, MAX_TABLE_DEPTH};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VhostDef {
@@ -142,6 +143,25 @@ impl TryFrom<TopicPermissionText> for TopicPermission {
 pub struct GlobalParameter {
     pub name: Arc<str>,
     pub value: serde_json::Value,
+}
+
+impl GlobalParameter {
+    /// The JSON reader has a limit on nesting, which the value must be well within, to be read back
+    /// as part of a record or an export.
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        if depth(&self.value) > MAX_TABLE_DEPTH {
+            return Err(refusal(format!("value: nested more than {MAX_TABLE_DEPTH} deep")));
+        }
+        Ok(())
+    }
+}
+
+fn depth(value: &serde_json::Value) -> usize {
+    match value {
+        serde_json::Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        serde_json::Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 /// Its serialized form is part of the data folder's format, as is that of [`RecordKey`].

@@ -17,12 +17,17 @@ use super::list::{Columns, List};
 use super::reply::{aside, json_response};
 use super::{Access, Caller, Error, Result, body, browsers};
 use crate::amqp::Fault;
-use crate::auth;
+use crate::auth::{self, Resource, Right};
 use crate::catalog::{QueueDef, Vhost};
+use crate::ids::ConnectionId;
 use crate::server::Handle;
 
-/// RabbitMQ's spelling, in a path, of the exchange with the empty name.
+/// RabbitMQ's spelling, in a path or a move, of the exchange with the empty name.
 const DEFAULT_EXCHANGE: &str = "amq.default";
+
+pub(super) fn exchange_name(spelled: &str) -> &str {
+    if spelled == DEFAULT_EXCHANGE { "" } else { spelled }
+}
 
 pub struct Call {
     pub broker: Handle,
@@ -111,7 +116,7 @@ impl Call {
 
     /// A segment that names an exchange.
     pub fn exchange(&self, name: &str) -> &str {
-        Some(self.param(name)).filter(|name| *name != DEFAULT_EXCHANGE).unwrap_or("")
+        exchange_name(self.param(name))
     }
 
     /// The path's virtual host, or 404.
@@ -157,6 +162,15 @@ impl Call {
             let vhost = catalog.vhost(self.param("vhost"));
             let vhost = vhost.ok_or_else(|| Error::not_found("vhost_not_found"))?;
             Ok(check(&auth::Access::new(catalog, &self.caller().user, vhost), vhost)?)
+        })
+    }
+
+    /// Checks that the caller has a right to a queue, and that no connection has it to itself.
+    pub fn permit_queue(&self, right: Right, queue: &QueueDef) -> Result<()> {
+        self.permit(|access, _| {
+            access.check(right, Resource::Queue(queue.name.as_bytes()))?;
+            // No connection has this identity.
+            queue.check_access(ConnectionId(u64::MAX))
         })
     }
 

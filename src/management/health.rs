@@ -1,6 +1,6 @@
 //! Health checks. One that fails answers 503.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use serde_json::{Value, json};
@@ -9,11 +9,15 @@ use x509_cert::der::Decode;
 
 use super::Access::{Anyone, Management};
 use super::about::node_name;
+use super::live::asking::ask_all;
 use super::reply::{aside, json_response};
 use super::{Call, Error, Result, Routes};
 use crate::auth::may_enter;
 use crate::host;
 use crate::transport::tls::read_certificates;
+
+/// Checks that waited for good would in the end hold every connection, and keep the scrapers out.
+const SHARD_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -41,11 +45,14 @@ fn failed(reason: &str, mut details: Value) -> Result {
     Ok(json_response(StatusCode::SERVICE_UNAVAILABLE, &details))
 }
 
+/// The response to give if a shard is held up.
+async fn silence(call: &Call) -> Option<Result> {
+    let answered = tokio::time::timeout(SHARD_PATIENCE, ask_all(&call.broker, |_| ())).await;
+    answered.is_err().then(|| failed("a shard does not answer", json!({})))
+}
+
 async fn shards_answer(call: Call) -> Result {
-    for shard in call.broker.shards() {
-        call.broker.ask_shard(shard, |_| ()).await;
-    }
-    call.reply(json!({"status": "ok"}))
+    silence(&call).await.unwrap_or_else(|| call.reply(json!({"status": "ok"})))
 }
 
 async fn aliveness(call: Call) -> Result {
@@ -61,8 +68,8 @@ async fn quorum_critical(call: Call) -> Result {
 
 async fn alarms(call: Call) -> Result {
     // An idle shard takes no readings, so each is given a turn first.
-    for shard in call.broker.shards() {
-        call.broker.ask_shard(shard, |_| ()).await;
+    if let Some(failure) = silence(&call).await {
+        return failure;
     }
     let metrics = call.broker.metrics();
     let alarms = [("memory", &metrics.memory_alarm), ("disk", &metrics.disk_alarm)];

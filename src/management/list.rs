@@ -2,6 +2,7 @@
 //! and `columns`.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use axum::http::StatusCode;
@@ -252,7 +253,7 @@ enum SortKey {
 
 impl SortKey {
     fn of(item: &Value, field: &str) -> Self {
-        match field.split('.').fold(item, |value, key| &value[key]) {
+        match field.split('.').try_fold(item, |value, key| value.get(key)).unwrap_or(&Value::Null) {
             Value::Null => Self::Number(0.0),
             Value::Number(number) => Self::Number(number.as_f64().unwrap_or_default()),
             Value::String(text) => Self::Text(text.clone()),
@@ -280,31 +281,34 @@ impl PartialOrd for SortKey {
 
 impl Eq for SortKey {}
 
-/// The fields to keep, each a path through nested objects.
+/// The fields to keep, each a path through nested objects. They are sorted.
 pub struct Columns(Option<Vec<Vec<String>>>);
 
 impl Columns {
     pub(super) fn new(call: &Call) -> Self {
         let path = |column: &str| column.split('.').map(Into::into).collect();
-        Self(call.query("columns").map(|columns| columns.split(',').map(path).collect()))
+        let paths = |columns: &str| BTreeSet::from_iter(columns.split(',').map(path));
+        Self(call.query("columns").map(|columns| Vec::from_iter(paths(columns))))
     }
 
     pub fn pick(&self, mut value: Value) -> Value {
         if let Some(paths) = &self.0 {
-            keep(&mut value, &Vec::from_iter(paths.iter().map(Vec::as_slice)));
+            keep(&mut value, paths, 0);
         }
         value
     }
 }
 
-fn keep(value: &mut Value, paths: &[&[String]]) {
+/// The paths agree up to `depth`, and all go on beyond it.
+fn keep(value: &mut Value, paths: &[Vec<String>], depth: usize) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| keep(item, paths)),
+        Value::Array(items) => items.iter_mut().for_each(|item| keep(item, paths, depth)),
         Value::Object(fields) => fields.retain(|name, field| {
-            let below = paths.iter().filter(|path| path[0] == *name).map(|path| &path[1..]);
-            let below: Vec<_> = below.collect();
-            if !below.is_empty() && below.iter().all(|path| !path.is_empty()) {
-                keep(field, &below);
+            let below = &paths[paths.partition_point(|path| path[depth] < *name)..];
+            let below = &below[..below.partition_point(|path| path[depth] == *name)];
+            // One that ends here comes first, and keeps the whole field.
+            if below.first().is_some_and(|path| path.len() > depth + 1) {
+                keep(field, below, depth + 1);
             }
             !below.is_empty()
         }),

@@ -1,7 +1,7 @@
 //! What a queue tells an operator of itself.
 
 use super::messages::Messages;
-use super::{ConsumerKey, ConsumerTable, Queue, Subscriber};
+use super::{ConsumerKey, ConsumerTable, Queue, Room, Subscriber};
 use crate::store::Run;
 
 /// Of the messages that have been handed out, a lane measures this many runs and estimates the rest.
@@ -50,6 +50,11 @@ impl Queue {
         let held = self.content.lanes.sum(Messages::unacked_count).max(1);
         let unacked = u128::from(sum.unacked) * u128::from(self.unacked_count()) / u128::from(held);
         BodyBytes { unacked: unacked as u64, ..sum }
+    }
+
+    /// `None` if it has no rules, and so no limits.
+    pub fn room(&self) -> Option<Room> {
+        self.content.rules.as_ref().map(|rules| rules.room(&self.content.lanes))
     }
 
     /// Its consumers from the one at `position` on, in no order.

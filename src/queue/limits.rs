@@ -50,14 +50,14 @@ impl ReturnedBytes {
 
 /// How far a queue is below its limits. Negative if it is over them.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub struct Room {
     messages: i64,
     bytes: i64,
 }
 
 impl Room {
     /// `others` count as messages, besides those that are ready.
-    pub fn of(
+    pub(super) fn of(
         settings: &QueueSettings,
         lanes: &Lanes,
         returned: &ReturnedBytes,
@@ -88,7 +88,7 @@ impl Room {
     }
 
     /// How many of the head's messages must go to bring the queue within its limits, or all.
-    pub fn excess(mut self, head: &Head) -> u32 {
+    pub(super) fn excess(mut self, head: &Head) -> u32 {
         let gone = head.batch.messages(head.run.range()).take_while(|message| {
             let exceeded = self.is_exceeded();
             self.messages = self.messages.saturating_add(1);

@@ -33,6 +33,7 @@ pub use consumers::{ConsumerKey, ConsumerSpec, ConsumerTable, WINDOW_BYTES};
 pub use hand::{Hand, Seqs};
 pub use inspection::BodyBytes;
 pub use letters::{Letter, Reason};
+pub use limits::Room;
 pub use messages::{Size, Taken};
 pub use outstanding::{Outstanding, bit_ranges};
 pub use packing::Packer;

@@ -91,7 +91,7 @@ impl Rules {
         }
     }
 
-    fn room(&self, lanes: &Lanes) -> Room {
+    pub fn room(&self, lanes: &Lanes) -> Room {
         let insistent = self.settings().dead_letter.as_ref().is_some_and(|to| to.insistent);
         let others = if insistent { self.departing } else { 0 };
         Room::of(self.settings(), lanes, &self.returned_bytes, others)

@@ -10,7 +10,7 @@ use super::{Shard, VhostMeters};
 use crate::catalog::ExchangeDef;
 use crate::ids::QueueId;
 use crate::metrics::{Latencies, Reading, Readings, SERIES_COUNT, Traffic};
-use crate::queue::{BodyBytes, ConsumerKey, ConsumerTable, Subscriber};
+use crate::queue::{BodyBytes, ConsumerKey, ConsumerTable, Room, Subscriber};
 
 /// The most things that one reading visits. A visit is a few cache misses.
 pub const READING_SLICE: usize = 2048;
@@ -38,6 +38,10 @@ impl QueueView<'_> {
         let bytes = self.owned.queue.body_bytes(&mut work);
         self.work.set(work);
         bytes
+    }
+
+    pub fn room(&self) -> Option<Room> {
+        self.owned.queue.room()
     }
 
     pub fn consumer_count(&self) -> u32 {

@@ -101,6 +101,10 @@ fn a_list_is_filtered_sorted_paged_and_cut_to_its_columns() {
             "items": [{"name": "v19", "metadata": {"description": "80"}}],
         })
     );
+    let picked =
+        api.get("/api/vhosts/v01?columns=metadata.tags,name.x,,metadata,absent.x,metadata");
+    assert_eq!(picked.as_object().unwrap().len(), 2);
+    assert_eq!([&picked["name"], &picked["metadata"]["description"]], ["v01", "98"]);
     for (query, reason) in [
         ("page=0", "page must be"),
         ("page=1&page_size=501", "page_size from 1 to 500"),

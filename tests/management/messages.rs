@@ -49,6 +49,7 @@ fn a_message_comes_back_as_it_was_published() {
     refused(json!({}), "queue limits");
     refused(json!({"priority": 256}), "priority");
     refused(json!({"expiration": "soon"}), "invalid expiration");
+    refused(json!({"headers": {"h": "x".repeat(FRAME_MAX as usize)}}), "frame_max");
     refused(json!({"user_id": "another"}), "user_id");
 
     let got = get(&api, "q", 5, "ack_requeue_false");
@@ -157,4 +158,62 @@ fn a_replay_returns_each_dead_letter_to_its_own_queue_alone() {
     assert_eq!(["a", "b", "well"].map(|name| client.depth(name)), [1, 1, 1]);
     let back = &get(&api, "a", 1, "ack_requeue_false")[0];
     assert_eq!([&back["exchange"], &back["routing_key"]], ["amq.topic", "order.paid"]);
+}
+
+#[test]
+fn a_move_stops_at_a_full_target_whatever_that_does_with_overflow() {
+    let broker = Broker::start(4, &[]);
+    let (api, mut client) = (broker.api(), broker.client());
+    ["from", "grave"].iter().for_each(|name| queue(&api, name, json!({})));
+    queue(&api, "drops", json!({"x-max-length": 2}));
+    queue(&api, "weighs", json!({}));
+    let definition = json!({
+        "max-length-bytes": 1, "overflow": "reject-publish-dlx",
+        "dead-letter-exchange": "", "dead-letter-routing-key": "grave",
+    });
+    api.put("/api/policies/%2F/p", json!({"pattern": "weighs", "definition": definition}));
+    client.fill("from", 5);
+    assert_eq!(client.depth("from"), 5);
+    let first = act(&api, "from", "move", json!({"queue": "drops"}));
+    assert_eq!(first, json!({"moved": 2, "remaining": 3, "stopped": "the target is full"}));
+    act(&api, "from", "move", json!({"exchange": "amq.default", "routing_key": "weighs"}));
+    assert_eq!(["drops", "weighs", "grave", "from"].map(|name| client.depth(name)), [2, 1, 0, 2]);
+}
+
+#[test]
+fn a_move_through_a_wide_exchange_reaches_every_queue_once() {
+    let broker = Broker::start(4, &[]);
+    let (api, mut client) = (broker.api(), broker.client());
+    let names = Vec::from_iter((0..40).map(|n| format!("q{n}")));
+    for name in &names {
+        client.declare(name, PLAIN);
+        client.call(1, bind(name, "amq.fanout", "", PLAIN));
+    }
+    queue(&api, "from", json!({}));
+    client.fill("from", 1000);
+    assert_eq!(client.depth("from"), 1000);
+    let moved = act(&api, "from", "move", json!({"exchange": "amq.fanout"}));
+    assert_eq!(moved, json!({"moved": 1000, "remaining": 0, "stopped": null}));
+    assert!(names.iter().all(|name| client.depth(name) == 1000));
+}
+
+#[test]
+fn a_moved_dead_letter_can_come_back_to_where_it_expired() {
+    let broker = Broker::start(4, &[]);
+    let (api, mut client) = (broker.api(), broker.client());
+    let dying_into = |key| json!({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": key});
+    ["grave", "parked"].iter().for_each(|name| queue(&api, name, json!({})));
+    queue(&api, "work", dying_into("grave"));
+    let mut waiting = dying_into("work");
+    waiting["x-message-ttl"] = 1.into();
+    queue(&api, "wait", waiting);
+    for _ in 0..2 {
+        api.post(PUBLISH, publication("work", json!({"expiration": "1"}), "job"));
+    }
+    eventually("both have expired", || client.depth("grave") == 2);
+    act(&api, "grave", "move", json!({"queue": "wait", "count": 1}));
+    eventually("one is back", || client.depth("work") == 1);
+    act(&api, "grave", "move", json!({"queue": "parked"}));
+    act(&api, "parked", "replay", json!({}));
+    assert_eq!(client.depth("work"), 2);
 }

@@ -188,3 +188,16 @@ fn the_http_thread_sleeps_once_its_clients_have_gone() {
         wakes() == before
     });
 }
+
+#[test]
+fn the_deepest_parameter_that_is_accepted_can_be_read_back() {
+    let mut broker = Broker::start(1, &[]);
+    let nested = |depth| json!({"value": (0..depth).fold(json!(0), |inner, _| json!([inner]))});
+    let path = "/api/global-parameters/deep";
+    broker.api().request("PUT", path, &nested(65)).refused(400, "nested more than 64");
+    broker.api().put(path, nested(64));
+    broker.api().post("/api/definitions", broker.api().get("/api/definitions"));
+    broker.kill();
+    broker.restart(1, &[]);
+    assert_eq!(broker.api().get(path)["value"], nested(64)["value"]);
+}

@@ -110,7 +110,9 @@ impl<'a> Edit<'a> {
             Command::PutPolicy(it) => {
                 it.check().and_then(|()| self.put(Record::Policy(it.clone())))
             }
-            Command::PutGlobalParameter(it) => self.put(Record::GlobalParameter(it.clone())),
+            Command::PutGlobalParameter(it) => {
+                it.check().and_then(|()| self.put(Record::GlobalParameter(it.clone())))
+            }
             Command::Delete(key) => self.delete(key, cursor),
         }?;
         Ok(if finished { Progress::Done(None) } else { Progress::Paused })

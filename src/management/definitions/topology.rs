@@ -6,7 +6,6 @@ use serde::Deserialize;
 
 use crate::auth::{Resource, Right};
 use crate::catalog::{Command, ExchangeSpec, QueueSpec};
-use crate::ids::ConnectionId;
 use crate::management::Access::Management;
 use crate::management::body::{Arguments, Flag, Name};
 use crate::management::reply::{no_content, stored};
@@ -104,10 +103,7 @@ async fn purge(call: Call) -> Result {
 
 async fn ask_owner(call: &Call, right: Right, question: Question) -> Result {
     let queue = call.queue()?;
-    call.permit(|rights, _| {
-        rights.check(right, Resource::Queue(queue.name.as_bytes()))?;
-        queue.check_access(ConnectionId(u64::MAX))
-    })?;
+    call.permit_queue(right, &queue)?;
     match call.broker.ask_queue(queue.reference(), question).await {
         Answer::Gone => Err(Error::no_object()),
         Answer::Refused(fault) => Err((*fault).into()),

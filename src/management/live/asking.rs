@@ -100,7 +100,6 @@ pub async fn queues_in(broker: &Handle, vhosts: Vec<Arc<str>>) -> Vec<Arc<QueueD
                 queues.extend(catalog.vhost(&name).into_iter().flat_map(|it| it.queues().cloned()));
             });
         }
-        queues.retain(|queue| !queue.is_hidden());
         queues
     })
     .await

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use super::body::{Name, Whole};
 use super::reply::{aside, json_response};
 use super::{Access, Call, Error, Result, Routes};
-use crate::amqp::{Fault, ReplyCode, join_address};
-use crate::auth::{Resource, Right};
+use crate::amqp::{Fault, ReplyCode, body_frame_capacity, join_address};
+use crate::auth::Right;
 use crate::catalog::QueueDef;
-use crate::ids::{ConnectionId, ShardId};
+use crate::ids::ShardId;
 use crate::protocol::amqp::publish_for;
 use crate::queue::Outcome;
 use crate::shard::Shard;
@@ -29,6 +29,9 @@ const BROWSED_BYTES: i64 = 50_000;
 
 /// What a publish may need beyond its payload, which JSON can spell at twice its size.
 const PUBLISH_ENVELOPE_BYTES: usize = 1 << 20;
+
+/// What a content header has before its properties: a class, a weight and the body's size.
+const CONTENT_HEADER_BYTES: usize = 12;
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -47,9 +50,7 @@ fn within(name: &str, value: i64, least: i64, most: i64) -> Result<u64> {
 /// The path's queue, if the caller may read it.
 fn source(call: &Call) -> Result<Arc<QueueDef>> {
     let queue = call.queue().map_err(|_| Error::not_found("queue_not_found"))?;
-    call.permit(|access, _| access.check(Right::Read, Resource::Queue(queue.name.as_bytes())))?;
-    // No connection has this identity, so every exclusive queue is locked.
-    queue.check_access(ConnectionId(u64::MAX))?;
+    call.permit_queue(Right::Read, &queue)?;
     Ok(queue)
 }
 
@@ -76,6 +77,12 @@ async fn publish(call: Call) -> Result {
     let request: Publish = call.json_within(2 * most_bytes + PUBLISH_ENVELOPE_BYTES).await?;
     let address = join_address(name.as_bytes(), request.routing_key.0.as_bytes());
     let properties = json::properties_from(&request.properties).map_err(|e| e.at("properties"))?;
+    // Properties cannot be split over frames, and a client drops a connection for too large a one.
+    let room = body_frame_capacity(call.broker.config().frame_max) - CONTENT_HEADER_BYTES;
+    if properties.len() > room {
+        let reason = format!("{} bytes is over the {room} that fit in frame_max", properties.len());
+        return Err(Error::bad_request(reason).at("properties"));
+    }
     let body = aside(move || request.payload_encoding.decode(request.payload)).await?;
 
     let (remote, broker) = (Remote::new(&call.broker, ShardId(0)), call.broker.clone());

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use ahash::{AHashMap, AHashSet};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -15,6 +16,8 @@ use crate::auth::{Resource, Right};
 use crate::catalog::{Content, QueueDef, Router, Vhost};
 use crate::ids::QueueRef;
 use crate::management::body::{Name, Whole};
+use crate::management::call::exchange_name;
+use crate::management::live::asking::read_queues;
 use crate::management::{Call, Error, Result};
 use crate::message::{Message, Notes};
 use crate::protocol::proxy::{Fetched, Proxy};
@@ -22,8 +25,9 @@ use crate::queue::Outcome;
 use crate::server::Handle;
 use crate::shard::{Shard, last_death};
 
-/// The most messages that one turn of the shard copies.
+/// The most messages that one turn of the shard copies, and about the most copies of them.
 const ROUND: u64 = 2048;
+const ROUND_COPIES: usize = 16_384;
 
 enum Target {
     /// The message keeps its exchange and routing key.
@@ -56,7 +60,7 @@ pub(super) async fn move_to(call: Call) -> Result {
     let target = match (queue, exchange, routing_key) {
         (Some(queue), None, None) => Target::Queue(queue.0),
         (None, Some(name), key) => {
-            Target::Exchange { name: name.0, key: key.unwrap_or_default().0 }
+            Target::Exchange { name: exchange_name(&name.0).into(), key: key.unwrap_or_default().0 }
         }
         _ => return Err(Error::bad_request("give either queue, or exchange and routing_key")),
     };
@@ -83,8 +87,17 @@ async fn run(call: Call, from: Arc<QueueDef>, target: Target, count: Option<Whol
         exchange.check_publishable()?;
         access.check_topic(Right::Write, exchange, key.as_bytes())
     })?;
+    let keeps_history = call.broker.read(|catalog| match &target {
+        Target::Queue(name) => {
+            let queue = catalog.vhost(&from.vhost).and_then(|vhost| vhost.queue(name.as_bytes()));
+            let settings = queue.and_then(|queue| catalog.effective(queue).settings);
+            settings.is_none_or(|settings| settings.dead_letter.is_none())
+        }
+        Target::Exchange { .. } => false,
+        Target::Origin => true,
+    });
     // A task of its own, which a client that hangs up cannot stop between a copy and its removal.
-    let mover = Mover { broker: call.broker.clone(), from, target };
+    let mover = Mover { broker: call.broker.clone(), from, target, keeps_history };
     let progress = tokio::spawn(Arc::new(mover).run(count)).await;
     let Progress { moved, remaining, stopped } = progress.expect("moving does not panic")?;
     call.reply(json!({"moved": moved, "remaining": remaining, "stopped": stopped}))
@@ -103,49 +116,51 @@ struct Mover {
     broker: Handle,
     from: Arc<QueueDef>,
     target: Target,
+    /// Not where a dead letter may be passed on again. On reaching a queue that it once died in, it
+    /// would be taken for a loop and dropped.
+    keeps_history: bool,
 }
 
 /// A message, and where it is to go.
 struct Plan {
     tag: u64,
     address: Vec<u8>,
+    notes: Vec<u8>,
+    body_bytes: usize,
     queues: Vec<QueueRef>,
+}
+
+/// Messages that have been fetched, and what has become of them.
+struct Round {
+    fetched: Arc<[Fetched]>,
+    /// The tags of those whose copies are confirmed, in order.
+    moved: Vec<u64>,
+    /// Why the first of those that have nowhere to go has not.
+    stranded: Option<String>,
 }
 
 impl Mover {
     async fn run(self: Arc<Self>, count: u64) -> Result<Progress> {
         let remote = Remote::new(&self.broker, self.from.shard);
-        let (mut progress, mut router) = (Progress::default(), Router::default());
+        let mut progress = Progress::default();
         // Those that stay are held until the end, or they would come up again.
         let mut left: Vec<(u64, bool)> = Vec::new();
         let mut wanted = count.min(remote.browse(self.from.id, 0, 0).await?.ready_count);
         while wanted > 0 {
             let fetched = remote.fetch(self.from.clone(), wanted.min(ROUND)).await?.fetched;
+            // A fetch that ended for its size would carry on in the next step.
+            remote.simply(|proxy, _| proxy.stop_fetching()).await?;
             let held: Vec<_> =
                 numbered(&fetched).map(|(tag, run, _)| (tag, run.redelivered)).collect();
             wanted = if held.is_empty() { 0 } else { wanted - held.len() as u64 };
 
-            let plans: Vec<Plan> = self.broker.read(|catalog| {
-                let vhost = catalog.vhost(&self.from.vhost);
-                let plans = numbered(&fetched).filter_map(|(tag, _, message)| {
-                    let plan = self.plan(tag, message, vhost?, &mut router);
-                    plan.map_err(|fault| _ = progress.stopped.get_or_insert(fault.text)).ok()
-                });
-                plans.collect()
-            });
-            let tags: Vec<u64> = plans.iter().map(|plan| plan.tag).collect();
-            let sent =
-                remote.step(move |proxy, shard| publish(&fetched, plans, proxy, shard)).await;
-            let confirms = sent.map(|heard| heard.confirms).unwrap_or_else(|error| {
+            let mut round = Round { fetched: fetched.into(), moved: Vec::new(), stranded: None };
+            let outcome = self.copy(&remote, &mut round, held.len()).await;
+            let Round { moved, stranded, .. } = round;
+            progress.stopped = progress.stopped.or(stranded);
+            if let Err(error) = outcome {
                 (wanted, progress.stopped) = (0, Some(error.reason));
-                Vec::new()
-            });
-            if confirms.contains(&false) {
-                let reason = "the target is full, or its disk is failing";
-                (wanted, progress.stopped) = (0, Some(reason.into()));
             }
-            let moved: Vec<u64> =
-                tags.into_iter().zip(confirms).filter(|t| t.1).map(|t| t.0).collect();
             progress.moved += moved.len() as u64;
             left.extend(held.into_iter().filter(|(tag, _)| moved.binary_search(tag).is_err()));
             settle(&remote, moved.into_iter().map(|tag| (tag, Outcome::Acknowledged)).collect())
@@ -159,6 +174,66 @@ impl Mover {
         remote.simply(|proxy, shard| proxy.channel.fence(shard)).await?;
         progress.remaining = remote.browse(self.from.id, 0, 0).await?.ready_count;
         Ok(progress)
+    }
+
+    /// Copies the `count` messages of a round, in as many steps as their targets need.
+    async fn copy(&self, remote: &Remote, round: &mut Round, count: usize) -> Result<()> {
+        let (mut planned, mut plans) = (0, Vec::new());
+        while planned < count || !plans.is_empty() {
+            if plans.is_empty() {
+                plans = self.plan_some(round, &mut planned);
+                continue;
+            }
+            let fitting = self.count_fitting(&plans).await;
+            if fitting == 0 {
+                return Err(Error::bad_request("the target is full"));
+            }
+            let (now, fetched) = (Vec::from_iter(plans.drain(..fitting)), round.fetched.clone());
+            let tags = Vec::from_iter(now.iter().map(|plan| plan.tag));
+            let sent = remote.step(move |proxy, shard| publish(&fetched, now, proxy, shard));
+            let confirms = sent.await?.confirms;
+            round.moved.extend(tags.into_iter().zip(&confirms).filter(|t| *t.1).map(|t| t.0));
+            if confirms.contains(&false) {
+                return Err(Error::bad_request("the target is full, or its disk is failing"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes on from the message at `planned`, and moves that on.
+    fn plan_some(&self, round: &mut Round, planned: &mut usize) -> Vec<Plan> {
+        let (mut plans, mut copies, mut router) = (Vec::new(), 0, Router::default());
+        self.broker.read(|catalog| {
+            let vhost = catalog.vhost(&self.from.vhost);
+            for (tag, _, message) in numbered(&round.fetched).skip(*planned) {
+                *planned += 1;
+                match vhost.map(|vhost| self.plan(tag, message, vhost, &mut router)) {
+                    Some(Ok(plan)) => {
+                        copies += plan.queues.len();
+                        plans.push(plan);
+                    }
+                    Some(Err(fault)) => _ = round.stranded.get_or_insert(fault.text),
+                    None => {}
+                }
+                if copies >= ROUND_COPIES {
+                    break;
+                }
+            }
+        });
+        plans
+    }
+
+    /// How many of the first plans all their queues have room for. A full queue would confirm a
+    /// copy and drop its head, or refuse it and yet make a dead letter of it.
+    async fn count_fitting(&self, plans: &[Plan]) -> usize {
+        let queues = AHashSet::from_iter(plans.iter().flat_map(|plan| plan.queues.iter().copied()));
+        let queues = Vec::from_iter(queues);
+        let rooms = read_queues(&self.broker, queues.clone(), |queue| queue.room()).await;
+        let mut rooms = AHashMap::from_iter(queues.into_iter().zip(rooms));
+        let mut claim = |queue, bytes| {
+            rooms.get_mut(queue).and_then(Option::as_mut).is_none_or(|room| room.claim(bytes))
+        };
+        plans.iter().take_while(|it| it.queues.iter().all(|to| claim(to, it.body_bytes))).count()
     }
 
     fn plan(
@@ -190,7 +265,12 @@ impl Mover {
         if queues.is_empty() {
             return Err(nowhere("a message matches no queue"));
         }
-        Ok(Plan { tag, address, queues })
+        let mut notes = message.notes.to_vec();
+        if !self.keeps_history && !notes.is_empty() {
+            notes.clear();
+            Notes { died: false, ..Notes::of(&message, headers) }.encode(&mut notes);
+        }
+        Ok(Plan { tag, address, notes, body_bytes: message.body.len(), queues })
     }
 }
 
@@ -206,14 +286,18 @@ fn publish(
     proxy: &mut Proxy,
     shard: &mut Shard,
 ) -> std::result::Result<(), Fault> {
-    proxy.stop_fetching();
     room_to_publish(shard)?;
     let (mut plans, published_ms) = (plans.iter().peekable(), shard.clock().unix_ms);
     for (tag, _, message) in numbered(fetched) {
-        let Some(Plan { address, queues, .. }) = plans.next_if(|plan| plan.tag == tag) else {
+        let Some(Plan { address, notes, queues, .. }) = plans.next_if(|plan| plan.tag == tag)
+        else {
             continue;
         };
-        proxy.channel.publish_to(Message { address, published_ms, ..message }, queues, shard);
+        proxy.channel.publish_to(
+            Message { address, notes, published_ms, ..message },
+            queues,
+            shard,
+        );
     }
     Ok(())
 }

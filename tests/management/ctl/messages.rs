@@ -79,14 +79,14 @@ fn a_replay_ends_even_if_its_letters_die_again() {
     ctl.run(
         "declare queue work --arg x-dead-letter-exchange= --arg x-dead-letter-routing-key=dead",
     );
-    ctl.run("policies set full ^work max-length=0");
+    ctl.run("policies set brief ^work message-ttl=0");
     let mut client = broker.client();
     client.fill("work", 5);
     eventually("they have died", || client.depth("dead") == 5);
     assert_eq!(ctl.json("replay dead")["moved"], 5);
     eventually("they have died again", || client.depth("dead") == 5);
 
-    ctl.run("policies clear full");
+    ctl.run("policies clear brief");
     assert_eq!(ctl.run("replay dead"), "5 moved, 0 remaining\n");
     assert_eq!(client.depth("work"), 5);
 }
