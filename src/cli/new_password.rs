@@ -11,7 +11,9 @@ pub(super) fn read() -> io::Result<String> {
         }
         password
     } else {
-        let line = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        let line = io::stdin().lines().next().transpose()?;
+        let line =
+            line.ok_or_else(|| io::Error::other("standard input ended before a password"))?;
         line.trim_start_matches('\u{feff}').into()
     };
     if password.is_empty() {

@@ -33,7 +33,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 pub fn login_password(user: &str, from_stdin: bool) -> Result<String> {
     if from_stdin && !io::stdin().is_terminal() {
-        return line("the password to log in with");
+        return line();
     }
     if !from_stdin && user == "guest" {
         return Ok("guest".into());
@@ -46,19 +46,8 @@ pub fn login_password(user: &str, from_stdin: bool) -> Result<String> {
 }
 
 pub fn new_password(user: &str) -> Result<String> {
-    let password = if io::stdin().is_terminal() {
-        let password = prompt(&format!("New password of {user}: "))?;
-        if prompt("The same again: ")? != password {
-            return Err(Kind::Usage.because("the two passwords differ"));
-        }
-        password
-    } else {
-        line("the new password")?
-    };
-    if password.is_empty() {
-        return Err(Kind::Usage.because("the new password is empty; for none, use --no-password"));
-    }
-    Ok(password)
+    crate::cli::new_password::read()
+        .map_err(|error| Kind::Usage.because(format!("no new password for {user}: {error}")))
 }
 
 fn prompt(text: &str) -> Result<String> {
@@ -66,10 +55,10 @@ fn prompt(text: &str) -> Result<String> {
         .map_err(|error| Kind::Usage.because(format!("cannot ask for a password: {error}")))
 }
 
-fn line(what: &str) -> Result<String> {
+fn line() -> Result<String> {
     match io::stdin().lines().next() {
         Some(Ok(line)) => Ok(line.trim_start_matches('\u{feff}').into()),
-        Some(Err(error)) => Err(Kind::Usage.because(format!("cannot read {what}: {error}"))),
-        None => Err(Kind::Usage.because(format!("standard input ended before {what}"))),
+        Some(Err(error)) => Err(Kind::Usage.because(format!("cannot read the password: {error}"))),
+        None => Err(Kind::Usage.because("standard input ended before the password to log in with")),
     }
 }
