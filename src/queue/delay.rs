@@ -16,7 +16,7 @@ use super::rules::Ruled;
 use super::{PagedOut, Reason};
 use crate::amqp::Properties;
 use crate::catalog::delay_ms;
-use crate::message::{Batch, Message};
+use crate::message::{Batch, BatchBuilder, Message};
 use crate::store::{Page, Store};
 
 /// A message may be held up this long by one ahead of it, which spares it a move.
@@ -128,14 +128,7 @@ impl Ruled<'_> {
                 (lane_for(wait_ms), index, due_ms)
             })
             .collect();
-        let (mut page, mut start) = (page.clone(), range.start);
-        // One run for each lane keeps the index small.
-        if !order.is_sorted() {
-            order.sort_unstable();
-            let grouped = batch.select(order.iter().map(|(_, index, _)| *index), order.len());
-            (page, start) = (store.admit(Arc::new(grouped), page.is_durable()), 0);
-        }
-        let batch = page.resident().expect("the caller or the store holds it");
+        order.sort_unstable();
         for group in order.chunk_by(|one, other| one.0 == other.0) {
             let (lane, _, first_due_ms) = group[0];
             let first_seq = self.lanes.open(lane).next_seq();
@@ -152,9 +145,18 @@ impl Ruled<'_> {
                 }
                 timing.latest_due_ms = timing.latest_due_ms.max(due_ms);
             }
-            let end = start + group.len() as u32;
-            self.append(lane, &page, &batch, start..end, store);
-            start = end;
+            if group.len() == range.len() {
+                return self.append(lane, page, batch, range, store);
+            }
+            // A page of its own, or the slowest lane to fill would keep the whole batch in memory.
+            let mut builder = BatchBuilder::default();
+            builder.reserve(group.len());
+            for &(_, index, _) in group {
+                builder.push_revised(batch.message(index), batch, index);
+            }
+            let copy = Arc::new(builder.finish());
+            let page = store.admit(copy.clone(), page.is_durable());
+            self.append(lane, &page, &copy, 0..copy.len(), store);
         }
     }
 
