@@ -48,6 +48,7 @@ fn a_message_comes_back_as_it_was_published() {
     };
     refused(json!({}), "queue limits");
     refused(json!({"priority": 256}), "priority");
+    refused(json!({"headers": {"a": vec![0; 600_000]}}), "bytes of JSON");
     refused(json!({"expiration": "soon"}), "invalid expiration");
     refused(json!({"headers": {"h": "x".repeat(FRAME_MAX as usize)}}), "frame_max");
     refused(json!({"user_id": "another"}), "user_id");

@@ -165,7 +165,8 @@ async fn list_between(call: Call) -> Result {
     reply(&call, between(&call).await?).await
 }
 
-/// Clients differ on whether they escape the properties key a second time, and both ways work.
+/// Clients differ on whether they escape the properties key a second time, and both ways work
+/// unless it holds a `+`, `~` or `%`.
 async fn find(call: &Call) -> Result<Row> {
     let properties = call.param("properties");
     let (key, wanted) = properties.split_once('~').unwrap_or((properties, ""));

@@ -3,10 +3,11 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::amqp::{Properties, split_address};
-use crate::management::body::{Arguments, Name, Whole};
+use crate::management::body::{Arguments, BODY_LIMIT_BYTES, Name, Whole};
 use crate::management::tables::{table_to_json, text_to_json};
 use crate::management::{Error, Result};
 use crate::message::Message;
@@ -105,7 +106,12 @@ macro_rules! properties {
         }
 
         /// Encoded. Old clients write no properties as `[]`.
-        pub(super) fn properties_from(value: &Value) -> Result<Vec<u8>> {
+        pub(super) fn properties_from(text: &RawValue) -> Result<Vec<u8>> {
+            if text.get().len() > BODY_LIMIT_BYTES {
+                return Err(Error::bad_request(format!("over {BODY_LIMIT_BYTES} bytes of JSON")));
+            }
+            let value: &Value = &serde_json::from_str(text.get())
+                .map_err(|error| Error::bad_request(error.to_string()))?;
             let given: Given = match value {
                 Value::Array(items) if items.is_empty() => Given::default(),
                 _ => serde_path_to_error::deserialize(value)

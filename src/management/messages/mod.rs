@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
-use super::body::{Name, Whole};
+use super::body::{Whole, check_name};
 use super::reply::{aside, json_response};
 use super::{Access, Call, Error, Result, Routes};
 use crate::amqp::{Fault, ReplyCode, body_frame_capacity, join_address};
@@ -62,8 +63,9 @@ fn room_to_publish(shard: &Shard) -> std::result::Result<(), Fault> {
 
 #[derive(Deserialize)]
 struct Publish {
-    routing_key: Name,
-    properties: Value,
+    routing_key: Option<String>,
+    /// Left as text until its size is known, because a tree of values takes many times that.
+    properties: Box<RawValue>,
     payload: String,
     payload_encoding: PayloadEncoding,
 }
@@ -75,7 +77,9 @@ async fn publish(call: Call) -> Result {
     let access = access.ok_or_else(|| Error::not_found("exchange_not_found"))?;
     let most_bytes = call.broker.config().max_message_size as usize;
     let request: Publish = call.json_within(2 * most_bytes + PUBLISH_ENVELOPE_BYTES).await?;
-    let address = join_address(name.as_bytes(), request.routing_key.0.as_bytes());
+    let key = request.routing_key.as_deref().unwrap_or_default();
+    check_name(key).map_err(|problem| Error::bad_request(problem).at("routing_key"))?;
+    let address = join_address(name.as_bytes(), key.as_bytes());
     let properties = json::properties_from(&request.properties).map_err(|e| e.at("properties"))?;
     // Properties cannot be split over frames, and a client drops a connection for too large a one.
     let room = body_frame_capacity(call.broker.config().frame_max) - CONTENT_HEADER_BYTES;

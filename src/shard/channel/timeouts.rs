@@ -8,6 +8,8 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::time::Duration;
 
+use ahash::AHashSet;
+
 use super::Channel;
 use crate::shard::Shard;
 
@@ -107,15 +109,14 @@ impl Channel {
         if !self.timeouts.varied && !by_policy {
             return queues.next().and(default);
         }
-        let (catalog, mut previous) = (shard.catalog.enter(), None);
-        let timeouts =
-            queues.filter(|queue| previous.replace(*queue) != Some(*queue)).map(|queue| {
-                let own = catalog.queue(queue.id()).and_then(|def| match by_policy {
-                    true => catalog.effective(def).settings?.consumer_timeout_ms,
-                    false => def.settings().consumer_timeout_ms,
-                });
-                own.map(Duration::from_millis).or(default)
+        let (catalog, mut seen) = (shard.catalog.enter(), AHashSet::new());
+        let timeouts = queues.filter(|queue| seen.insert(*queue)).map(|queue| {
+            let own = catalog.queue(queue.id()).and_then(|def| match by_policy {
+                true => catalog.effective(def).settings?.consumer_timeout_ms,
+                false => def.settings().consumer_timeout_ms,
             });
+            own.map(Duration::from_millis).or(default)
+        });
         timeouts.flatten().min()
     }
 }
