@@ -128,6 +128,9 @@ impl Works {
                 false => tracing::info!(shard, free_bytes, "the disk has room again"),
             }
         }
+        // Many queues may read their backlogs back at once, which must not outrun eviction.
+        let most = if now.evicting { EVICTION_STEP_BYTES / 4 } else { usize::MAX };
+        self.store.limit_reads(self.allowance().min(most));
         self.pressure = now;
     }
 

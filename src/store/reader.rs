@@ -39,6 +39,8 @@ pub(super) struct Reader {
     requests: AHashMap<PageId, Request>,
     waiting: VecDeque<PageId>,
     reading_bytes: u64,
+    /// A tighter limit than the usual on what may be in flight.
+    pub most_bytes: Option<u64>,
 }
 
 impl Reader {
@@ -57,7 +59,7 @@ impl Reader {
 
     pub fn poll(&mut self, ops: &mut Ops) {
         while self.requests.len() - self.waiting.len() < MAX_READS
-            && self.reading_bytes < MAX_READ_BYTES
+            && self.reading_bytes < self.most_bytes.unwrap_or(u64::MAX).clamp(1, MAX_READ_BYTES)
             && let Some(id) = self.waiting.pop_front()
         {
             let request = self.requests.get_mut(&id).expect("a waiting page has a request");

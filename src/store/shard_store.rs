@@ -168,6 +168,11 @@ impl Store {
         }
     }
 
+    /// Starts no further read while this much is being read.
+    pub fn limit_reads(&mut self, bytes: usize) {
+        self.reader.most_bytes = Some(bytes as u64);
+    }
+
     fn loaded(&mut self, page: &Rc<Page>, messages: Resident) {
         page.hold(messages);
         self.events.push_back(Event::Loaded(page.id()));

@@ -9,14 +9,13 @@ use std::time::{Duration, Instant};
 
 use shardmq::amqp::{Method, Properties, TableBuf, Value};
 
+use crate::KIB;
 use crate::ledger::body;
 use crate::load::KillOnPanic;
-use crate::memory::assert_stayed_under;
+use crate::memory::{LIMIT, assert_stayed_under};
 use crate::support::frames::{self, DURABLE, NO_ACK, PERSISTENT, PLAIN};
 use crate::support::{Broker, Client, Received, eventually};
-use crate::{KIB, MIB};
 
-const LIMIT: usize = 64 * MIB;
 const LEN: usize = 16 * KIB;
 
 fn number(name: &str, value: i64) -> TableBuf {

@@ -13,7 +13,8 @@ use crate::support::frames::{
 use crate::support::{Broker, Client, eventually};
 use crate::{KIB, MIB};
 
-const LIMIT: usize = 64 * MIB;
+/// The broker allows a quarter of its limit for code, and an unoptimised build has 30 MiB of it.
+pub const LIMIT: usize = if cfg!(debug_assertions) { 128 * MIB } else { 64 * MIB };
 const LEN: usize = 16 * KIB;
 /// Each queue gets the limit's worth, so each kind has to page.
 const COUNT: usize = LIMIT / LEN;
@@ -103,12 +104,12 @@ fn with_many_queues_that_each_hold_little() {
         ledger.declare(&mut publisher.client, queue, *flags);
     }
     let mut flooder = Publisher::new(&broker, &ledger);
-    for _ in 0..64 {
+    for _ in 0..COUNT / 64 {
         assert!(queues.iter().all(|(queue, kind)| flooder.send(queue, kind.2, 1, LEN)));
     }
     flooder.await_confirms();
     for (queue, _) in &queues {
-        assert_eq!(ledger.drain(&mut publisher.client, queue), 64);
+        assert_eq!(ledger.drain(&mut publisher.client, queue), COUNT / 64);
     }
     assert_stayed_under(LIMIT, &broker);
 }
@@ -121,7 +122,7 @@ fn with_open_transactions_of_which_the_excess_is_refused() {
         let queue = index.to_string();
         ledger.declare(&mut client, &queue, flags);
         client.call(1, Method::TxSelect {});
-        let messages = (0..256).map(|_| ledger.enter(&queue, properties, LEN));
+        let messages = (0..COUNT / 16).map(|_| ledger.enter(&queue, properties, LEN));
         let (numbers, frames): (Vec<_>, Vec<_>) = messages.unzip();
         client.write(&frames.concat());
         client.send(1, frames::qos(0, false));
@@ -148,7 +149,7 @@ fn with_open_transactions_of_which_the_excess_is_refused() {
 
 #[test]
 fn with_many_connections_that_have_each_sent_part_of_a_huge_message() {
-    let limit = 2 * LIMIT;
+    let limit = LIMIT + 64 * MIB;
     let (broker, ledger) = start(limit);
     let mut owner = broker.client();
     let queues: Vec<_> = (0..32).map(|index| (index.to_string(), KINDS[index % 3])).collect();
