@@ -14,6 +14,8 @@ pub mod transport;
 
 pub mod amqp;
 
+pub mod stomp;
+
 pub mod message;
 
 pub mod routing;
