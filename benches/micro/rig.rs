@@ -121,7 +121,7 @@ impl Rig {
 
     /// Opens a connection and a channel, and sends `methods` on it.
     fn connect(&mut self, methods: &[Method<'_>]) -> u32 {
-        let slot = self.hub.connect(([127, 0, 0, 1], 1).into());
+        let slot = self.hub.connect(shardmq::protocol::Protocol::Amqp, ([127, 0, 0, 1], 1).into());
         let endpoint = Endpoint { heartbeat: Some(0), frame_max: FRAME_MAX, ..Endpoint::default() };
         let mut peer = Peer::default();
         let mut client = Client::new(Arc::new(endpoint), &mut peer.output);

@@ -97,14 +97,29 @@ settings! {
     amqps: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
     /// Where to listen for HTTPS, usually on port 15671
     https: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for MQTT, usually on port 1883
+    mqtt: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for MQTT over TLS, usually on port 8883
+    mqtts: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for STOMP, usually on port 61613
+    stomp: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for STOMP over TLS, usually on port 61614
+    stomps: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for AMQP, MQTT and STOMP over WebSocket, usually on port 15674
+    ws: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for those over WebSocket and TLS, usually on port 15673
+    wss: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// The other sites whose pages may open a WebSocket, such as https://app.example.com, or *
+    ws_origins: Vec<String> = "none", "LIST", values::origins;
     /// The broker's certificate and then its intermediates, in PEM; SIGHUP reads it again
     tls_cert: Option<PathBuf> = "off", "FILE", off(text);
     /// That certificate's private key, in PEM
     tls_key: Option<PathBuf> = "off", "FILE", off(text);
     /// The authorities that clients' certificates are checked against, in PEM
     tls_client_ca: Option<PathBuf> = "off", "FILE", off(text);
-    /// AMQP clients' certificates: required, optional or off; auto requires them if there is a CA
-    amqps_client_cert: Option<ClientCert> = "auto", "DEMAND", auto(values::client_cert);
+    /// Clients' certificates on every TLS port but HTTPS: required, optional or off; auto requires
+    /// them if there is a CA
+    tls_client_cert: Option<ClientCert> = "auto", "DEMAND", auto(values::client_cert);
     /// HTTPS clients' certificates: required, optional or off
     https_client_cert: ClientCert = "off", "DEMAND", values::client_cert;
     /// What names the user in an EXTERNAL login: off, distinguished_name, common_name, or an

@@ -96,6 +96,22 @@ pub(super) fn host_names(value: &str) -> Parsed<Vec<String>> {
     names.ok_or_else(|| "host names without ports, such as mq.example.com,mq2, or none".into())
 }
 
+/// In the form that a browser sends, without a path or a default port.
+pub(super) fn origins(value: &str) -> Parsed<Vec<String>> {
+    let origin = |given: &str| {
+        if matches!(given, "*" | "null") {
+            return Some(given.to_owned());
+        }
+        let uri = fluent_uri::Uri::parse(given).ok()?.normalize();
+        let (scheme, authority) = (uri.scheme().as_str(), uri.authority()?);
+        let is_bare = matches!(uri.path().as_str(), "" | "/") && !uri.has_query();
+        (is_bare && !authority.host().contains('*')).then(|| format!("{scheme}://{authority}"))
+    };
+    let given = value.split(',').map(str::trim).filter(|given| !matches!(*given, "" | "none"));
+    let origins: Option<_> = given.map(origin).collect();
+    origins.ok_or_else(|| "origins such as https://app.example.com:8443, or * or none".into())
+}
+
 /// A name that AMQP can carry.
 pub(super) fn short_string(value: &str) -> Parsed<String> {
     if value.len() > 255 { Err("at most 255 bytes".into()) } else { text(value) }

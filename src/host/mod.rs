@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 
 use bytesize::ByteSize;
 
-pub use listener::{BoundSocket, bind};
+pub use listener::{BoundSocket, bind, is_own_name};
 pub use preflight::preflight;
 pub use resources::{Resources, max_connections, open_descriptors, pin};
 

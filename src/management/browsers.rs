@@ -1,13 +1,12 @@
 //! Keeps a web page from using the browser that shows it against the broker.
 
-use std::net::IpAddr;
-
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, Uri};
 
 use super::{Error, Result};
 use crate::config::Config;
+use crate::host::is_own_name;
 
 fn forbidden(reason: String) -> Error {
     Error::new(StatusCode::FORBIDDEN, "forbidden", reason)
@@ -38,13 +37,8 @@ pub(super) fn check_same_site(headers: &HeaderMap, config: &Config) -> Result<()
 /// from loopback. That wins it what needs no secret, unless the name is checked.
 pub(super) fn check_host(headers: &HeaderMap, config: &Config) -> Result<()> {
     let Some(header) = headers.get(HOST) else { return Ok(()) };
-    let is_ours = Authority::try_from(header.as_bytes()).is_ok_and(|authority| {
-        let (host, machine) = (authority.host(), rustix::system::uname());
-        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || host.eq_ignore_ascii_case("localhost")
-            || host.as_bytes().eq_ignore_ascii_case(machine.nodename().to_bytes())
-            || is_listed(host, config)
-    });
+    let is_ours =
+        Authority::try_from(header.as_bytes()).is_ok_and(|it| is_own_name(it.host(), config));
     if is_ours {
         return Ok(());
     }

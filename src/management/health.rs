@@ -139,13 +139,19 @@ fn canonical(protocol: &str) -> String {
     match &*protocol.to_lowercase() {
         "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp".into(),
         "amqps" => "amqp/ssl".into(),
+        "mqtts" => "mqtt/ssl".into(),
+        "stomps" => "stomp/ssl".into(),
+        "web-amqp" | "web_amqp" => "http/web-amqp".into(),
+        "web-mqtt" | "web_mqtt" => "http/web-mqtt".into(),
+        "web-stomp" | "web_stomp" => "http/web-stomp".into(),
         "http1" | "http1.1" | "http_api" | "management" => "http".into(),
         other => other.into(),
     }
 }
 
 async fn protocol_listener(call: Call) -> Result {
-    let active: Vec<_> = call.broker.listeners().iter().map(|it| canonical(it.protocol)).collect();
+    let active: Vec<_> =
+        call.broker.listeners().iter().flat_map(|it| it.names()).map(canonical).collect();
     let asked = call.param("protocols").split(',').map(canonical);
     let missing: Vec<_> = asked.filter(|protocol| !active.contains(protocol)).collect();
     if !missing.is_empty() {

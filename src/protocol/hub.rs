@@ -1,22 +1,24 @@
 //! One shard and its sessions: passes events between them, and says which sockets need attention.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use slab::Slab;
 
-use super::amqp::{Direction, Pause, Session, Traveller};
+use super::amqp::{self, Traveller};
+use super::common::{Direction, Peer};
 use super::proxy::Proxies;
-use super::{Context, Filled, Output};
+use super::{Context, Filled, Output, Pause, Protocol, Session};
 use crate::catalog::Reader;
 use crate::config::Config;
 use crate::ids::ShardId;
 use crate::queue::threshold;
-use crate::shard::{Clock, Conditions, Shard};
-use crate::transport::tls::TlsPeer;
+use crate::shard::{Clock, Conditions, Shard, VhostMeters};
 
 /// Units of work for parsing in one turn, and again for serving. Some hundreds of microseconds.
 const TURN_BUDGET: usize = threshold(8192);
@@ -44,7 +46,8 @@ pub enum Signal {
 }
 
 struct Entry {
-    session: Session,
+    session: Box<dyn Session>,
+    vhost_meters: Option<Rc<RefCell<VhostMeters>>>,
     write_signalled: bool,
     retry_listed: bool,
     blocked_listed: bool,
@@ -55,7 +58,7 @@ pub struct Hub {
     shard: Shard,
     catalog: Reader,
     config: Arc<Config>,
-    sessions: Slab<Box<Entry>>,
+    sessions: Slab<Entry>,
     proxies: Proxies,
     signals: VecDeque<(u32, Signal)>,
     /// Paused sessions that may be able to go on.
@@ -95,21 +98,17 @@ impl Hub {
     }
 
     /// Starts a session, and returns its slot.
-    pub fn connect(&mut self, peer: SocketAddr) -> u32 {
+    pub fn connect(&mut self, protocol: Protocol, address: SocketAddr) -> u32 {
         let slot = self.sessions.vacant_key() as u32;
-        let session = Session::new(slot, peer, &mut self.shard, &self.config);
+        let peer = Peer::new(address, &mut self.shard);
+        let session = protocol.start(slot, peer, &mut self.shard, &self.config);
         self.shard.metrics().connections_opened.add(1);
         self.insert(session)
     }
 
-    /// Tells a session what its TLS handshake established, before it has any input.
-    pub fn secure(&mut self, slot: u32, tls: TlsPeer) {
-        self.sessions[slot as usize].session.secure(tls);
-    }
-
-    /// The broker's end of a session's socket, which is part of its name.
-    pub fn set_local_address(&mut self, slot: u32, local: SocketAddr) {
-        self.sessions[slot as usize].session.set_local_address(local);
+    /// For telling a session about its socket, before it has any input.
+    pub fn peer(&mut self, slot: u32) -> &mut Peer {
+        self.sessions[slot as usize].session.peer_mut()
     }
 
     /// Its sessions are in slots below this, with gaps.
@@ -117,12 +116,14 @@ impl Hub {
         self.sessions.capacity() as u32
     }
 
-    pub(super) fn session(&self, slot: u32) -> Option<(&Session, &Shard)> {
-        Some((&self.sessions.get(slot as usize)?.session, &self.shard))
+    pub(super) fn session(&self, slot: u32) -> Option<(&dyn Session, &Shard)> {
+        Some((&*self.sessions.get(slot as usize)?.session, &self.shard))
     }
 
     pub(super) fn dismiss(&mut self, slot: u32, reason: &str) {
         let entry = &mut self.sessions[slot as usize];
+        let peer = entry.session.peer().address;
+        tracing::info!(%peer, ?reason, "closed a connection on request");
         entry.session.dismiss(reason, &mut self.shard);
         entry.list_retry(slot, &mut self.retries);
         entry.signal_write(slot, &mut self.signals);
@@ -131,41 +132,44 @@ impl Hub {
     /// Takes in a session from another shard, and returns its slot.
     pub fn arrive(&mut self, traveller: Traveller) -> u32 {
         let slot = self.sessions.vacant_key() as u32;
-        let session = Session::arrive(slot, traveller, &mut self.shard, &self.config);
-        self.insert(session);
+        let session = amqp::Session::arrive(slot, traveller, &mut self.shard, &self.config);
+        self.insert(Box::new(session));
         self.sessions[slot as usize].list_retry(slot, &mut self.retries);
         slot
     }
 
-    fn insert(&mut self, session: Session) -> u32 {
+    fn insert(&mut self, session: Box<dyn Session>) -> u32 {
         self.shard.metrics().connections.add(1);
-        self.sessions.insert(Box::new(Entry {
+        self.sessions.insert(Entry {
             session,
+            vhost_meters: None,
             write_signalled: false,
             retry_listed: false,
             blocked_listed: false,
             drop_signalled: false,
-        })) as u32
+        }) as u32
     }
 
     /// Answers [`Signal::Move`]. The session stays for good unless it is `welcome` and can still go.
     pub fn depart(&mut self, slot: u32, welcome: bool) -> Option<Traveller> {
         let entry = &mut self.sessions[slot as usize];
-        if welcome && entry.session.can_depart() {
-            return Some(self.remove(slot).depart(&self.shard));
+        let traveller = entry.session.depart(welcome, &mut self.shard);
+        match traveller {
+            Some(_) => drop(self.remove(slot)),
+            None => entry.list_retry(slot, &mut self.retries),
         }
-        entry.session.stay();
-        entry.list_retry(slot, &mut self.retries);
-        None
+        traveller
     }
 
     /// Ends a session whose socket is gone.
     pub fn disconnect(&mut self, slot: u32) {
         self.shard.metrics().connections_closed.add(1);
-        self.remove(slot).vanish(&mut self.shard);
+        let mut session = self.remove(slot);
+        tracing::debug!(peer = %session.peer().address, "a connection ended");
+        session.vanish(&mut Context::new(&mut self.shard, &self.catalog.enter(), &self.config));
     }
 
-    fn remove(&mut self, slot: u32) -> Session {
+    fn remove(&mut self, slot: u32) -> Box<dyn Session> {
         self.shard.metrics().connections.sub(1);
         self.sessions.remove(slot as usize).session
     }
@@ -177,9 +181,9 @@ impl Hub {
     /// Parses input. Returns the most queues that any one message in it was for.
     pub fn receive(&mut self, slot: u32, bytes: Bytes) -> usize {
         self.shard.take_widest_route();
-        let session = &mut self.sessions[slot as usize].session;
-        session.count_octets(Direction::Received, bytes.len(), &mut self.shard);
-        session.receive(bytes, self.shard.clock().now);
+        let entry = &mut self.sessions[slot as usize];
+        entry.count_octets(Direction::Received, bytes.len(), &mut self.shard);
+        entry.session.receive(bytes, self.shard.clock().now);
         self.parse(slot);
         self.shard.take_widest_route()
     }
@@ -187,14 +191,7 @@ impl Hub {
     fn parse(&mut self, slot: u32) {
         let entry = &mut self.sessions[slot as usize];
         let catalog = self.catalog.enter();
-        let mut context = Context {
-            shard: &mut self.shard,
-            catalog: &catalog,
-            config: &self.config,
-            vhost: None,
-            has_published: false,
-        };
-        entry.session.parse(&mut context);
+        entry.session.parse(&mut Context::new(&mut self.shard, &catalog, &self.config));
         match entry.session.pause() {
             Some(Pause::Yield) => entry.list_retry(slot, &mut self.retries),
             Some(Pause::Move(to)) => self.signals.push_back((slot, Signal::Move(to))),
@@ -210,7 +207,7 @@ impl Hub {
         let entry = &mut self.sessions[slot as usize];
         let before = output.len();
         let filled = entry.session.fill(output, &mut self.shard);
-        entry.session.count_octets(Direction::Sent, output.len() - before, &mut self.shard);
+        entry.count_octets(Direction::Sent, output.len() - before, &mut self.shard);
         entry.write_signalled = filled == Filled::More;
         if entry.session.pause() == Some(Pause::Channel) {
             entry.list_retry(slot, &mut self.retries);
@@ -347,6 +344,19 @@ impl Hub {
 }
 
 impl Entry {
+    /// Counts one read or write.
+    #[inline]
+    fn count_octets(&mut self, direction: Direction, octets: usize, shard: &mut Shard) {
+        let (now, index, peer) = (shard.clock().now, direction as usize, self.session.peer_mut());
+        let transfer = peer.transfer.at(now);
+        transfer[index] += octets as u64;
+        transfer[2 + index] += u64::from(octets > 0);
+        if peer.grant.as_ref().is_some_and(|grant| grant.claims.is_some()) {
+            let vhost = self.vhost_meters.get_or_insert_with(|| shard.vhost_meters(&peer.vhost));
+            vhost.borrow_mut().octets.at(now)[index] += octets as u64;
+        }
+    }
+
     #[inline]
     fn signal_write(&mut self, slot: u32, signals: &mut VecDeque<(u32, Signal)>) {
         if !self.write_signalled && self.session.has_output() {

@@ -3,13 +3,17 @@
 //! The [`Hub`] holds one shard and its sessions. It owns no socket and reads no clock.
 
 pub mod amqp;
+pub mod common;
 mod hub;
 mod output;
 pub mod proxy;
+mod session;
 pub mod survey;
+mod websocket;
 
 pub use hub::{Hub, Signal};
 pub use output::Output;
+pub use session::{OpenChannel, Pause, Protocol, Session};
 
 use crate::amqp::{Fault, ReplyCode};
 use crate::catalog::{Snapshot, Vhost};
@@ -28,8 +32,12 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    fn new(shard: &'a mut Shard, catalog: &'a Snapshot, config: &'a Config) -> Self {
+        Self { shard, catalog, config, vhost: None, has_published: false }
+    }
+
     #[inline]
-    fn vhost(&self) -> Result<&'a Vhost, Fault> {
+    pub fn vhost(&self) -> Result<&'a Vhost, Fault> {
         self.vhost.ok_or_else(|| Fault::new(ReplyCode::ConnectionForced, "the vhost was deleted"))
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::common::{Rendered, Renditions};
 use crate::message::Span;
 use crate::store::{PageId, Resident};
 
@@ -17,6 +18,9 @@ const SHARED_SLICES: usize = 500;
 
 /// What a socket did not take is copied, so that it keeps no read buffer alive, up to this size.
 const KEEP_SHARED_FROM_BYTES: usize = 16 << 10;
+
+/// Only copying an unusually large body makes the buffer grow past this, and it does not stay so.
+const KEPT_BUFFER_BYTES: usize = 2 << 20;
 
 struct Shared {
     /// It goes after this much of the buffer.
@@ -59,6 +63,12 @@ pub struct Output {
     templates: Vec<Template>,
     templates_used: usize,
     message_starts: Vec<u32>,
+    renditions: Renditions,
+    /// Where the sessions inside a transport write. That one shares no body.
+    inner: Option<Box<Output>>,
+    is_inner: bool,
+    /// Where packets end, if the transport has asked.
+    packet_ends: Option<Vec<usize>>,
 }
 
 impl Output {
@@ -71,6 +81,9 @@ impl Output {
     pub fn clear(&mut self) {
         if self.used > 0 {
             self.forget_unused_templates();
+        }
+        if self.buffer.len() > KEPT_BUFFER_BYTES {
+            (self.buffer, self.templates, self.message_starts) = Default::default();
         }
         self.templates_used = 0;
         self.shared.clear();
@@ -131,6 +144,7 @@ impl Output {
         if template.likeness != likeness
             || starts[0] as usize != self.used
             || starts.len() > most as usize
+            || self.packet_ends.is_some()
         {
             return None;
         }
@@ -173,7 +187,7 @@ impl Output {
     /// Appends part of a body, without copying it unless it is small.
     #[inline]
     pub fn body(&mut self, batch: &Resident, span: Span) {
-        if span.len() < SHARE_FROM_BYTES {
+        if span.len() < SHARE_FROM_BYTES || self.is_inner {
             return self.extend(batch.bytes(span));
         }
         if !self.batches.last().is_some_and(|last| last.same(batch)) {
@@ -182,6 +196,55 @@ impl Output {
         let batch = self.batches.len() as u32 - 1;
         self.shared.push(Shared { position: self.used as u32, batch, span });
         self.shared_bytes += span.len();
+    }
+
+    /// Lends what has been made of a page's messages in this format, for them to be written from.
+    #[inline]
+    pub fn with_rendered<R>(
+        &mut self,
+        page: PageId,
+        format: u32,
+        write: impl FnOnce(&mut Self, &mut Rendered) -> R,
+    ) -> R {
+        let mut rendered = self.renditions.take(page, format);
+        let result = write(self, &mut rendered);
+        self.renditions.keep(page, format, rendered);
+        result
+    }
+
+    /// STOMP says so after each frame and heart-beat, which a WebSocket sends as a message each.
+    #[inline]
+    pub fn end_packet(&mut self) {
+        if let Some(ends) = &mut self.packet_ends {
+            ends.push(self.used);
+        }
+    }
+
+    /// Gives `write` another output for a session to fill, and then this one for the transport's bytes.
+    pub fn wrap<R>(
+        &mut self,
+        limit: usize,
+        by_packet: bool,
+        write: impl FnOnce(&mut Self, &mut Self) -> R,
+    ) -> R {
+        let mut inner = self.inner.take().unwrap_or_default();
+        (inner.is_inner, inner.packet_ends) = (true, by_packet.then(Vec::new));
+        inner.begin(limit.min(self.limit));
+        let result = write(&mut inner, self);
+        inner.clear();
+        self.inner = Some(inner);
+        result
+    }
+
+    /// Of an inner output: each packet and whether it ends here, or else all of it as one.
+    pub fn for_each_packet(&self, mut each: impl FnMut(&[u8], bool)) {
+        let ends = self.packet_ends.iter().flatten().map(|&end| (end, true));
+        let mut start = 0;
+        for (end, is_whole) in ends.chain([(self.used, self.packet_ends.is_none())]) {
+            if start < end {
+                each(&self.buffer[std::mem::replace(&mut start, end)..end], is_whole);
+            }
+        }
     }
 
     /// All of it, if nothing is shared.

@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::Hub;
+use super::{Hub, Pause, Session};
 use crate::amqp::TableBuf;
 use crate::ids::{ConnectionId, ShardId};
 use crate::metrics::Readings;
 use crate::queue::Subscriber;
-use crate::shard::READING_SLICE;
 use crate::shard::channel::{ChannelFigures, ConsumerFigures};
+use crate::shard::{READING_SLICE, Shard};
 use crate::transport::tls::TlsPeer;
 
 /// Which connection something belongs to.
@@ -24,6 +24,21 @@ pub struct Link {
 }
 
 impl Link {
+    fn of(session: &dyn Session, shard: &Shard) -> Option<Self> {
+        // An IPv4 client of an IPv6 socket is shown as what it is.
+        let canonical = |address: SocketAddr| (address.ip().to_canonical(), address.port()).into();
+        let peer = session.peer();
+        let identity = peer.identity.as_ref().filter(|_| session.is_open())?;
+        Some(Self {
+            id: peer.connection,
+            shard: shard.id(),
+            peer: canonical(peer.address),
+            local: canonical(peer.local),
+            user: identity.user.clone(),
+            vhost: peer.vhost.clone(),
+        })
+    }
+
     /// As RabbitMQ forms it.
     pub fn name(&self) -> String {
         format!("{} -> {}", self.peer, self.local)
@@ -32,6 +47,8 @@ impl Link {
 
 pub struct ConnectionReport {
     pub link: Link,
+    pub protocol: &'static str,
+    pub websocket: bool,
     pub state: &'static str,
     pub connected_ms: u64,
     pub mechanism: &'static str,
@@ -73,8 +90,8 @@ pub enum Errand {
 #[derive(Clone, Copy, Default)]
 pub struct Cursor {
     session: u32,
-    pub(super) channel: u16,
-    pub(super) consumer: u32,
+    channel: u16,
+    consumer: u32,
 }
 
 #[derive(Default)]
@@ -83,11 +100,11 @@ pub struct Findings {
     pub channels: Vec<ChannelReport>,
     pub consumers: Vec<ConsumerReport>,
     /// How much of the slice has been used.
-    pub(super) work: usize,
+    work: usize,
 }
 
 impl Findings {
-    pub(super) fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.work >= READING_SLICE
     }
 
@@ -95,6 +112,71 @@ impl Findings {
         self.connections.append(&mut more.connections);
         self.channels.append(&mut more.channels);
         self.consumers.append(&mut more.consumers);
+    }
+
+    /// Returns how many channels it has.
+    fn add_connection(&mut self, session: &dyn Session, link: Link, shard: &Shard) -> usize {
+        let (peer, channels) = (session.peer(), session.channels_from(0).count());
+        let state = match (shard.alarm(), session.pause()) {
+            (Some(_), Some(Pause::Room)) => "blocked",
+            (Some(_), _) => "blocking",
+            (None, Some(Pause::Room)) => "flow",
+            _ if session.channels_from(0).any(|(channel, _)| !channel.has_credit()) => "flow",
+            _ => "running",
+        };
+        self.work += channels;
+        self.connections.push(ConnectionReport {
+            link,
+            protocol: peer.protocol,
+            websocket: peer.websocket,
+            state,
+            connected_ms: peer.connected_ms,
+            mechanism: peer.mechanism,
+            tls: peer.tls.clone(),
+            client_properties: peer.client_properties.clone(),
+            frame_max: peer.frame_max,
+            channel_max: peer.channel_max,
+            heartbeat_secs: peer.heartbeat.as_secs(),
+            channels,
+            transfer: peer.transfer.read(shard.clock().now),
+        });
+        channels
+    }
+
+    /// Adds its channels or their consumers. Returns false if the slice ended first, at `at`.
+    fn add_channels(
+        &mut self,
+        (session, link): (&dyn Session, &Link),
+        errand: &Errand,
+        at: &mut Cursor,
+        shard: &Shard,
+    ) -> bool {
+        for (channel, prefetch) in session.channels_from(at.channel) {
+            let number = channel.address().number;
+            if std::mem::replace(&mut at.channel, number) != number {
+                at.consumer = 0;
+            }
+            if self.is_full() {
+                return false;
+            }
+            self.work += 2;
+            if matches!(errand, Errand::Channels) {
+                let (link, figures) = (link.clone(), channel.figures(shard));
+                self.channels.push(ChannelReport { link, number, prefetch, figures });
+                continue;
+            }
+            while at.consumer < channel.consumer_slots() {
+                if self.is_full() {
+                    return false;
+                }
+                let report =
+                    |figures| ConsumerReport { link: link.clone(), channel: number, figures };
+                self.consumers.extend(channel.consumer_figures(at.consumer).map(report));
+                at.consumer += 1;
+                self.work += 1;
+            }
+        }
+        true
     }
 }
 
@@ -117,18 +199,18 @@ impl Hub {
             }
             found.work += LOOK_COST;
             if let Some((session, shard)) = self.session(at.session)
-                && let Some(link) = session.link().filter(wanted)
+                && let Some(link) = Link::of(session, shard).filter(wanted)
             {
                 match errand {
-                    Errand::Connections => session.report(link, shard, &mut found),
+                    Errand::Connections => _ = found.add_connection(session, link, shard),
                     Errand::Channels | Errand::Consumers => {
-                        if !session.report_channels(&link, errand, &mut at, shard, &mut found) {
+                        if !found.add_channels((session, &link), errand, &mut at, shard) {
                             return (found, Some(at));
                         }
                     }
                     Errand::Close(reason) => {
-                        session.report(link, shard, &mut found);
-                        found.work += CLOSE_COST * (1 + session.channel_count());
+                        let channels = found.add_connection(session, link, shard);
+                        found.work += CLOSE_COST * (1 + channels);
                         self.dismiss(at.session, reason);
                     }
                 }
@@ -140,6 +222,12 @@ impl Hub {
 
     /// A consumer that its queue has named, unless it has gone since.
     pub fn report_consumer(&self, subscriber: Subscriber) -> Option<ConsumerReport> {
-        self.session(subscriber.channel.session)?.0.report_consumer(subscriber)
+        let (address, (session, shard)) =
+            (subscriber.channel, self.session(subscriber.channel.session)?);
+        let (channel, _) = session.channels_from(address.number).next()?;
+        let figures = Some(channel)
+            .filter(|it| it.address() == address)?
+            .consumer_figures(subscriber.subscription)?;
+        Some(ConsumerReport { link: Link::of(session, shard)?, channel: address.number, figures })
     }
 }

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::net::Shutdown;
 
 use super::{Inbox, Mail};
+use crate::protocol::Protocol;
 use crate::transport::tls::{self, Tls};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
@@ -23,6 +24,7 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn start(
+        protocol: Protocol,
         listener: TcpListener,
         tls: Option<tls::Listener>,
         inboxes: Arc<[Inbox<Mail>]>,
@@ -33,7 +35,8 @@ impl Acceptor {
         let thread = thread::Builder::new().name("acceptor".into());
         Ok(Self {
             listener,
-            thread: thread.spawn(move || accept(&own, tls.as_ref(), &inboxes, max_connections))?,
+            thread: thread
+                .spawn(move || accept(protocol, &own, tls.as_ref(), &inboxes, max_connections))?,
         })
     }
 
@@ -46,6 +49,7 @@ impl Acceptor {
 }
 
 fn accept(
+    protocol: Protocol,
     listener: &TcpListener,
     tls: Option<&tls::Listener>,
     inboxes: &[Inbox<Mail>],
@@ -89,6 +93,6 @@ fn accept(
             (next..inboxes.len()).chain(0..next).min_by_key(load).expect("there is a shard");
         next = (shard + 1) % inboxes.len();
         inboxes[shard].connections.fetch_add(1, Relaxed);
-        inboxes[shard].push_patiently(Mail::Connection(stream, peer, tls));
+        inboxes[shard].push_patiently(Mail::Connection(protocol, stream, peer, tls));
     }
 }

@@ -245,7 +245,7 @@ impl Connections {
                 connection.has_input = more || connection.ending;
                 hub.shard().metrics().socket_reads.add(1);
                 if was_handshaking && let Some(peer) = connection.socket.tls_peer() {
-                    hub.secure(slot, peer);
+                    hub.peer(slot).tls = Some(Box::new(peer));
                 }
                 if connection.socket.is_backed_up() {
                     connection.list_writable(&mut self.writable);

@@ -214,10 +214,10 @@ impl Driver {
                     }
                     CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
                 },
-                Some(Mail::Connection(stream, peer, tls)) => {
-                    let slot = self.hub.connect(peer);
+                Some(Mail::Connection(protocol, stream, peer, tls)) => {
+                    let slot = self.hub.connect(protocol, peer);
                     if let Ok(local) = stream.local_addr() {
-                        self.hub.set_local_address(slot, local);
+                        self.hub.peer(slot).local = local;
                     }
                     self.connections.add(Socket::new(stream, tls), slot)
                 }

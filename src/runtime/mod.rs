@@ -29,8 +29,8 @@ use crate::catalog::Output;
 use crate::host;
 use crate::ids::ShardId;
 use crate::metrics::Metrics;
-use crate::protocol::Hub;
 use crate::protocol::amqp::Traveller;
+use crate::protocol::{Hub, Protocol};
 use crate::services::CatalogHandle;
 use crate::shard::{Asker, Parcel};
 use crate::store::Folder;
@@ -53,7 +53,7 @@ const MOST_IMBALANCE: usize = 32;
 pub enum Mail {
     Parcel(Parcel),
     Catalog(Box<Output<Asker>>),
-    Connection(TcpStream, SocketAddr, Option<Box<Tls>>),
+    Connection(Protocol, TcpStream, SocketAddr, Option<Box<Tls>>),
     /// A connection from another shard.
     Moving(Socket, Box<Traveller>),
     /// Work from a thread that is not a shard.

@@ -18,11 +18,29 @@ use crate::shard::{Answer, Asker, Question};
 const QUEUES_PER_ERRAND: usize = 500;
 const FULL_RING_RETRY: Duration = Duration::from_millis(1);
 
-/// A port that the broker serves, under RabbitMQ's name for its protocol.
+/// A port that the broker serves, under the name of its setting.
 #[derive(Clone, Copy, Debug)]
 pub struct Listener {
     pub protocol: &'static str,
     pub address: SocketAddr,
+}
+
+impl Listener {
+    /// What RabbitMQ calls the protocols that are served there.
+    pub fn names(&self) -> Vec<&'static str> {
+        match self.protocol {
+            "amqps" => vec!["amqp/ssl"],
+            "mqtts" => vec!["mqtt/ssl"],
+            "stomps" => vec!["stomp/ssl"],
+            "ws" => vec!["http/web-amqp", "http/web-mqtt", "http/web-stomp"],
+            "wss" => vec!["https/web-amqp", "https/web-mqtt", "https/web-stomp"],
+            other => vec![other],
+        }
+    }
+
+    pub fn has_tls(&self) -> bool {
+        matches!(self.protocol, "amqps" | "mqtts" | "stomps" | "wss" | "https")
+    }
 }
 
 /// Its futures need a tokio runtime, and block neither that nor a shard. Once the broker is

@@ -21,7 +21,7 @@ use crate::config::Config;
 use crate::host::{self, HostError, Resources};
 use crate::ids::ShardId;
 use crate::metrics::Metrics;
-use crate::protocol::Hub;
+use crate::protocol::{Hub, Protocol};
 use crate::runtime::{self, Acceptor, Fleet, Inbox, Mail, Report};
 use crate::services::{DatabaseError, RunningCatalog};
 use crate::shard::{Asker, Common, Limits, Shard, UnfinishedPool};
@@ -83,10 +83,17 @@ impl Server {
         let resources = Resources::resolve(&config)?;
         let shard_count = resources.cores.len();
         host::preflight(shard_count)?;
-        let ports = Port::bind([
-            ("amqp", config.amqp, None),
-            ("amqps", config.amqps, certificates.amqps.clone()),
-        ])?;
+        let mut ports = Vec::new();
+        for (protocol, plain, secure) in [
+            (Protocol::Amqp, ("amqp", config.amqp), ("amqps", config.amqps)),
+            (Protocol::Mqtt, ("mqtt", config.mqtt), ("mqtts", config.mqtts)),
+            (Protocol::Stomp, ("stomp", config.stomp), ("stomps", config.stomps)),
+            (Protocol::WebSocket, ("ws", config.ws), ("wss", config.wss)),
+        ] {
+            let pair =
+                [(plain.0, plain.1, None), (secure.0, secure.1, certificates.messaging.clone())];
+            ports.extend(Port::bind(pair)?.into_iter().map(|port| (protocol, port)));
+        }
         let Opened { folder, catalog, reader, recovered, .. } =
             Opened::new(&config, shard_count, false)?;
 
@@ -130,9 +137,9 @@ impl Server {
         let handle = Handle::new(config, fleet, reader);
         prepare(&handle).map_err(ServerError::Unprepared)?;
         let (mut acceptors, most) = (Vec::new(), resources.max_connections);
-        for port in ports {
+        for (protocol, port) in ports {
             let (listener, tls) = port.listen(&handle)?;
-            acceptors.push(Acceptor::start(listener, tls, inboxes.clone(), most)?);
+            acceptors.push(Acceptor::start(protocol, listener, tls, inboxes.clone(), most)?);
         }
         Ok(Self { handle, acceptors, catalog, common, inboxes, reports })
     }

@@ -137,7 +137,7 @@ impl Cluster {
 
     pub fn connect(&mut self, shard: usize, connection: usize) -> SocketId {
         let node = &mut self.nodes[shard];
-        let slot = node.hub.connect(([127, 0, 0, 1], 1).into());
+        let slot = node.hub.connect(crate::protocol::Protocol::Amqp, ([127, 0, 0, 1], 1).into());
         node.sockets.insert(slot, Socket { connection, ..Socket::default() });
         SocketId { shard, slot }
     }

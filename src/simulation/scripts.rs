@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::actions::Verdict;
 use super::clients::{Mode, World};
 use super::model::{Flags, Route};
+use crate::protocol::Protocol;
 use crate::protocol::Signal;
 
 const DURABLE: Flags = Flags { durable: true, auto_delete: false, exclusive: false };
@@ -51,11 +52,11 @@ fn a_signal_for_a_session_that_is_gone_does_not_reach_the_next_in_its_slot() {
     let mut world = World::new(0, 1, 64 << 20);
     let hub = world.cluster.hubs().next().unwrap();
     let peer = ([127, 0, 0, 1], 1).into();
-    let [gone, late] = [hub.connect(peer), hub.connect(peer)];
+    let [gone, late] = [hub.connect(Protocol::Amqp, peer), hub.connect(Protocol::Amqp, peer)];
     let clock = crate::shard::Clock { now: Duration::from_secs(7200), unix_ms: 0 };
     hub.begin_turn(clock, super::cluster::FAIR);
     hub.disconnect(gone);
-    assert_eq!(hub.connect(peer), gone);
+    assert_eq!(hub.connect(Protocol::Amqp, peer), gone);
     assert_eq!([hub.poll_signal(), hub.poll_signal()], [Some((late, Signal::Drop)), None]);
 }
 

@@ -111,7 +111,7 @@ fn render(report: &ConnectionReport) -> Value {
         "shard": link.shard,
         "state": report.state,
         "type": "network",
-        "protocol": "AMQP 0-9-1",
+        "protocol": format!("{}{}", if report.websocket { "Web " } else { "" }, report.protocol),
         "auth_mechanism": report.mechanism,
         "connected_at": report.connected_ms,
         "host": link.local.ip(),

@@ -104,17 +104,18 @@ async fn object_totals(call: &Call, vhosts: &[Arc<str>]) -> Result<Value> {
 }
 
 fn listeners(broker: &Handle) -> Value {
-    let entry = |listener: Listener| {
+    let entry = |listener: Listener, name| {
         json!({
             "node": node_name(),
-            "protocol": if listener.protocol == "amqps" { "amqp/ssl" } else { listener.protocol },
+            "protocol": name,
             "ip_address": listener.address.ip(),
             "port": listener.address.port(),
-            "tls": matches!(listener.protocol, "amqps" | "https"),
+            "tls": listener.has_tls(),
             "socket_opts": {},
         })
     };
-    broker.listeners().into_iter().map(entry).collect()
+    let entries = |it: Listener| it.names().into_iter().map(move |name| entry(it, name));
+    broker.listeners().into_iter().flat_map(entries).collect()
 }
 
 async fn show(call: Call) -> Result {

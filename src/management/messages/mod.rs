@@ -18,7 +18,8 @@ use crate::amqp::{Fault, ReplyCode, body_frame_capacity, join_address};
 use crate::auth::Right;
 use crate::catalog::QueueDef;
 use crate::ids::ShardId;
-use crate::protocol::amqp::publish_for;
+use crate::message::Body;
+use crate::protocol::common::{Outgoing, publish_for};
 use crate::queue::Outcome;
 use crate::shard::Shard;
 use json::{Encoding, Listing, PayloadEncoding};
@@ -94,9 +95,15 @@ async fn publish(call: Call) -> Result {
         room_to_publish(shard)?;
         broker.read(|catalog| {
             let gone = || Fault::new(ReplyCode::NotFound, "vhost_not_found");
-            let sender = (&access, catalog.vhost(access.vhost_name()).ok_or_else(gone)?);
-            let message = (&address[..], &properties[..], body.into());
-            publish_for(&mut proxy.channel, message, sender, broker.config(), shard)
+            let sender = (
+                &access,
+                &mut Default::default(),
+                catalog.vhost(access.vhost_name()).ok_or_else(gone)?,
+            );
+            let body = Body::Pieces { len: body.len(), pieces: &[body.into()] };
+            let message =
+                Outgoing { address: &address, properties: &properties, body, mandatory: true };
+            publish_for(&mut proxy.channel, message, sender, broker.config(), shard).map(drop)
         })
     });
     let heard = heard.await?;

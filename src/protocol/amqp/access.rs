@@ -1,43 +1,14 @@
 //! Holding a connection to what its user may do, also when that changes.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
 use super::channels::{AmqpChannel, State};
-use super::direct_reply::PSEUDO_QUEUE;
 use super::replies::Awaited;
 use super::{Peer, Phase, Session};
 use crate::amqp::{Fault, Method, MethodId};
-use crate::auth::{Access, FAILED_LOGIN_DELAY, Permits, Resource, Right};
-use crate::catalog::{Claim, check_exchange_may_be_deleted, parse_name};
+use crate::auth::{FAILED_LOGIN_DELAY, Resource, Right};
+use crate::catalog::{check_exchange_may_be_deleted, parse_name};
 use crate::protocol::Context;
+use crate::protocol::common::PSEUDO_QUEUE;
 use crate::shard::Shard;
-
-/// What an open connection has been granted.
-pub(super) struct Grant {
-    pub access: Access,
-    pub permits: RefCell<Permits>,
-    /// Its places under the limits of its vhost and its user, until it begins to close.
-    pub claims: Option<[Claim; 2]>,
-}
-
-/// A consumer that is to be ended, and why.
-pub(super) struct Revoked {
-    label: Rc<[u8]>,
-    fault: Fault,
-}
-
-impl Peer {
-    #[inline]
-    pub(super) fn grant(&self) -> &Grant {
-        self.grant.as_ref().expect("only an open connection has channels")
-    }
-
-    #[inline]
-    pub(super) fn access(&self) -> &Access {
-        &self.grant().access
-    }
-}
 
 impl Session {
     /// Ignores the peer for a while, so that it cannot try passwords quickly.
@@ -65,23 +36,17 @@ impl Session {
     /// Catches up with the catalog, before any input is judged by it.
     #[inline]
     pub(super) fn review_access(&mut self, cx: &mut Context<'_>) {
-        if self.peer.grant.as_ref().is_some_and(|grant| grant.access.is_stale(cx.catalog)) {
-            self.renew_access(cx);
+        if !matches!(self.phase, Phase::Open) {
+            return;
         }
-    }
-
-    #[cold]
-    fn renew_access(&mut self, cx: &mut Context<'_>) {
-        let (Phase::Open, Some(grant)) = (&self.phase, &mut self.peer.grant) else { return };
-        grant.permits.take();
-        match grant.access.renew(cx.catalog) {
+        match self.peer.review_access(cx) {
             Err(fault) => self.fail(&fault, MethodId::NONE, true, cx.shard),
             Ok(false) => {}
             Ok(true) => {
                 for channel in self.channels.iter_mut() {
-                    channel.find_revoked(self.peer.access(), cx);
+                    channel.revoked = self.peer.revoked(&channel.core, cx);
                     if channel.incoming().is_some() && !channel.revoked.is_empty() {
-                        self.admission.overdraft = None;
+                        self.admission.end_message();
                     }
                     channel.end_revoked(&self.peer, cx.shard);
                     channel.list_if_writable(&mut self.writable);
@@ -116,23 +81,13 @@ impl AmqpChannel {
         }
     }
 
-    fn find_revoked(&mut self, access: &Access, cx: &mut Context<'_>) {
-        let revoked = self.core.consumer_queues().filter_map(|(label, queue)| {
-            cx.shard.spend(1);
-            let queue = cx.catalog.queue(queue.id()).filter(|queue| !queue.is_hidden())?;
-            let fault = access.check(Right::Read, Resource::Queue(queue.name.as_bytes())).err()?;
-            Some(Revoked { label: label.clone(), fault })
-        });
-        self.revoked = revoked.collect();
-    }
-
     /// Cancels the next consumer that may no longer read, once the channel has no other question
     /// open. The channel is closed instead if the client would not hear of a cancel, or is in the
     /// middle of a message, which it need never finish.
     #[inline]
     pub(super) fn end_revoked(&mut self, peer: &Peer, shard: &mut Shard) {
         while matches!(self.state, State::Ready | State::Receiving(_) | State::Batching(_))
-            && let Some(Revoked { label, fault }) = self.revoked.pop()
+            && let Some((label, fault)) = self.revoked.pop()
         {
             if self.core.queue_of(&label).is_none() {
                 continue;

@@ -5,13 +5,14 @@ use bytes::Bytes;
 use super::channels::{AmqpChannel, State};
 use super::framing::Stop;
 use super::methods::unexpected;
-use super::publishing::{PUBLISH, Received, check};
+use super::publishing::{PUBLISH, Received};
 use super::{Pause, Phase, Session};
 use crate::amqp::{
     BASIC_CLASS, ContentHeader, FRAME_MIN, FRAME_OVERHEAD, Fault, FrameHeader, MethodId, ReplyCode,
 };
 use crate::message::Body;
 use crate::protocol::Context;
+use crate::protocol::common::check;
 use crate::shard::{Charge, Shard};
 
 /// A smaller piece of a body is copied rather than keep its read buffer alive. A full frame is
@@ -154,7 +155,7 @@ impl Session {
         else {
             return Ok(());
         };
-        self.admission.overdraft = None;
+        self.admission.end_message();
         if incoming.refused {
             channel.core.refuse_publish(cx.shard);
             self.note_activity(number);

@@ -1,10 +1,10 @@
 //! A connection's channels, and the state that each is in.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::access::Revoked;
 use super::assembly::Incoming;
 use super::direct_reply::ReplyConsumer;
 use super::replies::{Awaited, Pending};
@@ -12,6 +12,7 @@ use super::topology::Commands;
 use super::{Peer, Session};
 use crate::amqp::{Fault, Method, MethodId};
 use crate::catalog::Claim;
+use crate::protocol::OpenChannel;
 use crate::shard::channel::Item;
 use crate::shard::{Channel, Shard};
 
@@ -38,7 +39,8 @@ pub(super) struct AmqpChannel {
     pub reply_consumer: Option<Box<ReplyConsumer>>,
     /// The timeout that a delivery has outlasted, for which the channel is to be closed.
     pub overdue: Option<Duration>,
-    pub revoked: Vec<Revoked>,
+    /// The labels of the consumers that are to be ended, and why.
+    pub revoked: Vec<(Rc<[u8]>, Fault)>,
     /// Its place under its user's limit, until it begins to close.
     pub claim: Option<Claim>,
     /// Whether it is in [`Session::staged`], and in [`Session::writable`].
@@ -181,6 +183,11 @@ impl Channels {
 }
 
 impl Session {
+    pub(super) fn open_channels(&self, from: u16) -> impl Iterator<Item = OpenChannel<'_>> {
+        let is_open = |it: &&AmqpChannel| !matches!(it.state, State::AwaitCloseOk | State::Closed);
+        self.channels.iter_from(from).filter(is_open).map(|it| (&it.core, it.prefetch))
+    }
+
     /// Notes what a frame may have left a channel to send or to write.
     #[inline]
     pub(super) fn note_activity(&mut self, number: u16) {

@@ -1,17 +1,12 @@
 //! Ending a connection. Its last frame goes out only when its channels have given everything back,
 //! its exclusive queues are gone, and all earlier replies are written.
 
-use std::time::Duration;
-
 use super::channels::State;
 use super::{Phase, Session};
 use crate::amqp::{Fault, Frame, FrameKind, Method, MethodId, ReplyCode};
 use crate::catalog::{Command, Request};
+use crate::protocol::common::SHUTDOWN_REASON;
 use crate::shard::{Asker, Shard};
-
-/// How long a peer gets to read the last frames and answer them, and then to hang up.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
-const HANG_UP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Threads that close one connection at the same moment each wait for an answer.
 const MOST_REPEATED_CLOSES: u8 = u8::MAX;
@@ -50,9 +45,7 @@ impl Session {
             _ => {}
         }
         let (code, text) = (fault.code.code(), fault.reply_text());
-        if fault.code != ReplyCode::ConnectionForced {
-            tracing::warn!(peer = %self.peer.address, code, reason = ?fault.text, "closed a connection");
-        }
+        self.peer.log_closing(fault);
         let MethodId { class: class_id, method: method_id } = method;
         let close = Method::ConnectionClose {
             reply_code: code,
@@ -77,16 +70,14 @@ impl Session {
         self.begin_closing(Method::ConnectionCloseOk {}, true, shard);
     }
 
-    pub fn shut_down(&mut self, shard: &mut Shard) {
-        let text = "broker forced connection closure with reason 'shutdown'";
+    pub(super) fn close_for_shutdown(&mut self, shard: &mut Shard) {
         let awaits_answer = self.closes_left.is_none();
-        let fault = Fault::new(ReplyCode::ConnectionForced, text);
+        let fault = Fault::new(ReplyCode::ConnectionForced, SHUTDOWN_REASON);
         self.fail(&fault, MethodId::NONE, awaits_answer, shard);
     }
 
     /// The socket is gone.
-    pub fn vanish(mut self, shard: &mut Shard) {
-        tracing::debug!(peer = %self.peer.address, "a connection ended");
+    pub(super) fn abandon(&mut self, shard: &mut Shard) {
         self.close_channels(shard);
         self.channels.clear(shard);
         self.release_queues(shard);
@@ -100,9 +91,7 @@ impl Session {
             channel.list_if_writable(&mut self.writable);
         }
         self.admission = Default::default();
-        if let Some(grant) = &mut self.peer.grant {
-            grant.claims = None;
-        }
+        self.peer.leave();
     }
 
     /// Returns whether the catalog had to be asked.
@@ -152,7 +141,7 @@ impl Session {
         if closing.release != Release::Done {
             return;
         }
-        self.deadline.get_or_insert(shard.clock().now + CLOSE_TIMEOUT);
+        self.pulse.await_close(shard.clock().now);
         if self.writable.is_empty()
             && self.channels.iter_mut().all(|channel| channel.core.is_drained())
         {
@@ -163,7 +152,7 @@ impl Session {
             if !expects_answer {
                 self.finish(shard);
             } else if self.closes_left.is_some() {
-                self.deadline = Some(shard.clock().now + HANG_UP_TIMEOUT);
+                self.pulse.await_hang_up(shard.clock().now);
             }
         }
     }
@@ -207,6 +196,6 @@ impl Session {
     /// Says no more than what is already in `control`.
     pub(super) fn finish(&mut self, shard: &Shard) {
         self.phase = Phase::Over;
-        self.deadline = Some(shard.clock().now + HANG_UP_TIMEOUT);
+        self.pulse.await_hang_up(shard.clock().now);
     }
 }

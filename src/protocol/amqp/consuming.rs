@@ -2,12 +2,12 @@
 
 use super::Peer;
 use super::channels::AmqpChannel;
-use super::direct_reply::PSEUDO_QUEUE;
 use super::methods::not_implemented;
 use super::replies::Awaited;
 use crate::amqp::{Fault, Method, ReplyCode};
 use crate::catalog::{ConsumerSettings, QueueDef, QueueKind, check_utf8, generate_name};
 use crate::protocol::Context;
+use crate::protocol::common::PSEUDO_QUEUE;
 use crate::queue::Outcome;
 use crate::shard::channel::{Item, Subscribe};
 

@@ -8,16 +8,14 @@ use std::sync::Arc;
 
 use super::Peer;
 use super::channels::AmqpChannel;
-use super::extensions::refusal;
 use super::methods::not_implemented;
 use super::replies::Awaited;
 use crate::amqp::{Fault, Method, MethodId, ReplyCode, Table, TableBuf};
 use crate::catalog::{Command, QueueDef, QueueSpec, parse_name};
 use crate::protocol::Context;
+use crate::protocol::common::{PSEUDO_QUEUE, refusal};
 use crate::shard::Shard;
 use crate::shard::channel::{Subscribe, is_reply_name, new_reply_name};
-
-pub(super) const PSEUDO_QUEUE: &[u8] = b"amq.rabbitmq.reply-to";
 
 /// A channel's latest consumer of replies, which may have been cancelled since.
 pub(super) struct ReplyConsumer {

@@ -3,8 +3,6 @@
 //! Whole frames are parsed where they lie. A body frame is passed on piece by piece as it arrives.
 //! Only another kind of frame that spans reads is gathered by copying.
 
-use std::time::Duration;
-
 use bytes::{Buf, Bytes};
 
 use super::{Pause, Phase, Session};
@@ -25,6 +23,11 @@ pub(super) struct Input {
 }
 
 impl Input {
+    pub fn receive(&mut self, bytes: Bytes) {
+        debug_assert!(self.unread.is_empty());
+        self.unread = bytes;
+    }
+
     /// Moves bytes to `partial` until it has `len`. Returns whether it does.
     fn gather(&mut self, len: usize) -> bool {
         let count = len.saturating_sub(self.partial.len()).min(self.unread.len());
@@ -56,15 +59,8 @@ impl Stop {
 }
 
 impl Session {
-    /// Takes bytes for [`parse`](Self::parse). It must not be paused.
-    pub fn receive(&mut self, bytes: Bytes, now: Duration) {
-        debug_assert!(self.input.unread.is_empty());
-        self.input.unread = bytes;
-        self.last_heard = now;
-    }
-
     /// Acts on as much of the input as it can.
-    pub fn parse(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn parse_input(&mut self, cx: &mut Context<'_>) {
         self.pause = None;
         cx.vhost = cx.catalog.vhost(&self.peer.vhost);
         self.review_access(cx);

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use super::access::Grant;
 use super::framing::Stop;
-use super::{Capabilities, Pause, Phase, Session};
+use super::{Pause, Phase, Session};
 use crate::amqp::{
     FRAME_MIN, Fault, Method, MethodId, PROTOCOL_HEADER, ReplyCode, Table, TableBuf, Value,
 };
-use crate::auth::{self, Access, Credentials};
-use crate::catalog::check_utf8;
+use crate::auth::{self, Credentials};
 use crate::config::Config;
 use crate::protocol::Context;
+use crate::protocol::common::Capabilities;
 
 /// Each is advertised only because it works.
 const CAPABILITIES: [&str; 9] = [
@@ -78,7 +77,7 @@ impl Session {
         self.phase = Phase::AwaitStartOk;
         // Some clients prefer EXTERNAL to the password that they were given, so it must be asked for.
         let certified = cx.config.tls_login_from.is_some()
-            && self.tls().is_some_and(|tls| tls.certificate.is_some());
+            && self.peer.tls.as_deref().is_some_and(|tls| tls.certificate.is_some());
         let mechanisms = if certified { auth::MECHANISMS_WITH_EXTERNAL } else { auth::MECHANISMS };
         self.say(Method::ConnectionStart {
             version_major: 0,
@@ -101,8 +100,7 @@ impl Session {
                 Phase::AwaitStartOk,
                 Method::ConnectionStartOk { client_properties, mechanism, response, .. },
             ) => {
-                self.peer.capabilities = Capabilities::of(client_properties);
-                self.peer.record.introduce(client_properties, mechanism);
+                self.introduce(client_properties, mechanism);
                 self.log_in(mechanism, response, cx);
                 Ok(())
             }
@@ -146,15 +144,21 @@ impl Session {
         }
     }
 
+    fn introduce(&mut self, client_properties: Table<'_>, mechanism: &[u8]) {
+        self.peer.capabilities = Capabilities::of(client_properties);
+        self.peer.client_properties = client_properties.to_buf().into();
+        let mut known = ["PLAIN", "AMQPLAIN", "EXTERNAL", "ANONYMOUS"].into_iter();
+        self.peer.mechanism =
+            known.find(|it| it.as_bytes().eq_ignore_ascii_case(mechanism)).unwrap_or("");
+    }
+
     fn log_in(&mut self, mechanism: &[u8], response: &[u8], cx: &mut Context<'_>) {
-        let credentials = match (mechanism, self.tls()) {
+        let credentials = match (mechanism, self.peer.tls.as_deref()) {
             (b"EXTERNAL", Some(tls)) => Credentials::certified(tls, cx.config),
             _ => Credentials::parse(mechanism, response),
         };
-        let identity = credentials
-            .and_then(|credentials| auth::login(cx.catalog, &credentials, self.peer.address.ip()));
-        match identity {
-            Ok(identity) => self.peer.identity = Some(identity),
+        match credentials.and_then(|credentials| self.peer.log_in(&credentials, cx)) {
+            Ok(()) => {}
             Err(fault) if fault.code == ReplyCode::AccessRefused => {
                 return self.refuse_login(fault, cx.shard);
             }
@@ -179,24 +183,15 @@ impl Session {
         negotiated("channel_max", channel_max.into(), 1, config.channel_max.into())?;
         self.peer.frame_max = frame_max;
         self.peer.channel_max = if channel_max == 0 { u16::MAX } else { channel_max };
-        self.heartbeat = Duration::from_secs(heartbeat.into());
+        self.peer.heartbeat = Duration::from_secs(heartbeat.into());
         self.phase = Phase::AwaitOpen;
         Ok(())
     }
 
     fn open(&mut self, vhost: &[u8], cx: &mut Context<'_>) -> Result<(), Fault> {
-        check_utf8(vhost)?;
-        let identity = self.peer.identity.as_ref().expect("tuning follows a login");
-        let (access, claims) = Access::open(cx.catalog, identity, vhost)?;
-        self.peer.vhost = access.vhost_name().clone();
-        self.peer.grant = Some(Grant { access, permits: Default::default(), claims: Some(claims) });
-        cx.vhost = cx.catalog.vhost(&self.peer.vhost);
-        tracing::debug!(
-            peer = %self.peer.address, user = ?identity.user, vhost = ?self.peer.vhost,
-            "opened a connection"
-        );
+        self.peer.enter(vhost, cx)?;
         self.phase = Phase::Open;
-        self.deadline = None;
+        self.pulse.deadline = None;
         self.say(Method::ConnectionOpenOk {});
         Ok(())
     }

@@ -4,8 +4,8 @@
 //! Only a connection with nothing in flight can go: it has no envelope that could be overtaken or
 //! arrive at the old address. That is the usual state just before a first `basic.consume`.
 
+use std::mem::{replace, take};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::channels::{AmqpChannel, State};
 use super::framing::{Input, Stop};
@@ -19,7 +19,6 @@ use crate::shard::channel::Modes;
 /// A session between shards.
 pub struct Traveller {
     peer: Peer,
-    heartbeat: Duration,
     /// It begins with the `basic.consume`.
     input: Input,
     channels: Vec<PackedChannel>,
@@ -50,7 +49,7 @@ impl Session {
         let owner = cx.vhost.and_then(|vhost| vhost.queue(queue)).map(|queue| queue.shard);
         match owner.filter(|owner| *owner != cx.shard.id() && self.is_movable()) {
             // Replies that were pipelined ahead of it go out from here first.
-            Some(_) if self.has_output() => Err(Stop::Pause(Pause::Channel)),
+            Some(_) if self.has_frames() => Err(Stop::Pause(Pause::Channel)),
             Some(owner) => Err(Stop::Pause(Pause::Move(owner))),
             None => {
                 self.settled = true;
@@ -66,23 +65,24 @@ impl Session {
         };
         matches!(self.phase, Phase::Open)
             && !self.peer.owns_queues
-            && !self.admission.told_blocked
+            && !self.told_blocked
             && self.channels.iter_mut().all(idle)
     }
 
     /// Whether a move that it asked for can still be made.
-    pub fn can_depart(&mut self) -> bool {
+    fn can_depart(&mut self) -> bool {
         matches!(self.pause, Some(Pause::Move(_)))
-            && !self.has_output()
+            && !self.has_frames()
             && self.is_movable()
             && self.channels.iter_mut().all(|channel| channel.core.is_drained())
     }
 
-    pub fn stay(&mut self) {
+    /// Leaves an empty session behind, if it goes.
+    pub(super) fn pack(&mut self, welcome: bool, shard: &mut Shard) -> Option<Traveller> {
         self.settled = true;
-    }
-
-    pub fn depart(mut self, shard: &Shard) -> Traveller {
+        if !welcome || !self.can_depart() {
+            return None;
+        }
         let channels = self.channels.iter_mut().map(|channel| PackedChannel {
             number: channel.number(),
             last_queue: channel.last_queue.take(),
@@ -92,16 +92,18 @@ impl Session {
         });
         let channels = channels.collect();
         self.channels.leave_shard(shard);
-        Traveller { peer: self.peer, heartbeat: self.heartbeat, input: self.input, channels }
+        let nobody = Peer::new(self.peer.address, shard);
+        let (peer, input) = (replace(&mut self.peer, nobody), take(&mut self.input));
+        Some(Traveller { peer, input, channels })
     }
 
     /// The session is paused, and goes on when it is next told to parse.
     pub fn arrive(slot: u32, traveller: Traveller, shard: &mut Shard, config: &Config) -> Self {
-        let Traveller { peer, heartbeat, input, channels } = traveller;
-        let new = Self::new(slot, peer.address, shard, config);
-        let (phase, pause) = (Phase::Open, Some(Pause::Yield));
+        let Traveller { peer, input, channels } = traveller;
+        let (phase, pause, frame_max) = (Phase::Open, Some(Pause::Yield), peer.frame_max);
         let mut session =
-            Self { peer, heartbeat, input, phase, pause, deadline: None, settled: true, ..new };
+            Self { input, phase, pause, settled: true, ..Self::new(slot, peer, shard, config) };
+        (session.peer.frame_max, session.pulse.deadline) = (frame_max, None);
         for PackedChannel { number, last_queue, prefetch, claim, modes } in channels {
             let channel = session.channels.open(slot, number, shard);
             (channel.last_queue, channel.prefetch, channel.claim) = (last_queue, prefetch, claim);

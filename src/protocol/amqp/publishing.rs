@@ -3,61 +3,19 @@
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::access::Grant;
 use super::assembly::Incoming;
 use super::channels::{AmqpChannel, State};
-use super::extensions::{Extras, Sender};
 use super::framing::Stop;
 use super::methods::not_implemented;
 use super::{Pause, Peer, Session};
-use crate::amqp::{
-    BASIC_CLASS, ContentHeader, Fault, Frame, FrameKind, MethodId, Properties, Publish, ReplyCode,
-    Table,
-};
-use crate::auth::{Access, Permits};
-use crate::catalog::Vhost;
-use crate::config::Config;
+use crate::amqp::{BASIC_CLASS, ContentHeader, Fault, Frame, FrameKind, MethodId, Publish};
 use crate::message::{Body, Message};
 use crate::protocol::Context;
+use crate::protocol::common::{Grant, Sender, check};
+use crate::shard::Shard;
 use crate::shard::channel::Origin;
-use crate::shard::{Channel, Shard};
 
 pub(super) const PUBLISH: MethodId = MethodId { class: BASIC_CLASS, method: 40 };
-
-/// Validates a content header. Returns its headers, whether it is persistent, and any extras.
-#[inline(always)]
-pub(super) fn check<'a>(
-    header: &ContentHeader<'a>,
-    access: &Access,
-    config: &Config,
-) -> Result<(Table<'a>, bool, Option<Extras<'a>>), Fault> {
-    if header.class != BASIC_CLASS {
-        return Err(wrong_class(header.class));
-    }
-    if header.body_size > config.max_message_size {
-        return Err(too_large(header.body_size, config.max_message_size));
-    }
-    let properties = Properties::parse(header.properties)?;
-    let extras = Extras::of(&properties)?;
-    if let Some(user_id) = properties.user_id {
-        access.check_user_id(user_id)?;
-    }
-    Ok((properties.headers.unwrap_or(Table::EMPTY), properties.is_persistent(), extras))
-}
-
-#[cold]
-fn wrong_class(class: u16) -> Fault {
-    let text = format!(
-        "expected content header for class {BASIC_CLASS}, got one for class {class} instead"
-    );
-    Fault::new(ReplyCode::UnexpectedFrame, text)
-}
-
-#[cold]
-fn too_large(size: u64, limit: u64) -> Fault {
-    let text = format!("message size {size} is larger than configured max size {limit}");
-    Fault::new(ReplyCode::PreconditionFailed, text)
-}
 
 /// The content at the start of `input`, if all of it is there in its usual form, and what follows.
 #[inline(always)]
@@ -85,25 +43,6 @@ pub(super) struct Received<'a> {
     pub body: Body<'a>,
     /// The read buffer, if all of it lies in one.
     pub buffer: Option<&'a Bytes>,
-}
-
-/// Publishes a mandatory message that did not come in frames, under the same rules as one that did.
-pub fn publish_for(
-    channel: &mut Channel,
-    (address, properties, body): (&[u8], &[u8], Bytes),
-    (access, vhost): (&Access, &Vhost),
-    config: &Config,
-    shard: &mut Shard,
-) -> Result<(), Fault> {
-    Permits::default().check(access, vhost, address)?;
-    let header = ContentHeader { class: BASIC_CLASS, body_size: body.len() as u64, properties };
-    let (headers, persistent, extras) = check(&header, access, config)?;
-    let body = Body::Pieces { len: body.len(), pieces: &[body] };
-    let published_ms = shard.clock().unix_ms;
-    let message = Message { address, properties, notes: &[], body, persistent, published_ms };
-    let origin = Origin { buffer: None, headers, copies: None, mandatory: true };
-    let sender = Sender { access, vhost, reply_name: None };
-    extras.unwrap_or_default().publish(message, origin, sender, channel, shard)
 }
 
 impl AmqpChannel {
@@ -213,8 +152,7 @@ impl Session {
     ) -> Result<(), Stop> {
         self.note_activity(number);
         match result {
-            Ok(weight) if shard.alarm().is_some() => self.admission.published_under_alarm += weight,
-            Ok(_) => {}
+            Ok(weight) => self.admission.note_published(weight, shard),
             Err(fault) => self.refuse(number, fault, PUBLISH, shard)?,
         }
         Ok(())

@@ -68,7 +68,7 @@ fn declare_ok(def: &QueueDef, messages: u64, consumer_count: u32) -> Method<'_> 
 impl Session {
     /// Takes an event that is addressed to this session's slot.
     #[inline]
-    pub fn handle(&mut self, event: Event, shard: &mut Shard) {
+    pub(super) fn take_event(&mut self, event: Event, shard: &mut Shard) {
         let number = event.to.number;
         let channel =
             self.channels.get_mut(number).filter(|channel| channel.core.address() == event.to);

@@ -6,8 +6,9 @@ use smallvec::SmallVec;
 
 use super::channels::{AmqpChannel, State};
 use super::{Peer, Phase, Session};
-use crate::amqp::{Fault, MethodId, ReplyCode};
+use crate::amqp::MethodId;
 use crate::config::Config;
+use crate::protocol::common::overdue;
 use crate::shard::Shard;
 use crate::shard::channel::Review;
 
@@ -55,7 +56,7 @@ impl Session {
                 }
                 Review::Overdue(timeout) => {
                     if channel.incoming().is_some() {
-                        self.admission.overdraft = None;
+                        self.admission.end_message();
                     }
                     channel.overdue = Some(timeout);
                     channel.close_if_overdue(&self.peer, shard);
@@ -74,17 +75,7 @@ impl AmqpChannel {
         if let Some(timeout) = self.overdue
             && matches!(self.state, State::Ready | State::Receiving(_) | State::Batching(_))
         {
-            self.close(Some(timed_out(self.number(), timeout)), MethodId::NONE, peer, shard);
+            self.close(Some(overdue(self.number(), timeout)), MethodId::NONE, peer, shard);
         }
     }
-}
-
-#[cold]
-fn timed_out(channel: u16, timeout: Duration) -> Fault {
-    let text = format!(
-        "delivery acknowledgement on channel {channel} timed out. Timeout value used: {} ms. \
-         This timeout value can be configured, see consumers doc guide to learn more",
-        timeout.as_millis()
-    );
-    Fault::new(ReplyCode::PreconditionFailed, text)
 }

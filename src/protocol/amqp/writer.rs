@@ -13,15 +13,15 @@ const QUANTUM_BYTES: usize = 32 << 10;
 
 impl Session {
     #[inline]
-    pub fn has_output(&self) -> bool {
+    pub(super) fn has_frames(&self) -> bool {
         !self.writable.is_empty()
             || !self.control.is_empty()
             || (matches!(self.phase, Phase::Over) && !self.hung_up)
     }
 
     #[inline]
-    pub fn fill(&mut self, out: &mut Output, shard: &mut Shard) -> Filled {
-        self.last_spoke = shard.clock().now;
+    pub(super) fn write_frames(&mut self, out: &mut Output, shard: &mut Shard) -> Filled {
+        self.pulse.last_spoke = shard.clock().now;
         self.write_control(out);
         while out.has_room()
             && let Some(number) = self.writable.pop_front()

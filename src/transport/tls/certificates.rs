@@ -29,24 +29,25 @@ impl Listener {
 /// Has a [`Listener`] for each TLS port that is on.
 pub struct Certificates {
     config: Config,
-    pub amqps: Option<Listener>,
+    /// For every protocol but HTTP.
+    pub messaging: Option<Listener>,
     pub https: Option<Listener>,
 }
 
 impl Certificates {
     pub fn load(config: &Config) -> Result<Self, TlsError> {
         let listener = |server| Listener(Arc::new(RwLock::new(server)));
-        let [amqps, https] = read(config)?.map(|server| server.map(listener));
-        Ok(Self { config: config.clone(), amqps, https })
+        let [messaging, https] = read(config)?.map(|server| server.map(listener));
+        Ok(Self { config: config.clone(), messaging, https })
     }
 
     pub fn is_used(&self) -> bool {
-        self.amqps.is_some() || self.https.is_some()
+        self.messaging.is_some() || self.https.is_some()
     }
 
     /// Changes nothing unless every file is good.
     pub fn reload(&self) -> Result<(), TlsError> {
-        for pair in [&self.amqps, &self.https].into_iter().zip(read(&self.config)?) {
+        for pair in [&self.messaging, &self.https].into_iter().zip(read(&self.config)?) {
             if let (Some(listener), Some(server)) = pair {
                 *listener.0.write().unwrap_or_else(PoisonError::into_inner) = server;
             }
@@ -55,12 +56,17 @@ impl Certificates {
     }
 }
 
-/// For AMQP and for HTTP.
+/// For messaging and for HTTP.
 fn read(config: &Config) -> Result<[Option<Arc<ServerConfig>>; 2], TlsError> {
-    let needer = match (config.amqps, config.https) {
-        (None, None) => return Ok([None, None]),
-        (Some(_), _) => "--amqps",
-        _ => "--https",
+    let ports = [
+        (config.amqps, "--amqps"),
+        (config.mqtts, "--mqtts"),
+        (config.stomps, "--stomps"),
+        (config.wss, "--wss"),
+    ];
+    let in_use = ports.into_iter().find_map(|(address, flag)| address.and(Some(flag)));
+    let Some(needer) = in_use.or(config.https.and(Some("--https"))) else {
+        return Ok([None, None]);
     };
     let certificate = given(&config.tls_cert, needer, CERT)?;
     let identity = read_identity(certificate, given(&config.tls_key, needer, KEY)?)?;
@@ -68,9 +74,9 @@ fn read(config: &Config) -> Result<[Option<Arc<ServerConfig>>; 2], TlsError> {
     _ = provider().secure_random.fill(&mut [0]);
     let usual = if config.tls_client_ca.is_some() { ClientCert::Required } else { ClientCert::Off };
     let server = |demand, flag| server_config(&identity, demand, flag, &config.tls_client_ca);
-    let amqps = || server(config.amqps_client_cert.unwrap_or(usual), "--amqps-client-cert");
+    let messaging = || server(config.tls_client_cert.unwrap_or(usual), "--tls-client-cert");
     let https = || server(config.https_client_cert, "--https-client-cert");
-    Ok([config.amqps.map(|_| amqps()).transpose()?, config.https.map(|_| https()).transpose()?])
+    Ok([in_use.map(|_| messaging()).transpose()?, config.https.map(|_| https()).transpose()?])
 }
 
 fn given<'a>(

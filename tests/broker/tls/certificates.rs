@@ -38,7 +38,7 @@ fn a_bad_file_is_named_before_the_data_folder_is_made() {
     for (flag, hint) in [
         ("--tls-cert=off", "--amqps needs --tls-cert"),
         ("--tls-key=off", "--amqps needs --tls-key"),
-        ("--amqps-client-cert=required", "needs --tls-client-ca"),
+        ("--tls-client-cert=required", "needs --tls-client-ca"),
         ("--https-client-cert=optional", "needs --tls-client-ca"),
     ] {
         let mut command = command(BINARY, &folder.data_dir());
@@ -110,7 +110,7 @@ fn each_port_demands_the_client_certificate_that_it_is_told_to() {
     for (flags, amqps, https) in [
         (&[][..], only_known, all),
         (
-            &["--amqps-client-cert=optional", "--https-client-cert=required"],
+            &["--tls-client-cert=optional", "--https-client-cert=required"],
             known_or_none,
             only_known,
         ),

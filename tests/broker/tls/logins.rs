@@ -31,7 +31,7 @@ fn external_is_off_until_it_is_asked_for() {
 fn external_is_offered_only_for_a_verified_certificate_and_admits_only_its_user() {
     let authority = Authority::new();
     let ca = authority.path("ca.pem");
-    let flags = ["--amqps-client-cert=optional", "--tls-login-from=common_name"];
+    let flags = ["--tls-client-cert=optional", "--tls-login-from=common_name"];
     let broker = authority
         .broker(1, &[&flags[..], &["--tls-client-ca", &ca, "--default-user=ann"]].concat());
     let with = |name: Option<&str>| {

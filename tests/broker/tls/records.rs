@@ -89,7 +89,7 @@ fn any_pieces_make_full_records_that_can_be_read_in_any_pieces() {
         tls_client_ca: file("ca.pem"),
         ..Config::default()
     };
-    let listener = Certificates::load(&config).unwrap().amqps.unwrap();
+    let listener = Certificates::load(&config).unwrap().messaging.unwrap();
     let (workspace, holder) = (&mut Workspace::default(), authority.issue("ann", vec![]));
     for seed in 0..20 {
         let rng = &mut Rng::with_seed(seed);

@@ -1,12 +1,14 @@
 //! The properties by which a publish asks for one of RabbitMQ's extensions.
 
-use super::direct_reply::PSEUDO_QUEUE;
 use crate::amqp::{Array, Fault, Properties, ReplyCode, Table, TableBuf, Value, split_address};
 use crate::auth::Access;
 use crate::catalog::Vhost;
 use crate::message::{Message, Notes};
 use crate::shard::channel::Origin;
 use crate::shard::{Channel, Shard};
+
+/// What a client consumes from, and names as `reply_to`, to get direct replies.
+pub const PSEUDO_QUEUE: &[u8] = b"amq.rabbitmq.reply-to";
 
 /// RabbitMQ's limit: ten years.
 const MAX_EXPIRATION_MS: u64 = 315_360_000_000;
@@ -15,19 +17,19 @@ const MAX_EXPIRATION_MS: u64 = 315_360_000_000;
 const HEAD_GROWTH_BYTES: usize = 64;
 
 #[cold]
-pub(super) fn refusal(text: impl Into<String>) -> Fault {
+pub fn refusal(text: impl Into<String>) -> Fault {
     Fault::new(ReplyCode::PreconditionFailed, text)
 }
 
 /// What keeps a message from simply being routed by its key and forwarded as it came.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Extras<'a> {
+pub struct Extras<'a> {
     cc: Option<Array<'a>>,
     bcc: Option<Array<'a>>,
     pub wants_direct_reply: bool,
 }
 
-pub(super) struct Sender<'a> {
+pub struct Sender<'a> {
     pub access: &'a Access,
     pub vhost: &'a Vhost,
     /// Where its channel takes direct replies.

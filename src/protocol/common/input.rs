@@ -1,0 +1,96 @@
+//! Presenting reads as whole packets. Only a packet that spans reads is copied.
+
+use bytes::{Buf, Bytes};
+
+use crate::shard::{Charge, Shard};
+
+/// The least that a search is given at once. What turns out not to be needed is not kept.
+const GATHER_BYTES: usize = 512;
+
+#[derive(Default)]
+pub(super) struct Input {
+    /// The latest read, and how much of it has been parsed or gathered.
+    read: Bytes,
+    at: usize,
+    /// It comes before the rest of `read`.
+    partial: Option<Box<Partial>>,
+}
+
+#[derive(Default)]
+struct Partial {
+    bytes: Vec<u8>,
+    /// How long it must be before it is worth parsing again.
+    wanted: usize,
+    charge: Charge,
+}
+
+impl Input {
+    pub fn receive(&mut self, bytes: Bytes) {
+        debug_assert!(!self.has_unread());
+        (self.read, self.at) = (bytes, 0);
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.at < self.read.len()
+    }
+
+    /// Whether [`take`](Self::take) would add to a packet that counts against memory.
+    pub fn would_grow_charge(&self) -> bool {
+        let grows = |it: &Partial| it.charge.is_charged() && it.bytes.len() < it.wanted;
+        self.has_unread() && self.partial.as_deref().is_some_and(grows)
+    }
+
+    pub fn is_gathering(&self) -> bool {
+        self.partial.is_some()
+    }
+
+    /// What there is to parse, which is nothing while a packet is known to be incomplete. Each call
+    /// is followed by one of [`put_back`](Self::put_back).
+    pub fn take(&mut self, shard: &Shard) -> Bytes {
+        let Some(Partial { bytes, wanted, charge }) = self.partial.as_deref_mut() else {
+            self.read.advance(std::mem::take(&mut self.at));
+            return std::mem::take(&mut self.read);
+        };
+        if bytes.len() < *wanted {
+            // One more byte is all that a search for the packet's end can ask for.
+            let (unread, is_search) = (&self.read[self.at..], *wanted == bytes.len() + 1);
+            let step =
+                if is_search { GATHER_BYTES.max(bytes.len()) } else { *wanted - bytes.len() };
+            let piece = &unread[..unread.len().min(step)];
+            let len = bytes.len() + piece.len();
+            if len > bytes.capacity() {
+                // A length that is merely claimed reserves nothing, and one that is met wastes nothing.
+                let room = if is_search { len + len / 4 } else { (2 * len).min(*wanted) };
+                bytes.reserve_exact(room - bytes.len());
+            }
+            bytes.extend_from_slice(piece);
+            charge.grow(piece.len(), shard.unfinished());
+            self.at += piece.len();
+        }
+        if bytes.len() < *wanted { Bytes::new() } else { std::mem::take(bytes).into() }
+    }
+
+    /// The last `left` bytes of `buffer` were not used. They begin a packet of at least `wanted`
+    /// bytes, or if that is zero, are to be offered again as they are.
+    pub fn put_back(&mut self, mut buffer: Bytes, left: usize, wanted: usize, shard: &Shard) {
+        let used = buffer.len() - left;
+        buffer.advance(used);
+        match self.partial.as_deref_mut() {
+            Some(_) if used + left == 0 => {}
+            Some(partial) if used == 0 => (partial.bytes, partial.wanted) = (buffer.into(), wanted),
+            // All that is left came from the latest read, and is parsed where it lies there.
+            Some(_) if left <= self.at => (self.partial, self.at) = (None, self.at - left),
+            None if wanted == 0 => self.read = buffer,
+            _ if left == 0 => self.partial = None,
+            _ => {
+                let mut charge = Charge::default();
+                charge.grow(left, shard.unfinished());
+                self.partial = Some(Box::new(Partial { bytes: buffer.to_vec(), wanted, charge }));
+            }
+        }
+        if !self.has_unread() {
+            // Even an empty slice would keep the read buffer alive.
+            (self.read, self.at) = (Bytes::new(), 0);
+        }
+    }
+}
