@@ -40,3 +40,4 @@ mod routing;
 mod sequences;
 mod timeouts;
 mod tls;
+mod websocket;
