@@ -128,12 +128,12 @@ impl<D: Dialect> Spoken<D> {
                 }
                 talk.admission.check_not_overdrawn(cx.shard, cx.config)?;
             }
-            let buffer = talk.input.take(cx.shard);
+            let buffer = talk.input.take(cx.shard.unfinished());
             let mut rest = &buffer[..];
             let stop = dialect.parse(&mut rest, &buffer, talk, cx);
             let left = rest.len();
             let wanted = if let Stop::Needs(len) = stop { len.max(left + 1) } else { 0 };
-            talk.input.put_back(buffer, left, wanted, cx.shard);
+            talk.input.put_back(buffer, left, wanted, cx.shard.unfinished());
             if !talk.input.is_gathering() {
                 talk.admission.end_message();
             }
