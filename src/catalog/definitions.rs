@@ -49,10 +49,10 @@ impl QueueDef {
     }
 
     pub fn queue_type(&self) -> QueueType {
-        if self.settings().kind == QueueKind::Quorum {
-            QueueType::Quorum
-        } else {
-            QueueType::Classic
+        match self.settings().kind {
+            QueueKind::Quorum => QueueType::Quorum,
+            QueueKind::Stream(_) => QueueType::Stream,
+            QueueKind::Classic | QueueKind::Delay { .. } => QueueType::Classic,
         }
     }
 

@@ -26,6 +26,7 @@ mod vhost;
 mod writer;
 
 pub use crate::routing::{Content, delay_ms};
+pub use arguments::consumer::{STREAM_OFFSET, StreamFilter, StreamReading, StreamStart};
 pub use arguments::queue::QueueType;
 pub use change::{Change, Definition, Stored};
 pub use command::{
@@ -48,7 +49,7 @@ pub use records::{
     User, VhostDef,
 };
 pub use route::{Route, Router};
-pub use settings::{ConsumerSettings, DeadLetter, Overflow, QueueKind, QueueSettings};
+pub use settings::{ConsumerSettings, DeadLetter, Overflow, QueueKind, QueueSettings, Retention};
 pub use snapshot::Snapshot;
 pub use vhost::Vhost;
 pub use writer::{BindingFilter, Rehearsal, Writer};

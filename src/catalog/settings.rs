@@ -24,10 +24,18 @@ pub enum QueueKind {
     #[default]
     Classic,
     Quorum,
+    Stream(Retention),
     /// Where the messages of a delayed-message exchange wait. No client can name it.
     Delay {
         exchange: Arc<str>,
     },
+}
+
+/// How much of its past a stream keeps. Without either, all of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    pub max_bytes: Option<u64>,
+    pub max_age_ms: Option<u64>,
 }
 
 /// The exchange and the key each fit a short string.

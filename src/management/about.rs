@@ -14,7 +14,7 @@ pub(super) const CLUSTER_NAME: &str = "cluster_name";
 const FEATURE_FLAGS: [(&str, &str); 5] = [
     ("implicit_default_bindings", "Default bindings are implied, and not stored"),
     ("quorum_queue", "Queues of type `quorum`, with one copy"),
-    ("stream_queue", "Listed for clients that will not start without it; streams are refused"),
+    ("stream_queue", "Queues of type `stream`, with one copy"),
     ("user_limits", "Limits on a user's connections and channels"),
     ("virtual_host_metadata", "A virtual host's description, tags and default queue type"),
 ];

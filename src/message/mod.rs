@@ -16,7 +16,7 @@ pub use builder::BatchBuilder;
 pub use notes::Notes;
 
 /// What a message costs beyond its own bytes: its entry here, and its framing on the wire.
-const OVERHEAD_BYTES: usize = 64;
+pub const OVERHEAD_BYTES: usize = 64;
 
 /// A view of one message.
 #[derive(Clone, Copy, Debug)]

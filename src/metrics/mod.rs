@@ -168,6 +168,8 @@ shard_metrics! {
     deleted: Counter,
     /// Messages removed by a purge
     purged: Counter,
+    /// Messages that a stream dropped for their age or its size
+    retention_dropped: Counter,
     /// Reads from client sockets
     socket_reads: Counter,
     /// Writes to client sockets

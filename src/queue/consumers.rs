@@ -7,8 +7,9 @@ use slotmap::SlotMap;
 use smallvec::SmallVec;
 
 use super::ranks::{Ranks, Succession};
+use super::stream::Cursor;
 use super::{Queue, SharedPrefetch, Subscriber, threshold};
-use crate::amqp::{Fault, ReplyCode};
+use crate::amqp::{Fault, ReplyCode, TableBuf};
 use crate::catalog::{QueueKind, QueueSettings};
 
 /// The weight that may be on its way to one consumer and not yet written to its socket.
@@ -27,6 +28,8 @@ pub struct ConsumerSpec {
     pub shared: Option<Arc<SharedPrefetch>>,
     pub exclusive: bool,
     pub priority: i64,
+    /// Only for a stream, which takes from them where to start.
+    pub arguments: TableBuf,
 }
 
 pub(super) struct Consumer {
@@ -38,11 +41,12 @@ pub(super) struct Consumer {
     pub shared: Option<Arc<SharedPrefetch>>,
     /// Refused by `shared`, and waiting for its channel to wake it.
     pub starved: bool,
-    /// Not its queue's single active consumer.
+    /// Not its queue's single active consumer, or waiting for a page of its stream.
     pub standby: bool,
     /// Whether it is in the turns, or in reserve for them.
     pub in_turns: bool,
     pub priority: i64,
+    pub cursor: Option<Box<Cursor>>,
     /// Zero is unlimited, and `None` for one that never settles.
     prefetch: Option<u16>,
     /// Its index in [`Consumers::all`].
@@ -120,11 +124,13 @@ impl Queue {
     pub fn add_consumer(
         &mut self,
         spec: ConsumerSpec,
+        now_ms: u64,
         table: &mut ConsumerTable,
     ) -> Result<ConsumerKey, Fault> {
+        let cursor = self.open_cursor(&spec, now_ms, table)?;
         let consumers = &mut self.consumers;
-        // RabbitMQ's quorum queues pay no heed to the flag.
-        let exclusive = spec.exclusive && self.def.settings().kind != QueueKind::Quorum;
+        // RabbitMQ's quorum queues and streams pay no heed to the flag.
+        let exclusive = spec.exclusive && self.def.settings().kind == QueueKind::Classic;
         let is_shared = !consumers.all.is_empty() || consumers.succession.is_some();
         if is_shared && (exclusive || consumers.exclusive) {
             let text = format!("{} in exclusive use", self.def.describe());
@@ -139,7 +145,8 @@ impl Queue {
             starved: false,
             standby: consumers.succession.is_some(),
             in_turns: false,
-            priority: spec.priority,
+            priority: if cursor.is_some() { 0 } else { spec.priority },
+            cursor,
             prefetch: (!spec.subscriber.no_ack).then_some(prefetch),
             position: consumers.all.len() as u32,
         });
@@ -225,11 +232,13 @@ impl Queue {
         shared: Arc<SharedPrefetch>,
         table: &mut ConsumerTable,
     ) {
-        self.update(key, table, |consumer| consumer.shared = Some(shared));
+        if !self.is_stream() {
+            self.update(key, table, |consumer| consumer.shared = Some(shared));
+        }
     }
 
     #[inline]
-    fn update(
+    pub(super) fn update(
         &mut self,
         key: ConsumerKey,
         table: &mut ConsumerTable,

@@ -27,7 +27,7 @@ fn whole_rounds(
 
 impl Consumer {
     #[inline]
-    fn accept(&mut self, taken: Taken, queue: QueueRef, outlet: &mut impl Outlet) {
+    pub(super) fn accept(&mut self, taken: Taken, queue: QueueRef, outlet: &mut impl Outlet) {
         self.credit -= i64::from(taken.hand.count());
         self.window -= taken.weight as i64;
         outlet.deliver(queue, self.subscriber, taken, self.shared.is_some());

@@ -10,7 +10,7 @@ use crate::message::Batch;
 use crate::store::{Page, RecoveredLane, Resident, Run, Store};
 
 /// A reader of a backlog keeps this much of it loading ahead, in at most this many pages.
-const READ_AHEAD_BYTES: usize = threshold(2 << 20);
+pub(super) const READ_AHEAD_BYTES: usize = threshold(2 << 20);
 const READ_AHEAD_PAGES: usize = 32;
 
 /// The memory that a run costs when it has a page to itself, as one published alone does.
@@ -309,16 +309,34 @@ impl Messages {
 
     #[cold]
     fn read_ahead(&self, store: &mut Store) {
-        let mut weight = 0;
-        for run in self.fresh.iter().take(READ_AHEAD_PAGES) {
-            if weight >= self.share_of(READ_AHEAD_BYTES) {
-                break;
-            }
-            weight += run.page.weight();
-            if run.page.resident().is_none() {
-                store.load(&run.page);
-            }
+        for page in self.absent_pages(0, self.share_of(READ_AHEAD_BYTES)) {
+            store.load(page);
         }
+    }
+
+    /// The pages that are not in memory, within about `bytes` of `fresh[index]`.
+    pub fn absent_pages(&self, index: usize, bytes: usize) -> impl Iterator<Item = &Rc<Page>> {
+        let mut weight = 0;
+        let pages = self.fresh.range(index..).take(READ_AHEAD_PAGES).map(|run| &run.page);
+        let ahead = pages.take_while(move |page| {
+            weight += page.weight();
+            weight - page.weight() < bytes
+        });
+        ahead.filter(|page| page.resident().is_none())
+    }
+
+    /// Drops the oldest of a stream's runs, each of which is a whole page, without reading it.
+    pub fn drop_first_run(&mut self) -> Option<Run> {
+        let run = self.fresh.pop_front()?;
+        self.fresh_count -= u64::from(run.count);
+        self.fresh_bytes = self.fresh_bytes.saturating_sub(run.page.body_bytes() as u64);
+        if self.fresh.is_empty() {
+            self.forget_fresh();
+        } else if run.seq >= self.shelved_below {
+            let weight = run.page.weight() + RUN_OVERHEAD_BYTES;
+            self.unshelved_weight = self.unshelved_weight.saturating_sub(weight);
+        }
+        Some(run)
     }
 
     /// Removes handed-out messages. Returns whether any lay on a durable page.

@@ -22,6 +22,7 @@ mod ranks;
 mod revision;
 mod rules;
 mod shared_prefetch;
+mod stream;
 mod upkeep;
 
 use std::ops::Range;
@@ -39,8 +40,9 @@ pub use outstanding::{Outstanding, bit_ranges};
 pub use packing::Packer;
 pub use rules::Admitted;
 pub use shared_prefetch::SharedPrefetch;
+pub use stream::StreamExtent;
 
-use crate::catalog::QueueDef;
+use crate::catalog::{QueueDef, QueueType};
 use crate::ids::{ChannelRef, QueueRef};
 use crate::message::Batch;
 use crate::store::{Page, Store};
@@ -48,6 +50,7 @@ use consumers::Consumers;
 use content::Content;
 use messages::Messages;
 use rules::Rules;
+use stream::Stream;
 
 /// A threshold, which unit tests lower so that a few hundred messages cross it.
 pub const fn threshold(value: usize) -> usize {
@@ -91,6 +94,8 @@ pub struct Queue {
     stored: bool,
     content: Content,
     consumers: Consumers,
+    /// A stream has rules too, which keep it off the paths of plain queues and are never applied.
+    stream: Option<Box<Stream>>,
 }
 
 impl Queue {
@@ -101,6 +106,7 @@ impl Queue {
             stored: def.is_stored(),
             content: Content { lanes: Default::default(), rules },
             consumers: Consumers::new(def.settings()),
+            stream: (def.queue_type() == QueueType::Stream).then(Box::default),
             def,
         }
     }
@@ -172,6 +178,8 @@ impl Queue {
     #[inline]
     pub fn settle(&mut self, seqs: Seqs, outcome: Outcome, store: &mut Store) {
         let redelivered = match outcome {
+            // A reader holds nothing, and every outcome only gives it credit.
+            _ if self.is_stream() => return,
             Outcome::Acknowledged => return self.remove(seqs, store),
             Outcome::Rejected => {
                 return match self.content.ruled() {
@@ -211,6 +219,9 @@ impl Queue {
 
     /// When grooming next has something to do, in milliseconds since the Unix epoch.
     pub fn next_groom_ms(&self) -> Option<u64> {
+        if self.is_stream() {
+            return self.next_trim_ms();
+        }
         let at_ms = self.content.rules.as_ref()?.next_look_ms(&self.content.lanes);
         (at_ms != expiry::NEVER).then_some(at_ms)
     }

@@ -72,7 +72,10 @@ impl Packer {
         }
         let batch = builder.finish();
         let durable = stored && batch.persistent_count() > 0;
-        let page = store.admit(Arc::new(batch), durable);
+        let page = match runs[0].page.date_ms() {
+            Some(_) => store.admit_dated(Arc::new(batch)),
+            None => store.admit(Arc::new(batch), durable),
+        };
         if self.copies.len() >= REMEMBERED_COPIES {
             self.older_copies = std::mem::take(&mut self.copies);
         }

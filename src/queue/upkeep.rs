@@ -3,13 +3,14 @@
 use super::messages::Messages;
 use super::{Packer, Queue};
 use crate::ids::lane_of;
-use crate::store::{RecoveredLane, Store};
+use crate::store::{RecoveredLane, Run, Store};
 
 impl Queue {
     /// Gives a new queue a lane that was found in the journal.
     pub fn restore(&mut self, mut lane: RecoveredLane) {
         let Some(last) = lane.runs.last() else { return };
         let (number, next_seq) = (lane_of(last.seq), last.end_seq());
+        self.stream.iter_mut().for_each(|stream| stream.restore(&mut lane));
         if number > 0 || lane.runs.iter().any(|run| run.page.may_expire()) {
             self.content.make_ruled(&self.def);
         }
@@ -50,7 +51,12 @@ impl Queue {
 
     /// Whether a checkpoint has anything to say of it.
     pub fn has_stored_messages(&self) -> bool {
-        self.stored && self.content.lanes.sum(|lane| lane.ready_count() + lane.unacked_count()) > 0
+        let count = self.content.lanes.sum(|lane| lane.ready_count() + lane.unacked_count());
+        self.stored && (count > 0 || self.runs_beyond_lanes().next().is_some())
+    }
+
+    fn runs_beyond_lanes(&self) -> impl Iterator<Item = &Run> {
+        self.stream.iter().flat_map(|stream| stream.runs_beyond_lane())
     }
 
     /// Records the queue's durable runs again for a checkpoint, from `from_seq` until `budget` is
@@ -71,6 +77,7 @@ impl Queue {
                 store.record_deliveries(id, seqs, count);
             }
         }
+        self.runs_beyond_lanes().for_each(|run| store.record_run(id, run));
         None
     }
 

@@ -16,7 +16,8 @@ impl Works {
         if_unused: bool,
         if_empty: bool,
     ) {
-        let obstacle = if if_empty && owned.queue.ready_count() > 0 {
+        let is_empty = owned.queue.ready_count() == 0 && owned.queue.uncommitted().is_empty();
+        let obstacle = if if_empty && !is_empty {
             "not empty"
         } else if if_unused && owned.queue.consumer_count() > 0 {
             "in use"

@@ -10,7 +10,7 @@ use super::{Shard, VhostMeters};
 use crate::catalog::ExchangeDef;
 use crate::ids::QueueId;
 use crate::metrics::{Latencies, Reading, Readings, SERIES_COUNT, Traffic};
-use crate::queue::{BodyBytes, ConsumerKey, ConsumerTable, Room, Subscriber};
+use crate::queue::{BodyBytes, ConsumerKey, ConsumerTable, Room, StreamExtent, Subscriber};
 
 /// The most things that one reading visits. A visit is a few cache misses.
 pub const READING_SLICE: usize = 2048;
@@ -42,6 +42,11 @@ impl QueueView<'_> {
 
     pub fn room(&self) -> Option<Room> {
         self.owned.queue.room()
+    }
+
+    /// `None` unless it is a stream.
+    pub fn extent(&self) -> Option<StreamExtent> {
+        self.owned.queue.extent()
     }
 
     pub fn consumer_count(&self) -> u32 {

@@ -77,6 +77,10 @@ impl Works {
         let Arrival { mut page, mut batch, placements, .. } = *arrival;
         let (mut range, def) = (arrival.range.clone(), owned.queue.def());
         let (queue, settings) = (def.reference(), def.settings());
+        if owned.queue.is_stream() {
+            receipt.sync = true;
+            return self.append(owned, batch, range);
+        }
         let limited = settings.is_limited();
         if settings.kind == QueueKind::Quorum && !page.is_durable() {
             let stored = arrival.made_persistent.get_or_insert_with(|| {

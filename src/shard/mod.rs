@@ -18,6 +18,7 @@ mod pressure;
 mod relay;
 mod routes;
 mod ruling;
+mod streams;
 mod upkeep;
 
 use std::collections::VecDeque;
@@ -92,6 +93,7 @@ struct Works {
     pressure: pressure::Pressure,
     relay: Relay,
     timers: ruling::Timers,
+    appends: streams::Appends,
     /// Queues that can dispatch, and will once the requests in hand are served.
     due: VecDeque<QueueId>,
     /// Queues that the catalog is to be asked to drop.
@@ -141,6 +143,7 @@ impl Shard {
             pressure: pressure::Pressure::default(),
             relay: Relay::default(),
             timers: ruling::Timers::new(),
+            appends: streams::Appends::default(),
             due: VecDeque::new(),
             doomed: Vec::new(),
             budget: 0,

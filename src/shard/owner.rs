@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use ahash::AHashMap;
 
@@ -10,7 +11,7 @@ use super::meters::QueueMeters;
 use super::policies::under_policies;
 use super::ruling::Timing;
 use super::upkeep::Waiter;
-use super::{Shard, Works};
+use super::{Shard, Works, streams};
 use crate::catalog::{Overflow, QueueKind, Reader};
 use crate::ids::{ChannelRef, QueueId};
 use crate::metrics::Stat;
@@ -169,6 +170,9 @@ impl Works {
         if let Some(waiting) = owned.waiting.as_mut().filter(|waiting| waiting.dying) {
             return waiting.parked.push((from, question));
         }
+        if let Some(refusal) = streams::refusal(&owned.queue, &question) {
+            return self.mail.answer(from, refusal);
+        }
         // What was given back or credited just before must be seen to have gone out.
         self.dispatch(owned);
         self.groom(owned);
@@ -181,7 +185,8 @@ impl Works {
                 // An excess that is being read from disk is as good as gone.
                 let settings = queue.def().settings();
                 let most = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
-                let messages = queue.ready_count().min(most.unwrap_or(u64::MAX));
+                let Range { start, end } = queue.uncommitted();
+                let messages = (queue.ready_count() + end - start).min(most.unwrap_or(u64::MAX));
                 Answer::Count { messages, consumers: queue.consumer_count() }
             }
             Question::Purge => {
@@ -202,7 +207,7 @@ impl Works {
             }
             Question::Consume(spec) => {
                 let subscription = spec.subscriber.subscription;
-                match queue.add_consumer(*spec, &mut self.consumers) {
+                match queue.add_consumer(*spec, self.clock.unix_ms, &mut self.consumers) {
                     Ok(consumer) => {
                         Answer::Consuming { queue: queue.def().reference(), subscription, consumer }
                     }
@@ -270,7 +275,7 @@ impl Works {
 
     pub(super) fn await_head(&mut self, owned: &mut Owned, PagedOut(page): PagedOut) {
         owned.awaits_page = true;
-        self.upkeep.await_page(page, Waiter::Queue(owned.queue.def().id));
+        self.upkeep.await_page(page, Waiter::Queue(owned.queue.def().id, None));
     }
 
     /// Serves waiting gets, then consumers.
@@ -294,7 +299,9 @@ impl Works {
         }
         let mut budget = DISPATCH_BUDGET;
         let Works { consumers, store, mail, clock, .. } = self;
-        if let Err(paged_out) =
+        if owned.queue.is_stream() {
+            self.serve_readers(owned, &mut budget);
+        } else if let Err(paged_out) =
             owned.queue.dispatch(clock.unix_ms, consumers, store, mail, &mut budget)
         {
             self.await_head(owned, paged_out);

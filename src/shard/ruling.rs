@@ -77,6 +77,9 @@ impl Works {
         if owned.queue.is_plain() || !self.may_groom(owned) {
             return;
         }
+        if owned.queue.is_stream() {
+            return self.trim(owned);
+        }
         let mut budget = DISPATCH_BUDGET;
         if let Err(paged_out) = owned.queue.groom(self.clock.unix_ms, &mut self.store, &mut budget)
         {

@@ -11,7 +11,7 @@ use super::envelope::{Answer, Notice};
 use super::{Shard, Works};
 use crate::amqp::{Fault, ReplyCode};
 use crate::ids::{ChannelRef, QueueId};
-use crate::queue::{Queue, threshold};
+use crate::queue::{ConsumerKey, Queue, threshold};
 use crate::store::{Barrier, Event as StoreEvent, Page, PageId};
 
 /// How long a message may keep its read buffer alive, normally and when memory is short.
@@ -25,7 +25,8 @@ const CHECKPOINT_BUDGET: usize = threshold(2048);
 pub(super) const UNREADABLE_RETRY: Duration = Duration::from_secs(5);
 
 pub(super) enum Waiter {
-    Queue(QueueId),
+    /// The whole queue, or one reader of a stream.
+    Queue(QueueId, Option<ConsumerKey>),
     Channel(ChannelRef),
 }
 
@@ -46,7 +47,7 @@ pub(super) struct Upkeep {
     /// Receipts for publishes, held back while paging is behind. That stops their publishers.
     pub withheld: Vec<(ChannelRef, Notice)>,
     loading: AHashMap<PageId, (Rc<Page>, Vec<Waiter>)>,
-    unreadable: VecDeque<(Duration, QueueId)>,
+    unreadable: VecDeque<(Duration, QueueId, Option<ConsumerKey>)>,
     lingering: VecDeque<Lingering>,
     checkpoint: Option<Checkpoint>,
 }
@@ -106,8 +107,8 @@ impl Shard {
     pub(super) fn hear_store(&mut self) {
         while let Some(event) = self.works.store.poll_event() {
             match event {
-                StoreEvent::Synced(barrier) => self.works.answer_through(barrier, true),
-                StoreEvent::Failed(barrier) => self.works.answer_through(barrier, false),
+                StoreEvent::Synced(barrier) => self.pass_barrier(barrier, true),
+                StoreEvent::Failed(barrier) => self.pass_barrier(barrier, false),
                 StoreEvent::Loaded(page) => self.end_wait(page, None),
                 StoreEvent::Unreadable { page, error } => {
                     self.end_wait(page, Some(error.to_string()))
@@ -118,6 +119,11 @@ impl Shard {
         if !works.upkeep.withheld.is_empty() && !works.is_behind(true) {
             works.upkeep.withheld.drain(..).for_each(|(to, notice)| works.mail.notify(to, notice));
         }
+    }
+
+    fn pass_barrier(&mut self, barrier: Barrier, synced: bool) {
+        self.commit_appends(barrier, synced);
+        self.works.answer_through(barrier, synced);
     }
 
     fn end_wait(&mut self, page: PageId, error: Option<String>) {
@@ -131,8 +137,8 @@ impl Shard {
                     tracing::error!(error, "could not read messages that are being delivered");
                     self.works.mail.notify(to, Notice::Loaded(Err(fault())));
                 }
-                (Waiter::Queue(id), None) => self.retry_head(id),
-                (Waiter::Queue(id), Some(error)) => {
+                (Waiter::Queue(id, reader), None) => self.retry_head(id, reader),
+                (Waiter::Queue(id, reader), Some(error)) => {
                     let Some(owned) = self.queues.get_mut(&id) else { continue };
                     let def = owned.queue.def();
                     tracing::error!(
@@ -144,15 +150,16 @@ impl Shard {
                         self.works.mail.answer(from, Answer::Refused(fault()));
                     }
                     let retry_at = self.works.clock.now + UNREADABLE_RETRY;
-                    self.works.upkeep.unreadable.push_back((retry_at, id));
+                    self.works.upkeep.unreadable.push_back((retry_at, id, reader));
                 }
             }
         }
     }
 
-    fn retry_head(&mut self, id: QueueId) {
+    fn retry_head(&mut self, id: QueueId, reader: Option<ConsumerKey>) {
         if let Some(owned) = self.queues.get_mut(&id) {
             owned.awaits_page = false;
+            reader.into_iter().for_each(|key| owned.queue.resume(key, &mut self.works.consumers));
             self.works.follow_policies(owned, &self.catalog);
             self.works.dispatch(owned);
             self.works.groom(owned);
@@ -163,9 +170,12 @@ impl Shard {
     /// Does a slice of the background work. Call it once a turn, after the sockets are written.
     pub fn keep_up(&mut self) {
         let now = self.works.clock.now;
-        while let Some((_, id)) = self.works.upkeep.unreadable.pop_front_if(|(at, _)| *at <= now) {
-            self.retry_head(id);
+        while let Some((_, id, reader)) =
+            self.works.upkeep.unreadable.pop_front_if(|it| it.0 <= now)
+        {
+            self.retry_head(id, reader);
         }
+        self.retry_appends();
         self.sweep_policies();
         self.fire_timers();
         self.retry_letters();
@@ -224,7 +234,8 @@ impl Shard {
             busy.then_some(clock.now),
             (upkeep.lingering.front().filter(|_| !store.is_failing()))
                 .map(|entry| entry.since + self.works.linger()),
-            upkeep.unreadable.front().map(|(at, _)| *at),
+            upkeep.unreadable.front().map(|(at, ..)| *at),
+            self.works.appends.retry_at,
             timers.first().map(|(at, _)| *at),
             relay.next_deadline(),
             self.works.pressure_deadline(),

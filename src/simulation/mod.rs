@@ -3,6 +3,7 @@
 //! `cluster` stands in for the runtime. `actions` sends AMQP, `replies` hears it, and both keep
 //! `model` up to date, which knows what each queue must and may hold. `scenario` picks what happens.
 //! `ruled` has a model of its own, for queues whose messages expire, overflow, die or are delayed.
+//! So has `streams`.
 //!
 //! `SIMULATION_SEEDS=17` replays one seed, and `SIMULATION_SEEDS=0..5000` runs many.
 
@@ -16,6 +17,7 @@ mod replies;
 mod ruled;
 mod scenario;
 mod scripts;
+mod streams;
 
 use std::ops::Range;
 use std::panic::catch_unwind;
@@ -56,6 +58,12 @@ fn restarts_and_power_cuts_keep_all_that_was_promised() {
 #[test]
 fn a_failing_disk_is_never_the_cause_of_a_false_promise() {
     run(scenario::play, Climate::Faults, 0..16);
+}
+
+#[test]
+fn a_streams_offsets_never_change_repeat_or_skip() {
+    run(streams::play, Climate::Restarts, 0..3);
+    run(streams::play, Climate::Faults, 0..12);
 }
 
 #[test]

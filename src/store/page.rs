@@ -55,6 +55,8 @@ pub(super) struct Shape {
     /// not part of the page.
     pub has_transient: bool,
     pub may_expire: bool,
+    /// When the last message was published. Only a stream's pages say, and the others have zero.
+    pub date_ms: u64,
 }
 
 impl Shape {
@@ -66,6 +68,7 @@ impl Shape {
             body_bytes: batch.body_bytes(0..len) as u32,
             has_transient: batch.persistent_count() < len,
             may_expire: batch.may_expire(),
+            date_ms: 0,
         }
     }
 }
@@ -170,6 +173,11 @@ impl Page {
     #[inline]
     pub fn may_expire(&self) -> bool {
         self.shape.may_expire
+    }
+
+    /// When its last message was published, if it was [admitted](super::Store::admit_dated) so.
+    pub fn date_ms(&self) -> Option<u64> {
+        Some(self.shape.date_ms).filter(|ms| *ms > 0)
     }
 
     /// Whether it goes to the journal, and not the scratch log, when it is written.

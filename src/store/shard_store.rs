@@ -123,7 +123,17 @@ impl Store {
 
     /// Makes a resident page of a batch. If it is ever written, a `durable` one goes to the journal.
     pub fn admit(&mut self, batch: Arc<Batch>, durable: bool) -> Rc<Page> {
-        let page = Page::new(&self.books, Shape::of(&batch), durable);
+        self.admit_as(Shape::of(&batch), batch, durable)
+    }
+
+    /// Makes a durable page whose [date](Page::date_ms) is known without a read, also after a restart.
+    pub fn admit_dated(&mut self, batch: Arc<Batch>) -> Rc<Page> {
+        let date_ms = batch.message(batch.len() - 1).published_ms.max(1);
+        self.admit_as(Shape { date_ms, ..Shape::of(&batch) }, batch, true)
+    }
+
+    fn admit_as(&mut self, shape: Shape, batch: Arc<Batch>, durable: bool) -> Rc<Page> {
+        let page = Page::new(&self.books, shape, durable);
         page.hold(Resident::new(batch));
         page
     }
@@ -161,11 +171,13 @@ impl Store {
 
     /// Makes a page resident and the youngest, which ends in [`Event::Loaded`] (also if it was
     /// resident already) or [`Event::Unreadable`]. Calls made during one read share its event.
-    pub fn load(&mut self, page: &Rc<Page>) {
-        match page.resident() {
-            Some(messages) => self.loaded(page, messages),
-            None => self.reader.request(page).to_load = true,
-        }
+    /// Returns whether this call is the one that has it read.
+    pub fn load(&mut self, page: &Rc<Page>) -> bool {
+        let Some(messages) = page.resident() else {
+            return !std::mem::replace(&mut self.reader.request(page).to_load, true);
+        };
+        self.loaded(page, messages);
+        false
     }
 
     /// Starts no further read while this much is being read.

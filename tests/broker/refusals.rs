@@ -91,14 +91,14 @@ fn a_broken_precondition_gets_406() {
 fn an_extension_that_is_missing_or_misused_gets_406() {
     let replies = "amq.rabbitmq.reply-to";
     let asks_reply = Properties { reply_to: Some(replies.as_bytes()), ..Properties::default() };
-    let stream = TableBuf::new().with("x-queue-type", "stream".into());
+    let unknown = TableBuf::new().with("x-queue-type", "ring".into());
     let not_keys = "invalid message: {unacceptable_type_in_header,\"BCC\",void}";
     let cases = [
         (sent_with_header("BCC", Value::Void), (60, 40), not_keys),
         (sent_with(asks_reply), (60, 40), "fast reply consumer does not exist"),
         (method(1, consume(replies, "", PLAIN)), (60, 20), "reply consumer cannot acknowledge"),
         (
-            method(1, declare_with("new", PLAIN, stream.as_table())),
+            method(1, declare_with("new", PLAIN, unknown.as_table())),
             (50, 10),
             "invalid arg 'x-queue-type'",
         ),

@@ -92,11 +92,7 @@ fn one_bad_item_is_named_and_nothing_changes() {
     for (field, value, reason) in [
         ("/users/0/password_hash", json!("!"), "users[0] (\"ann\"): password_hash"),
         ("/users/0/hashing_algorithm", json!("rot13"), "users[0].hashing_algorithm"),
-        (
-            "/vhosts/0/metadata/default_queue_type",
-            json!("stream"),
-            "vhosts[0] (\"café\"): default_q",
-        ),
+        ("/vhosts/0/metadata/default_queue_type", json!("ring"), "vhosts[0] (\"café\"): default_q"),
         ("/permissions/0/user", json!("bob"), "permissions[0] (\"bob\"): user 'bob' not found"),
         ("/permissions/0/write", json!("("), "permissions[0].write"),
         ("/policies/0/definition/message-ttl", json!(-1), "policies[0] (\"p\")"),

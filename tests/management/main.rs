@@ -15,4 +15,5 @@ mod prometheus;
 mod routes;
 mod safety;
 mod sessions;
+mod streams;
 mod tenant;

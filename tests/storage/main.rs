@@ -17,6 +17,7 @@ mod memory;
 mod publisher;
 mod restart;
 mod space;
+mod streams;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

@@ -7,6 +7,7 @@ mod client;
 pub mod frames;
 mod http;
 mod operations;
+pub mod streams;
 pub mod tls;
 
 use std::time::{Duration, Instant};

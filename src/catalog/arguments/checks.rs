@@ -30,6 +30,25 @@ pub fn timeout_ms(value: Value<'_>) -> Option<u64> {
     value.as_i64().map(|ms| ms.clamp(0, TEN_YEARS_MS as i64) as u64)
 }
 
+/// A positive number and a unit, such as `7D`.
+pub fn age_ms(text: &[u8]) -> Option<u64> {
+    const DAY: u64 = 24 * 3600;
+    let (unit, digits) = text.split_last()?;
+    let seconds = match unit {
+        b'Y' => 365 * DAY,
+        b'M' => 30 * DAY,
+        b'D' => DAY,
+        b'h' => 3600,
+        b'm' => 60,
+        b's' => 1,
+        _ => return None,
+    };
+    let count = digits.iter().try_fold(0u64, |count, digit| {
+        Some(count.saturating_mul(10).saturating_add(char::from(*digit).to_digit(10)?.into()))
+    })?;
+    (count > 0).then(|| count.saturating_mul(seconds * 1000))
+}
+
 pub fn priority(value: Value<'_>) -> Checked<u8> {
     let count = count(value)?;
     count.try_into().map_err(|_| format!("{{max_value_exceeded,{count}}}"))

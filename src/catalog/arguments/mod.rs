@@ -1,8 +1,8 @@
 //! What the arguments of a declare or a consume mean, and how they are checked and compared. The
 //! rules, their order and their texts are RabbitMQ's. An unknown argument is kept and ignored.
 
-mod checks;
-mod consumer;
+pub(super) mod checks;
+pub(super) mod consumer;
 pub(super) mod queue;
 
 use crate::amqp::{Fault, ReplyCode, Table, Value};

@@ -8,10 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::checks::{self, Checked};
 use super::{Comparison, check_names_exchange, invalid, refusal};
 use crate::amqp::{Fault, Table, Value};
-use crate::catalog::{DeadLetter, Overflow, QueueKind, QueueSettings, QueueSpec};
+use crate::catalog::{DeadLetter, Overflow, QueueKind, QueueSettings, QueueSpec, Retention};
 
 const TYPE: &str = "x-queue-type";
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
+const SEGMENT_SIZE: &str = "x-stream-max-segment-size-bytes";
+const FILTER_SIZE: &str = "x-stream-filter-size-bytes";
+
+/// RabbitMQ's bound.
+pub const MOST_SEGMENT_BYTES: i64 = 3_000_000_000;
 
 /// RabbitMQ's default. It holds here only where the message then has somewhere to go.
 const DEFAULT_DELIVERY_LIMIT: i64 = 20;
@@ -22,6 +27,7 @@ struct Draft {
     settings: QueueSettings,
     at_least_once: bool,
     delivery_limit: Option<i64>,
+    max_age_ms: Option<u64>,
 }
 
 /// Checks a value, and only if it passes writes down what it means.
@@ -34,13 +40,14 @@ struct Argument {
 }
 
 /// The types of queue that accept an argument, which also compare it on a redeclare. The number
-/// is its turn in a quorum queue's comparison. A classic queue compares in the order of the rows.
+/// is its turn in a quorum queue's comparison. The others compare in the order of the rows.
 #[derive(Clone, Copy)]
 enum Takers {
     Classic,
     Quorum(u8),
     Both(u8),
     Streams,
+    All(u8),
     /// All accept it and none compares it.
     Any,
 }
@@ -83,7 +90,7 @@ const ARGUMENTS: &[Argument] = {
         row("x-max-length", Both(4), |value, draft| {
             set(&mut draft.settings.max_length, Some(count(value)?))
         }),
-        row("x-max-length-bytes", Both(5), |value, draft| {
+        row("x-max-length-bytes", All(5), |value, draft| {
             set(&mut draft.settings.max_bytes, Some(count(value)?))
         }),
         row("x-max-in-memory-length", Quorum(6), |value, _| count(value).map(drop)),
@@ -112,12 +119,12 @@ const ARGUMENTS: &[Argument] = {
             set(&mut draft.settings.single_active_consumer, flag(value)?)
         }),
         // Read ahead of the rest, since it decides which of them apply.
-        row(TYPE, Both(10), |_, _| Ok(())),
+        row(TYPE, All(10), |_, _| Ok(())),
         row("x-quorum-initial-group-size", Quorum(11), |value, _| {
             not_zero(count(value)?).map(drop)
         }),
         row("x-queue-master-locator", Classic, |_, _| Ok(())),
-        row("x-queue-leader-locator", Both(14), |value, _| match text(value)? {
+        row("x-queue-leader-locator", All(14), |value, _| match text(value)? {
             b"client-local" | b"balanced" | b"random" | b"least-leaders" | b"min-masters" => Ok(()),
             _ => Err("invalid_queue_locator_arg".into()),
         }),
@@ -127,9 +134,11 @@ const ARGUMENTS: &[Argument] = {
         row("x-consumer-timeout", Any, |value, draft| {
             set(&mut draft.settings.consumer_timeout_ms, timeout_ms(value))
         }),
-        row("x-max-age", Streams, |_, _| Ok(())),
-        row("x-stream-max-segment-size-bytes", Streams, |_, _| Ok(())),
-        row("x-initial-cluster-size", Streams, |_, _| Ok(())),
+        row("x-max-age", Streams, |value, draft| {
+            set(&mut draft.max_age_ms, Some(age_ms(text(value)?).ok_or("invalid_max_age")?))
+        }),
+        row(SEGMENT_SIZE, Streams, |value, _| count(value).map(drop)),
+        row("x-initial-cluster-size", Streams, |value, _| not_zero(count(value)?).map(drop)),
     ]
 };
 
@@ -139,6 +148,7 @@ pub enum QueueType {
     #[default]
     Classic,
     Quorum,
+    Stream,
 }
 
 impl QueueType {
@@ -154,6 +164,7 @@ impl QueueType {
         match self {
             Self::Classic => "classic",
             Self::Quorum => "quorum",
+            Self::Stream => "stream",
         }
     }
 
@@ -175,7 +186,7 @@ impl QueueType {
             // Some releases of RabbitMQ export a missing type as "undefined".
             b"classic" | b"undefined" => Ok(Self::Classic),
             b"quorum" => Ok(Self::Quorum),
-            b"stream" => Err("shardmq does not support stream queues yet".into()),
+            b"stream" => Ok(Self::Stream),
             _ => Err(checks::unsupported("type", value)),
         }
     }
@@ -184,28 +195,33 @@ impl QueueType {
         Self::parse(arguments).unwrap_or(Self::Classic)
     }
 
-    fn module(self) -> &'static str {
+    /// RabbitMQ's name for it, in errors and metrics.
+    pub fn module(self) -> &'static str {
         match self {
             Self::Classic => "rabbit_classic_queue",
             Self::Quorum => "rabbit_quorum_queue",
+            Self::Stream => "rabbit_stream_queue",
         }
     }
 
     fn takes(self, argument: &Argument) -> bool {
         matches!(
             (self, argument.takers),
-            (_, Takers::Both(_) | Takers::Any)
-                | (Self::Classic, Takers::Classic)
-                | (Self::Quorum, Takers::Quorum(_))
+            (_, Takers::All(_) | Takers::Any)
+                | (Self::Classic, Takers::Classic | Takers::Both(_))
+                | (Self::Quorum, Takers::Quorum(_) | Takers::Both(_))
+                | (Self::Stream, Takers::Streams)
         )
     }
 
     /// When the argument is compared, if at all. Of equal turns, the earlier row goes first.
     fn turn(self, argument: &Argument) -> Option<u8> {
         match (self, argument.takers) {
-            (Self::Classic, Takers::Classic | Takers::Both(_)) => Some(0),
-            (Self::Quorum, Takers::Quorum(turn) | Takers::Both(turn)) => Some(turn),
-            _ => None,
+            (_, Takers::Any) => None,
+            (Self::Quorum, Takers::Quorum(turn) | Takers::Both(turn) | Takers::All(turn)) => {
+                Some(turn)
+            }
+            _ => self.takes(argument).then_some(0),
         }
     }
 
@@ -231,7 +247,12 @@ impl QueueSettings {
     /// An argument that a declare would be refused for counts as absent.
     pub fn from_arguments(arguments: Table<'_>) -> Self {
         let of = QueueType::of(arguments);
-        let Draft { mut settings, at_least_once, delivery_limit } = read(arguments, of).0;
+        let Draft { mut settings, at_least_once, delivery_limit, max_age_ms } =
+            read(arguments, of).0;
+        if of == QueueType::Stream {
+            let max_bytes = settings.max_bytes.take();
+            settings.kind = QueueKind::Stream(Retention { max_bytes, max_age_ms });
+        }
         if of == QueueType::Quorum {
             settings.kind = QueueKind::Quorum;
             // RabbitMQ accepts this mode for a quorum queue, and then uses its default.
@@ -275,12 +296,28 @@ pub fn check_new(spec: &QueueSpec, queue: &str) -> Result<(), Fault> {
         return Err(of.refuses(name, queue));
     }
     let property = match of {
-        QueueType::Quorum if spec.auto_delete => "auto-delete",
-        QueueType::Quorum if spec.exclusive => "exclusive-owner",
-        QueueType::Quorum if !spec.durable => "non-durable",
-        _ => return Ok(()),
+        QueueType::Classic => return Ok(()),
+        _ if spec.auto_delete => "auto-delete",
+        _ if spec.exclusive => "exclusive-owner",
+        _ if !spec.durable => "non-durable",
+        QueueType::Quorum => return Ok(()),
+        QueueType::Stream => return check_stream_sizes(arguments),
     };
     Err(refusal(format!("invalid property '{property}' for {queue}")))
+}
+
+fn check_stream_sizes(arguments: Table<'_>) -> Result<(), Fault> {
+    let is_outside = |name: &str, least, most| {
+        let value = arguments.get(name.as_bytes());
+        value.is_some_and(|value| value.as_i64().is_none_or(|size| size < least || size > most))
+    };
+    if is_outside(SEGMENT_SIZE, 0, MOST_SEGMENT_BYTES) {
+        Err(refusal(format!("Exceeded max value for {SEGMENT_SIZE}")))
+    } else if is_outside(FILTER_SIZE, 16, 255) {
+        Err(refusal(format!("Invalid value for  {FILTER_SIZE}")))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn check_equivalent(

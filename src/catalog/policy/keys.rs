@@ -5,6 +5,8 @@ use serde_json::Value as Json;
 use super::{PolicyDefinition, PolicyKind};
 use crate::amqp::{Table, TableBuf, Value};
 use crate::catalog::QueueType;
+use crate::catalog::arguments::checks::age_ms;
+use crate::catalog::arguments::queue::MOST_SEGMENT_BYTES;
 use crate::routing::TEN_YEARS_MS;
 
 struct Key {
@@ -54,10 +56,12 @@ const fn row(
 /// Rows that merge with no argument tune RabbitMQ's internals, or are not for queues.
 const KEYS: &[Key] = {
     use {Merge::*, Valid::*};
-    const ANY: &[QueueType] = &[QueueType::Classic, QueueType::Quorum];
+    const ANY: &[QueueType] = &[QueueType::Classic, QueueType::Quorum, QueueType::Stream];
+    const QUEUES: &[QueueType] = &[QueueType::Classic, QueueType::Quorum];
     const CLASSIC: &[QueueType] = &[QueueType::Classic];
     const QUORUM: &[QueueType] = &[QueueType::Quorum];
-    const STREAMS: &[QueueType] = &[];
+    const STREAMS: &[QueueType] = &[QueueType::Stream];
+    const SEGMENT: Valid = Within(0, MOST_SEGMENT_BYTES);
     const COUNT: Valid = Within(0, i64::MAX);
     const POSITIVE: Valid = Within(1, i64::MAX);
     const BOUND: [Option<Merge>; 2] = [Some(Lower), Some(Lower)];
@@ -71,15 +75,15 @@ const KEYS: &[Key] = {
     &[
         row("alternate-exchange", "alternate exchange name", Name, ANY, INERT),
         row("consumer-timeout", "consumer timeout", COUNT, ANY, [None, Some(Lower)]),
-        row("dead-letter-exchange", "dead letter exchange name", Name, ANY, FALLBACK),
-        row("dead-letter-routing-key", "dead letter routing key", Name, ANY, FALLBACK),
+        row("dead-letter-exchange", "dead letter exchange name", Name, QUEUES, FALLBACK),
+        row("dead-letter-routing-key", "dead letter routing key", Name, QUEUES, FALLBACK),
         row("dead-letter-strategy", "dead letter strategy", STRATEGY, QUORUM, FALLBACK),
         row("delivery-limit", "delivery limit", Within(i64::MIN, i64::MAX), QUORUM, BOUND),
-        row("expires", "queue expiry", POSITIVE, ANY, BOUND),
-        row("message-ttl", "message TTL", COUNT, ANY, BOUND),
-        row("max-length", "maximum length", COUNT, ANY, BOUND),
+        row("expires", "queue expiry", POSITIVE, QUEUES, BOUND),
+        row("message-ttl", "message TTL", COUNT, QUEUES, BOUND),
+        row("max-length", "maximum length", COUNT, QUEUES, BOUND),
         row("max-length-bytes", "maximum length in bytes", COUNT, ANY, BOUND),
-        row("overflow", "overflow value", OVERFLOW, ANY, [Some(Wins), Some(WinsIfQuorum)]),
+        row("overflow", "overflow value", OVERFLOW, QUEUES, [Some(Wins), Some(WinsIfQuorum)]),
         row("max-in-memory-length", MEMORY, COUNT, QUORUM, [Some(Lower), None]),
         row("max-in-memory-bytes", MEMORY, COUNT, QUORUM, [Some(Lower), None]),
         row("queue-mode", "queue-mode value", OneOf(&["default", "lazy"]), CLASSIC, INERT),
@@ -87,9 +91,9 @@ const KEYS: &[Key] = {
         row("queue-leader-locator", "queue leader locator value", LOCATOR, ANY, INERT),
         row("queue-master-locator", "master locator", LOCATOR, CLASSIC, [Some(Wins), None]),
         row("target-group-size", "qq target count value", POSITIVE, QUORUM, [Some(Higher), None]),
-        row("max-age", "max age", Age, STREAMS, INERT),
+        row("max-age", "max age", Age, STREAMS, [None, Some(Wins)]),
         row("initial-cluster-size", "cluster size", COUNT, STREAMS, INERT),
-        row("stream-max-segment-size-bytes", "segment size", COUNT, STREAMS, INERT),
+        row("stream-max-segment-size-bytes", "segment size", SEGMENT, STREAMS, INERT),
         row("stream-filter-size-bytes", "filter size", Within(16, 255), ANY, INERT),
     ]
 };
@@ -106,9 +110,7 @@ impl Valid {
                 value.as_i64().is_some_and(|n| (least..=most).contains(&n))
             }
             Self::OneOf(words) => value.as_str().is_some_and(|word| words.contains(&word)),
-            Self::Age => (value.as_str())
-                .and_then(|age| age.strip_suffix(['Y', 'M', 'D', 'h', 'm', 's']))
-                .is_some_and(|count| count.parse::<u64>().is_ok()),
+            Self::Age => value.as_str().is_some_and(|age| age_ms(age.as_bytes()).is_some()),
         }
     }
 }
@@ -168,6 +170,7 @@ pub fn as_arguments(definition: &PolicyDefinition, own: Table<'_>, of: QueueType
     for (name, value) in definition {
         let merge = match key(name).and_then(|key| key.argument) {
             Some(Merge::WinsIfQuorum) if of == QueueType::Quorum => Merge::Wins,
+            Some(_) if of == QueueType::Stream && name == "max-length-bytes" => Merge::Wins,
             Some(merge) => merge,
             None => continue,
         };

@@ -59,7 +59,8 @@ impl Policy {
             ApplyTo::All | ApplyTo::Queues => true,
             ApplyTo::ClassicQueues => of == QueueType::Classic,
             ApplyTo::QuorumQueues => of == QueueType::Quorum,
-            ApplyTo::Exchanges | ApplyTo::Streams => false,
+            ApplyTo::Streams => of == QueueType::Stream,
+            ApplyTo::Exchanges => false,
         };
         chosen && keys::suit(&self.definition, of) && self.pattern.is_match(name.as_bytes())
     }

@@ -152,7 +152,6 @@ fn x_match_is_checked_by_headers_exchanges_only() {
 #[test]
 fn an_argument_that_asks_for_what_we_lack_is_refused() {
     for (name, value, problem) in [
-        ("x-queue-type", "stream".into(), "shardmq does not support stream queues yet"),
         ("x-queue-type", "nope".into(), "\"unsupported queue type 'nope'\""),
         ("x-queue-type", Value::I8(1), "{unacceptable_type,byte}"),
     ] {

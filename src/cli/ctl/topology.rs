@@ -13,7 +13,7 @@ pub enum Declare {
     Queue {
         #[command(flatten)]
         declared: Declared,
-        /// Such as classic or quorum [default: the virtual host's]
+        /// classic, quorum or stream [default: the virtual host's]
         #[arg(long = "type", value_name = "TYPE")]
         kind: Option<String>,
     },

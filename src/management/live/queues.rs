@@ -12,7 +12,7 @@ use crate::management::reply::aside;
 use crate::management::tables::table_to_json;
 use crate::management::{Access, Call, Result, Routes};
 use crate::metrics::{Reading, Stat, Traffic};
-use crate::queue::{BodyBytes, Subscriber};
+use crate::queue::{BodyBytes, StreamExtent, Subscriber};
 use crate::server::Handle;
 use crate::shard::{QueueView, READING_SLICE};
 
@@ -29,6 +29,7 @@ struct Figures {
     depth: [Reading; 2],
     traffic: Traffic,
     bytes: BodyBytes,
+    extent: StreamExtent,
     consumers: u32,
     dying: bool,
     sole_consumer: Option<Subscriber>,
@@ -40,6 +41,7 @@ impl Figures {
             depth: queue.depth(),
             traffic: queue.traffic(),
             bytes: queue.body_bytes(),
+            extent: queue.extent().unwrap_or_default(),
             consumers: queue.consumer_count(),
             dying: queue.is_dying(),
             sole_consumer: queue.sole_consumer().map(|(_, subscriber)| subscriber),
@@ -160,8 +162,7 @@ pub(super) fn set_policies(object: &mut Value, effective: Effective) {
 
 fn render(Item { def, figures, sole_tag }: &Item, with_stats: bool, broker: &Handle) -> Value {
     let (settings, bytes) = (def.settings(), figures.bytes);
-    let is_quorum = settings.kind == QueueKind::Quorum;
-    let kind = if is_quorum { "quorum" } else { "classic" };
+    let kind = def.queue_type().name();
     let mut arguments = table_to_json(def.arguments.as_table());
     arguments["x-queue-type"] = kind.into();
     let tag_if =
@@ -190,9 +191,19 @@ fn render(Item { def, figures, sole_tag }: &Item, with_stats: bool, broker: &Han
         queue["message_stats"] = stats::queue_message_stats(&figures.traffic);
     }
     let effective = broker.read(|catalog| catalog.effective(def));
-    if is_quorum {
+    if settings.kind == QueueKind::Quorum {
         let limit = effective.settings.as_ref().and_then(|settings| settings.delivery_limit);
         queue["delivery_limit"] = limit.map_or("unlimited".into(), Value::from);
+    }
+    if let Some(QueueKind::Stream(retention)) = effective.settings.as_ref().map(|it| &it.kind) {
+        let StreamExtent { first_offset, next_offset, stored_bytes } = figures.extent;
+        queue["first_offset"] = first_offset.into();
+        queue["committed_offset"] = (next_offset as i64 - 1).into();
+        queue["stored_bytes"] = stored_bytes.into();
+        queue["max_length_bytes"] = retention.max_bytes.into();
+        queue["max_age_seconds"] = retention.max_age_ms.map(|ms| ms / 1000).into();
+    }
+    if settings.kind != QueueKind::Classic {
         queue["leader"] = node_name().into();
         (queue["members"], queue["online"]) = (json!([node_name()]), json!([node_name()]));
     }

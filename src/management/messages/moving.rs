@@ -13,7 +13,7 @@ use super::remote::Remote;
 use super::{MOST_GOT, room_to_publish, source, within};
 use crate::amqp::{Fault, Properties, ReplyCode, join_address};
 use crate::auth::{Resource, Right};
-use crate::catalog::{Content, QueueDef, Router, Vhost};
+use crate::catalog::{Content, QueueDef, QueueType, Router, Vhost};
 use crate::ids::QueueRef;
 use crate::management::body::{Name, Whole};
 use crate::management::call::exchange_name;
@@ -75,6 +75,11 @@ pub(super) async fn replay(call: Call) -> Result {
 
 async fn run(call: Call, from: Arc<QueueDef>, target: Target, count: Option<Whole>) -> Result {
     let count = within("count", count.map_or(MOST_GOT, |count| count.0), 0, MOST_GOT)?;
+    if from.queue_type() == QueueType::Stream {
+        let reason =
+            format!("{} is a stream, so no message can be taken out of it", from.describe());
+        return Err(Error::bad_request(reason));
+    }
     // It takes the rights of a client that would do the same.
     call.permit(|access, vhost| {
         let Target::Exchange { name, key } = &target else {

@@ -1,15 +1,15 @@
 //! The series that have a sample for each queue or exchange.
 
-use std::iter::once;
+use std::iter::{once, repeat};
 use std::sync::Arc;
 
 use super::text::{Labels, heading};
-use crate::catalog::QueueKind;
+use crate::catalog::QueueType;
 use crate::management::live::asking::{queues_in, read_queues, references, sum_over_shards};
 use crate::management::reply::aside;
 use crate::metrics::Kind::{self, Counter, Gauge};
 use crate::metrics::{STAT_COUNT, Stat};
-use crate::queue::BodyBytes;
+use crate::queue::{BodyBytes, StreamExtent};
 use crate::server::Handle;
 use crate::shard::{QueueView, Shard};
 
@@ -23,12 +23,13 @@ const EXCHANGES: &str = "exchange_metrics";
 /// As RabbitMQ groups these series.
 pub const FAMILIES: [&str; 6] = [COARSE, CONSUMERS, QUEUES, DELIVERIES, ARRIVALS, EXCHANGES];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Figures {
     ready: u64,
     unacked: u64,
     consumers: u64,
     bytes: BodyBytes,
+    extent: StreamExtent,
     stats: [u64; STAT_COUNT],
 }
 
@@ -41,6 +42,7 @@ impl Figures {
             unacked,
             consumers: queue.consumer_count().into(),
             bytes: queue.body_bytes(),
+            extent: queue.extent().unwrap_or_default(),
             stats,
         }
     }
@@ -72,9 +74,18 @@ const SERIES: &[Series] = &[
     (&[DELIVERIES], "get_empty_total", Counter, "Gets that found nothing", |it| it.stat(Stat::GetEmpty)),
 ];
 
+/// Those that only streams have.
+#[rustfmt::skip]
+const STREAM_SERIES: &[Series] = &[
+    (&[QUEUES], "stream_first_offset", Gauge, "The oldest offset that is kept", |it| it.extent.first_offset),
+    (&[QUEUES], "stream_next_offset", Gauge, "The offset after the last that is synced", |it| it.extent.next_offset),
+    (&[QUEUES], "stream_stored_bytes", Gauge, "What counts against the size limit", |it| it.extent.stored_bytes),
+];
+
+#[derive(Clone)]
 struct Queue {
     labels: String,
-    is_quorum: bool,
+    kind: QueueType,
     figures: Figures,
 }
 
@@ -104,7 +115,7 @@ impl Objects {
         aside(move || {
             let queues = queues.iter().zip(figures).map(|(def, figures)| Queue {
                 labels: Labels(&[("vhost", &def.vhost), ("queue", &def.name)]).to_string(),
-                is_quorum: def.settings().kind == QueueKind::Quorum,
+                kind: def.queue_type(),
                 figures,
             });
             let exchanges = exchanges.iter().zip(publishes).map(|(def, publishes)| {
@@ -122,15 +133,18 @@ impl Objects {
         let (all, count) = (queues.clone(), queues.len());
         let name = format!("{prefix}queue_info");
         let info = series(name, Gauge, "The queue's type", count, move |index| {
-            let Queue { labels, is_quorum, .. } = &all[index];
-            let kind = if *is_quorum { "quorum" } else { "classic" };
+            let Queue { labels, kind, .. } = &all[index];
+            let kind = kind.module();
             let labels = &labels[..labels.len() - 1];
-            format!("{labels},queue_type=\"rabbit_{kind}_queue\",membership=\"leader\"}} 1")
+            format!("{labels},queue_type=\"{kind}\",membership=\"leader\"}} 1")
         });
-        let wanted = SERIES.iter().filter(move |row| row.0.iter().any(|it| families.contains(it)));
-        let figures = wanted.flat_map(move |&(_, name, kind, help, value)| {
-            let queues = queues.clone();
-            series(format!("{prefix}queue_{name}"), kind, help, count, move |index| {
+        let streams = queues.iter().filter(|queue| queue.kind == QueueType::Stream);
+        let streams = Arc::new(streams.cloned().collect());
+        let rows = [(SERIES, queues), (STREAM_SERIES, streams)].into_iter();
+        let rows = rows.flat_map(|(rows, queues)| rows.iter().zip(repeat(queues)));
+        let wanted = rows.filter(move |(row, _)| row.0.iter().any(|it| families.contains(it)));
+        let figures = wanted.flat_map(move |(&(_, name, kind, help, value), queues)| {
+            series(format!("{prefix}queue_{name}"), kind, help, queues.len(), move |index| {
                 format!("{} {}", queues[index].labels, value(&queues[index].figures))
             })
         });

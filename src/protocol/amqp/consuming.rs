@@ -15,10 +15,10 @@ fn refusal(requeue: bool) -> Outcome {
     if requeue { Outcome::Requeued } else { Outcome::Rejected }
 }
 
-/// As in RabbitMQ, a quorum queue ignores the wish.
+/// As in RabbitMQ, a quorum queue or a stream ignores the wish.
 fn grants_exclusive_use(queue: &QueueDef) -> Result<bool, Fault> {
     let settings = queue.settings();
-    let classic = settings.kind != QueueKind::Quorum;
+    let classic = settings.kind == QueueKind::Classic;
     if classic && settings.single_active_consumer {
         let text = format!("{} in exclusive use", queue.describe());
         return Err(Fault::new(ReplyCode::AccessRefused, text));

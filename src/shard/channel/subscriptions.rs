@@ -10,7 +10,7 @@ use slab::Slab;
 
 use super::Channel;
 use crate::amqp::{Table, TableBuf};
-use crate::catalog::QueueDef;
+use crate::catalog::{QueueDef, QueueType};
 use crate::ids::QueueRef;
 use crate::queue::{ConsumerKey, ConsumerSpec, SharedPrefetch, Subscriber, WINDOW_BYTES};
 use crate::shard::Shard;
@@ -31,7 +31,7 @@ pub struct Subscribe<'a> {
     /// Zero is unlimited.
     pub prefetch: u16,
     pub priority: i64,
-    /// Kept only to be reported.
+    /// A stream reads them. Otherwise they are kept only to be reported.
     pub arguments: Table<'a>,
 }
 
@@ -148,13 +148,16 @@ impl Channel {
         })) as u32;
         subscriptions.by_label.insert(label, slot);
         subscriptions.asked = Some(Asked::Consume(slot));
-        let shared = subscriptions.shared.as_ref().filter(|_| !no_ack);
+        let is_stream = queue.queue_type() == QueueType::Stream;
+        let shares = if is_stream { subscriptions.shared_limit() > 0 } else { !no_ack };
+        let shared = subscriptions.shared.as_ref().filter(|_| shares);
         let spec = ConsumerSpec {
             subscriber: Subscriber { channel: self.address, subscription: slot, no_ack },
-            prefetch: (!no_ack && prefetch > 0).then_some(prefetch),
+            prefetch: ((is_stream || !no_ack) && prefetch > 0).then_some(prefetch),
             shared: shared.map(|shared| shared.prefetch.clone()),
             exclusive,
             priority,
+            arguments: if is_stream { arguments.to_buf() } else { TableBuf::new() },
         };
         self.draw_on(queue, shard);
         self.ask(shard, queue.reference(), Question::Consume(spec.into()));

@@ -13,9 +13,10 @@ const RUN: u64 = 3;
 const REMOVED: u64 = 4;
 const DELIVERED: u64 = 5;
 const DELIVERIES: u64 = 6;
+const DATE: u64 = 7;
 
 /// The most that one call to a [`Writer`] adds.
-pub const MAX_BYTES: usize = 15 * varint::MAX_BYTES;
+pub const MAX_BYTES: usize = 17 * varint::MAX_BYTES;
 
 /// Where a run's page lies.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +35,7 @@ pub struct Writer {
     bytes: Vec<u8>,
     page: Option<Location>,
     seq: u64,
+    date_ms: u64,
 }
 
 impl Writer {
@@ -55,6 +57,10 @@ impl Writer {
             let flags = u64::from(shape.may_expire) << 1 | u64::from(shape.has_transient);
             let len = u64::from(shape.len) << 2 | flags;
             self.put([len, shape.weight.into(), shape.body_bytes.into()]);
+            if shape.date_ms > 0 {
+                let previous_ms = std::mem::replace(&mut self.date_ms, shape.date_ms);
+                self.put([DATE, varint::step(previous_ms, shape.date_ms)]);
+            }
         }
         let step = self.step_to(seq);
         self.put([RUN, queue.0, step, messages.start.into(), messages.len() as u64]);
@@ -107,7 +113,7 @@ pub fn read(
 ) -> Option<()> {
     use varint::get;
     let input = &mut bytes;
-    let (mut page, mut seq) = (None, 0);
+    let (mut page, mut seq, mut date_ms) = (None::<(Place, Shape)>, 0, 0);
     while !input.is_empty() {
         let tag = get(input)?;
         if tag == PAGE || tag == OWN_PAGE {
@@ -121,8 +127,14 @@ pub fn read(
             let place = Place { segment, offset: base.checked_add(get(input)?)?, len: get(input)? };
             let (len, weight, body_bytes): (u32, _, _) = (get(input)?, get(input)?, get(input)?);
             let (has_transient, may_expire) = (len & 1 != 0, len & 2 != 0);
-            let shape = Shape { len: len >> 2, weight, body_bytes, has_transient, may_expire };
+            let shape =
+                Shape { len: len >> 2, weight, body_bytes, has_transient, may_expire, date_ms: 0 };
             page = Some((place, shape));
+            continue;
+        }
+        if tag == DATE {
+            date_ms = varint::after_step(date_ms, get(input)?);
+            page.as_mut()?.1.date_ms = date_ms;
             continue;
         }
         let queue = QueueId(get(input)?);

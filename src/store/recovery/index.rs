@@ -186,7 +186,7 @@ fn check_pages(
 /// Makes the pieces of one block refer to its persistent messages alone. The block stays as it
 /// is: a page whose shape has no transient messages is read without them.
 fn measure(pieces: &mut [Piece], block: &Batch) -> Option<()> {
-    let mut shape = Shape::default();
+    let mut shape = Shape { date_ms: pieces[0].shape.date_ms, ..Shape::default() };
     // For each index in the block, then in the page without them, the totals before it.
     let (mut kept_before, mut body_before) = (vec![0], vec![0]);
     for message in block.messages(0..block.len()) {

@@ -367,7 +367,7 @@ impl Broker {
         let pages: Vec<(QueueId, Rc<Page>)> = (self.queues.iter())
             .flat_map(|(id, queue)| queue.runs.values().map(|held| (*id, held.run.page.clone())))
             .collect();
-        pages.iter().for_each(|(id, page)| self.store(*id).load(page));
+        pages.iter().for_each(|(id, page)| _ = self.store(*id).load(page));
         self.settle();
         let read = |held: &mut Held| {
             let Some(batch) = held.run.page.resident() else { return Vec::new() };

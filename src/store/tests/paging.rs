@@ -52,7 +52,7 @@ fn loads_of_one_page_share_a_read_and_few_reads_are_in_flight() {
     broker.evict_all();
     broker.settle();
     let shard = &mut broker.shards[0];
-    pages.iter().chain(&pages).for_each(|page| shard.store.load(page));
+    pages.iter().chain(&pages).for_each(|page| _ = shard.store.load(page));
     let mut loaded = Vec::new();
     while loaded.len() < pages.len() {
         let ops: Vec<_> = std::iter::from_fn(|| shard.store.poll_op()).collect();

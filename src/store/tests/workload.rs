@@ -47,7 +47,7 @@ fn act(broker: &mut Broker, random: &mut Rng) {
         (62..68, _) => broker.copy(id, somewhere),
         (68..73, _) => broker.store(id).evict(random.usize(..40_000)),
         (73..76, Some(page)) => broker.store(id).release(&page),
-        (76..82, Some(page)) => broker.store(id).load(&page),
+        (76..82, Some(page)) => _ = broker.store(id).load(&page),
         (82, _) if id != SLOW => {
             let new = QueueId(others[others.len() - 1].0 + 1);
             broker.delete(id);

@@ -7,6 +7,7 @@ mod delays;
 mod expiry;
 mod limits;
 mod priorities;
+mod streams;
 
 use shardmq::amqp::{Method, Properties, Table, TableBuf, Value};
 
