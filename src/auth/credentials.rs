@@ -55,6 +55,15 @@ impl Credentials {
         Ok(Self { mechanism: EXTERNAL, user: user.into(), password: Vec::new() })
     }
 
+    pub fn mechanism(&self) -> &'static str {
+        self.mechanism
+    }
+
+    /// The name that is claimed, as far as it is worth showing.
+    pub fn user(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.user[..self.user.len().min(255)])
+    }
+
     /// Whether the name is proven already, and needs no password.
     pub(super) fn is_certified(&self) -> bool {
         self.mechanism == EXTERNAL

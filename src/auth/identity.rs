@@ -39,8 +39,7 @@ pub fn login(
         }
         Some(user) => return Ok(Identity::of(user)),
     };
-    let claimed = String::from_utf8_lossy(&credentials.user[..credentials.user.len().min(255)]);
-    tracing::warn!(user = ?claimed, %peer, "login refused: {reason}");
+    tracing::warn!(user = ?credentials.user(), %peer, "login refused: {reason}");
     let text = format!(
         "Login was refused using authentication mechanism {}. For details see the broker logfile.",
         credentials.mechanism

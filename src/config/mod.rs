@@ -105,6 +105,16 @@ settings! {
     stomp: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
     /// Where to listen for STOMP over TLS, usually on port 61614
     stomps: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// The user of a STOMP client that names none, or off
+    stomp_default_user: Option<String> = "guest", "NAME", off(values::short_string);
+    /// That user's password
+    stomp_default_pass: Secret = "guest", "PASSWORD", text;
+    /// The virtual host of a STOMP client that names none
+    stomp_default_vhost: String = "/", "NAME", values::short_string;
+    /// The exchange behind STOMP's /topic destinations
+    stomp_default_topic_exchange: String = "amq.topic", "NAME", values::short_string;
+    /// Whether a STOMP NACK without a requeue header puts its message back
+    stomp_default_nack_requeue: bool = "true", "BOOL", values::boolean;
     /// Where to listen for AMQP, MQTT and STOMP over WebSocket, usually on port 15674
     ws: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
     /// Where to listen for those over WebSocket and TLS, usually on port 15673

@@ -189,6 +189,10 @@ pub fn core_list(value: &str) -> Parsed<Vec<usize>> {
     Ok(cores.into_iter().collect())
 }
 
+pub(super) fn boolean(value: &str) -> Parsed<bool> {
+    choice(value, &[("true", true), ("false", false)])
+}
+
 pub(super) fn log_format(value: &str) -> Parsed<LogFormat> {
     choice(value, &[("text", LogFormat::Text), ("json", LogFormat::Json)])
 }

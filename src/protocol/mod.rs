@@ -8,6 +8,7 @@ mod hub;
 mod output;
 pub mod proxy;
 mod session;
+mod stomp;
 pub mod survey;
 mod websocket;
 

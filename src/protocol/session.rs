@@ -32,7 +32,7 @@ impl Protocol {
             Self::Amqp => Box::new(amqp::Session::new(slot, peer, shard, config)),
             Self::Mqtt => Box::new(amqp::Session::new(slot, peer, shard, config)),
 
-            Self::Stomp => Box::new(amqp::Session::new(slot, peer, shard, config)),
+            Self::Stomp => Box::new(super::stomp::session(slot, peer, shard, config)),
             Self::WebSocket => Box::new(websocket::Session::new(slot, peer, shard, config)),
         }
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{Shard, Works};
+use crate::amqp::{Fault, ReplyCode};
 
 const EVICT_PERCENT: u64 = 50;
 const ALARM_PERCENT: u64 = 80;
@@ -234,6 +235,24 @@ impl Charge {
             self.pool.get_or_insert_with(|| pool.clone()).used_bytes.fetch_add(step, Relaxed);
             self.charged_bytes += step;
         }
+    }
+
+    /// A transaction cannot wait for memory, since only its own end would free any.
+    pub fn grow_transaction(
+        &mut self,
+        bytes: usize,
+        pool: &Arc<UnfinishedPool>,
+    ) -> Result<(), Fault> {
+        self.grow(bytes, pool);
+        if self.is_charged() && pool.is_full() {
+            let text = format!(
+                "transaction too large: open transactions may hold {} bytes in all, \
+                 a quarter of the memory limit",
+                pool.capacity_bytes()
+            );
+            return Err(Fault::new(ReplyCode::PreconditionFailed, text));
+        }
+        Ok(())
     }
 
     pub fn is_charged(&self) -> bool {

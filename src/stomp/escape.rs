@@ -71,6 +71,17 @@ pub(super) fn escape(text: &[u8], is_name: bool, spelling: Spelling, out: &mut V
     out.extend_from_slice(&text[copied..]);
 }
 
+/// A value as it is written, which for most is as it is.
+#[inline]
+pub fn escaped_value(text: &[u8], spelling: Spelling) -> Cow<'_, [u8]> {
+    if !text.iter().any(|byte| matches!(byte, 0 | b'\n' | b'\r' | b':' | b'\\')) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = Vec::new();
+    escape(text, false, spelling, &mut escaped);
+    Cow::Owned(escaped)
+}
+
 fn meaning(code: u8) -> Option<u8> {
     match code {
         b'n' => Some(b'\n'),

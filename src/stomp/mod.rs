@@ -10,7 +10,7 @@ mod framer;
 mod tests;
 mod writer;
 
-pub use escape::{Spelling, Version};
+pub use escape::{Spelling, Version, escaped_value};
 pub use frame::{Frame, parse_number};
 pub use framer::{Cut, Framer, MAX_HEAD_BYTES, MAX_HEADERS, Malformed};
 pub use writer::{Decimal, FRAME_END, FrameWriter, HEART_BEAT, write_header};

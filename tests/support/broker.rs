@@ -105,6 +105,16 @@ impl Broker {
         }
     }
 
+    /// Where it listens for a protocol, as the log names it.
+    #[track_caller]
+    pub fn listener(&self, protocol: &str) -> SocketAddr {
+        let log = self.log();
+        let mut events = log.lines().filter_map(|line| serde_json::from_str(line).ok());
+        let is_it =
+            |it: &serde_json::Value| it["message"] == "listening" && it["protocol"] == protocol;
+        events.rfind(is_it).expect("no such port")["address"].as_str().unwrap().parse().unwrap()
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::input::Input;
 use super::{Admission, Outgoing, Peer, Pulse, publish_for};
-use crate::amqp::Fault;
+use crate::amqp::{BASIC_CLASS, ContentHeader, Fault, split_address};
 use crate::auth::FAILED_LOGIN_DELAY;
 use crate::catalog::{Claim, Command};
 use crate::config::Config;
@@ -112,6 +112,16 @@ impl Conversation {
         let weight = publish_for(&mut self.channel, message, sender, cx.config, cx.shard)?;
         self.admission.note_published(weight, cx.shard);
         Ok(())
+    }
+
+    /// The checks alone, for a message that will be published later.
+    pub fn check_publish(&self, message: &Outgoing<'_>, cx: &Context<'_>) -> Result<(), Fault> {
+        let (grant, vhost) = (self.peer.grant(), cx.vhost()?);
+        grant.permits.borrow_mut().check(&grant.access, vhost, message.address)?;
+        let (body_size, properties) = (message.body.len() as u64, message.properties);
+        let header = ContentHeader { class: BASIC_CLASS, body_size, properties };
+        super::check(&header, &grant.access, cx.config)?;
+        vhost.find_exchange(split_address(message.address).0)?.def().check_publishable()
     }
 
     /// Sends commands, whose rights the caller has checked. `Answer::Catalog` will follow, after

@@ -107,6 +107,23 @@ impl Channel {
         if settled == 0 && !multiple { Err(unknown_tag(tag)) } else { Ok(()) }
     }
 
+    /// Settles a tag and those from `from` up to it that went to the same consumer.
+    pub fn settle_for_consumer(
+        &mut self,
+        from: u64,
+        tag: u64,
+        outcome: Outcome,
+        shard: &mut Shard,
+    ) -> Result<(), Fault> {
+        let found = self.ledger.unacked.iter_from(tag).next();
+        let found =
+            found.filter(|&(_, first, mask)| first + u64::from(mask.trailing_zeros()) == tag);
+        let (last, ..) = found.ok_or_else(|| unknown_tag(tag))?;
+        let own = (last.queue, last.consumer);
+        self.settle_chosen(from..tag + 1, |it| (it.queue, it.consumer) == own, outcome, shard);
+        Ok(())
+    }
+
     /// Does what settling each of these tags in turn would do.
     pub fn settle_each(
         &mut self,
@@ -152,9 +169,20 @@ impl Channel {
         outcome: Outcome,
         shard: &mut Shard,
     ) -> u64 {
+        self.settle_chosen(tags, |_| true, outcome, shard)
+    }
+
+    #[inline]
+    fn settle_chosen(
+        &mut self,
+        tags: Range<u64>,
+        is_chosen: impl Fn(&Delivered) -> bool,
+        outcome: Outcome,
+        shard: &mut Shard,
+    ) -> u64 {
         let mut from_consumers = 0;
         let settled = self.ledger.unacked.visit(tags, |delivered, _, mask| {
-            let mask = mask & !delivered.marked;
+            let mask = if is_chosen(delivered) { mask & !delivered.marked } else { 0 };
             for offsets in bit_ranges(mask) {
                 let seqs = delivered.seqs.slice(offsets);
                 shard.works.mail.settle(delivered.queue, delivered.consumer, seqs, outcome);

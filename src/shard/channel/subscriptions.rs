@@ -38,7 +38,7 @@ pub struct Subscribe<'a> {
 pub struct Subscription {
     pub label: Rc<[u8]>,
     pub(super) queue: QueueRef,
-    pub(super) no_ack: bool,
+    pub no_ack: bool,
     pub(super) exclusive: bool,
     pub(super) prefetch: u16,
     pub(super) arguments: Option<Box<TableBuf>>,

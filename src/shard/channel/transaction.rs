@@ -22,20 +22,6 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
-    fn grow(&mut self, weight: usize, shard: &Shard) -> Result<(), Fault> {
-        let pool = shard.unfinished();
-        self.charge.grow(weight, pool);
-        if self.charge.is_charged() && pool.is_full() {
-            let text = format!(
-                "transaction too large: open transactions may hold {} bytes in all, \
-                 a quarter of the memory limit",
-                pool.capacity_bytes()
-            );
-            return Err(Fault::new(ReplyCode::PreconditionFailed, text));
-        }
-        Ok(())
-    }
-
     /// How many messages it holds, with those that are `staged`, and how many it has settled.
     pub fn uncommitted(&self, staged: Option<&Staging>) -> (u64, u64) {
         let batches = self.batches.iter().chain(staged);
@@ -44,7 +30,7 @@ impl Transaction {
 
     pub fn hold_return(&mut self, item: Item, weight: usize, shard: &Shard) -> Result<(), Fault> {
         self.returns.push(item);
-        self.grow(weight + 512, shard)
+        self.charge.grow_transaction(weight + 512, shard.unfinished())
     }
 }
 
@@ -72,7 +58,7 @@ impl Channel {
         if full {
             transaction.batches.extend(self.staging.take().map(|staging| *staging));
         }
-        transaction.grow(growth, shard)
+        transaction.charge.grow_transaction(growth, shard.unfinished())
     }
 
     /// Marks tags as settled, and returns how many were not already.

@@ -1,0 +1,136 @@
+//! Translating between a frame's headers and a message's properties, as RabbitMQ does.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::destination;
+use super::replies::{Halt, bad_value, complaint};
+use crate::amqp::{Properties, TableBuf, Value};
+use crate::message::Message;
+use crate::stomp::{Decimal, Frame, Spelling, parse_number, write_header};
+
+const MOST_SHORT_BYTES: usize = 255;
+
+/// A message's own headers cannot stand in for these.
+const DELIVERY_HEADERS: [&[u8]; 6] =
+    [b"subscription", b"destination", b"message-id", b"redelivered", b"ack", b"content-length"];
+
+type Header<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
+
+/// A frame's headers, with only the first of each name.
+pub(super) struct Headers<'a>(SmallVec<[Header<'a>; 8]>);
+
+impl<'a> Headers<'a> {
+    #[inline]
+    pub fn of(frame: Frame<'a>) -> Self {
+        let mut distinct: SmallVec<[Header<'a>; 8]> = SmallVec::new();
+        let mut by_name: SmallVec<[u16; 16]> = SmallVec::new();
+        for header in frame.headers() {
+            let place = by_name.binary_search_by(|&index| {
+                let name = &distinct[usize::from(index)].0;
+                name.len().cmp(&header.0.len()).then_with(|| name.cmp(&header.0))
+            });
+            if let Err(place) = place {
+                by_name.insert(place, distinct.len() as u16);
+                distinct.push(header);
+            }
+        }
+        Self(distinct)
+    }
+
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.0.iter().find(|header| *header.0 == *name.as_bytes()).map(|header| &*header.1)
+    }
+
+    /// The properties of a `SEND`. The headers that are no property go to `table`.
+    #[inline]
+    pub fn properties<'p>(&'p self, table: &'p mut TableBuf) -> Result<Properties<'p>, Halt> {
+        let mut properties = Properties::default();
+        table.clear();
+        for (name, value) in &self.0 {
+            let short = || match value.len() {
+                ..=MOST_SHORT_BYTES => Ok(Some(&**value)),
+                _ => Err(bad_value(name, "at most 255 bytes long")),
+            };
+            match &**name {
+                b"destination" => {}
+                b"content-type" => properties.content_type = short()?,
+                b"content-encoding" => properties.content_encoding = short()?,
+                b"correlation-id" => properties.correlation_id = short()?,
+                b"reply-to" => properties.reply_to = short()?,
+                b"expiration" => properties.expiration = short()?,
+                b"amqp-message-id" => properties.message_id = short()?,
+                b"type" => properties.kind = short()?,
+                b"user-id" => properties.user_id = short()?,
+                b"app-id" => properties.app_id = short()?,
+                b"persistent" => {
+                    properties.delivery_mode = matches!(&**value, b"true" | b"True").then_some(2);
+                }
+                b"priority" => {
+                    let bad = || bad_value(name, "a number from 0 to 255");
+                    properties.priority = Some(parse_number(value).ok_or_else(bad)?);
+                }
+                b"timestamp" => {
+                    let bad = || bad_value(name, "a whole number");
+                    properties.timestamp = Some(parse_number(value).ok_or_else(bad)?);
+                }
+                b"message-id" => {
+                    return Err(complaint(
+                        "Invalid header",
+                        "'message-id' is not allowed on 'SEND'.",
+                    ));
+                }
+                long if long.len() > MOST_SHORT_BYTES => {
+                    return Err(bad_value(name, "named in at most 255 bytes"));
+                }
+                _ => table.push(name, Value::LongStr(value)),
+            }
+        }
+        properties.headers = Some(table.as_table());
+        Ok(properties)
+    }
+}
+
+/// Appends the headers of a `MESSAGE` that are the same for every subscriber, and the blank line.
+pub(super) fn render(message: &Message<'_>, spelling: Spelling, out: &mut Vec<u8>) {
+    let mut header = |name: &[u8], value: &[u8]| write_header(name, value, spelling, out);
+    header(b"destination", &destination::of_address(message.address));
+    let properties = Properties::try_parse(message.properties).unwrap_or_default();
+    let own = properties.headers.unwrap_or_default().iter();
+    for (name, value) in
+        own.filter(|(name, _)| !name.is_empty() && !DELIVERY_HEADERS.contains(name))
+    {
+        match (value, value.as_i64()) {
+            (Value::LongStr(text), _) => header(name, text),
+            (_, Some(number @ 0..)) => header(name, Decimal::new(number as u64).as_ref()),
+            (_, Some(negative)) => header(name, negative.to_string().as_bytes()),
+            _ => {}
+        }
+    }
+    let reply_to = properties.reply_to.map(destination::for_replies);
+    for (name, text) in [
+        ("content-type", properties.content_type),
+        ("content-encoding", properties.content_encoding),
+        ("persistent", properties.is_persistent().then_some(b"true")),
+        ("correlation-id", properties.correlation_id),
+        ("reply-to", reply_to.as_deref()),
+        ("expiration", properties.expiration),
+        ("amqp-message-id", properties.message_id),
+        ("type", properties.kind),
+        ("user-id", properties.user_id),
+        ("app-id", properties.app_id),
+    ] {
+        text.into_iter().for_each(|text| header(name.as_bytes(), text));
+    }
+    for (name, number) in [
+        ("persistent", properties.delivery_mode.filter(|&mode| mode != 2).map(u64::from)),
+        ("priority", properties.priority.map(u64::from)),
+        ("timestamp", properties.timestamp),
+        ("content-length", Some(message.body.len() as u64).filter(|&len| len > 0)),
+    ] {
+        number.into_iter().for_each(|it| header(name.as_bytes(), Decimal::new(it).as_ref()));
+    }
+    out.push(b'\n');
+}

@@ -1,0 +1,6 @@
+//! The protocols besides AMQP, frame by frame, on the real binary. tests/interop has real clients.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod stomp;
