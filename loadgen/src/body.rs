@@ -120,13 +120,13 @@ const NIBBLES: u64 = 0x0F0F_0F0F_0F0F_0F0F;
 
 /// One of the characters `@` to `O` for each four bits, which takes no loop.
 #[inline]
-fn spell(word: u64) -> [u8; 16] {
+pub fn spell(word: u64) -> [u8; 16] {
     let letters = |nibbles: u64| u128::from(nibbles & NIBBLES | 0x4040_4040_4040_4040);
     (letters(word >> 4) << 64 | letters(word)).to_le_bytes()
 }
 
 #[inline]
-fn unspell(text: &[u8; 16]) -> Option<u64> {
+pub fn unspell(text: &[u8; 16]) -> Option<u64> {
     let both = u128::from_le_bytes(*text);
     let word = both as u64 & NIBBLES | ((both >> 64) as u64 & NIBBLES) << 4;
     (spell(word) == *text).then_some(word)

@@ -1,4 +1,4 @@
-//! A checking load generator for any AMQP 0-9-1 broker. `docs/loadgen.md` is the manual.
+//! A checking load generator for AMQP 0-9-1, MQTT and STOMP. `docs/loadgen.md` is the manual.
 //!
 //! ```no_run
 //! use shardmq_loadgen::{Options, Scenario, run};
@@ -13,18 +13,24 @@
 mod body;
 mod check;
 mod churn;
+mod client;
 mod compare;
 mod features;
 mod link;
 mod plan;
+mod probe;
 mod report;
 mod run;
 mod scenario;
+mod session;
 mod setup;
 mod stream;
 mod summary;
+mod support;
 mod traffic;
+mod url;
 mod usage;
+mod websocket;
 mod workload;
 
 pub use check::Faults;
@@ -34,4 +40,5 @@ pub use link::Refusal;
 pub use report::{BrokerUsage, ChurnReport, GeneratorUsage, Latency, Memory, Report};
 pub use run::{Options, Progress, Stage, run};
 pub use scenario::{SCENARIOS, Scenario};
-pub use workload::{AckMode, ExchangeKind, Operation, Workload};
+pub use url::{Protocol, Url};
+pub use workload::{AckMode, ExchangeKind, MqttVersion, Operation, Workload};

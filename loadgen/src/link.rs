@@ -8,9 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustls::ClientConfig;
-use shardmq::amqp::client::{Client, ClientError, Content, Endpoint, Handler};
-use shardmq::amqp::{Method, Table};
+use shardmq::amqp::client::{Client as AmqpClient, ClientError, Content, Handler};
+use shardmq::amqp::{Ack, Method, Table};
 
+use crate::Url;
+use crate::client::Client;
+use crate::plan::Plan;
+use crate::session::{Role, Session, Sink};
 use crate::stream::Stream;
 
 /// Few enough that their replies fit in a socket's buffer while this side is still writing.
@@ -19,14 +23,14 @@ const MAX_OUTSTANDING: usize = 512;
 /// How to reach the broker, and how long to wait for it.
 #[derive(Clone)]
 pub struct Dialer {
-    pub endpoint: Arc<Endpoint>,
+    pub url: Url,
     pub tls: Option<Arc<ClientConfig>>,
     pub timeout: Duration,
 }
 
 /// The broker answered a request by closing its channel or its connection.
 #[derive(Debug)]
-pub struct Refusal(String);
+pub struct Refusal(pub(crate) String);
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -55,6 +59,8 @@ struct Inbox {
     declared: Vec<(u16, Declared)>,
     deleted_messages: u64,
     product: String,
+    /// The body of the latest probe, and how often it has arrived.
+    probe: Option<(Vec<u8>, u32)>,
     failure: Option<anyhow::Error>,
 }
 
@@ -101,8 +107,28 @@ impl Handler for Inbox {
         self.outstanding = self.outstanding.saturating_sub((channel != 0).into());
     }
 
-    fn content(&mut self, _: &Content<'_>, _: u64, _: &[u8]) {
+    fn content(&mut self, content: &Content<'_>, offset: u64, piece: &[u8]) {
+        let Some((probe, arrivals)) = &mut self.probe else { return self.delivery(piece, None) };
+        let end = offset as usize + piece.len();
+        if end as u64 == content.body_size {
+            *arrivals += u32::from(probe.get(offset as usize..) == Some(piece));
+            let ack = Ack { delivery_tag: content.delivery_tag, multiple: false };
+            self.output.extend(ack.encode(content.channel));
+        }
+    }
+}
+
+impl Sink for Inbox {
+    fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.output
+    }
+
+    fn delivery(&mut self, _: &[u8], _: Option<&'static str>) {
         self.failure = Some(anyhow!("a message arrived that this run did not publish"));
+    }
+
+    fn answer(&mut self, _: u64, _: bool) {
+        self.failure = Some(anyhow!("a confirm arrived before any publish"));
     }
 }
 
@@ -116,10 +142,10 @@ impl Dialer {
     pub fn open_all(&self, channels: impl IntoIterator<Item = u16>) -> Result<Vec<Link>> {
         let channels: Vec<u16> = channels.into_iter().collect();
         let open = || {
-            let mut links = channels.iter().map(|_| self.connect()).collect::<Result<Vec<_>>>()?;
-            while links.iter().any(|link| !link.client.is_open()) {
-                links.iter_mut().filter(|link| !link.client.is_open()).try_for_each(Link::step)?;
-            }
+            let endpoint = Arc::new(self.url.endpoint.clone());
+            let mut links = self.log_in(&channels, |_, output| {
+                Ok(Client::Amqp(AmqpClient::new(endpoint.clone(), output)))
+            })?;
             for (link, &count) in links.iter_mut().zip(&channels) {
                 let most = link.client.channel_max();
                 ensure!(count <= most, "the broker allows only {most} channels on a connection");
@@ -129,17 +155,40 @@ impl Dialer {
             settle_all(&mut links)?;
             Ok(links)
         };
-        open().with_context(|| format!("cannot connect to {}", self.endpoint))
+        open().with_context(|| format!("cannot connect to {}", self.url))
     }
 
-    fn connect(&self) -> Result<Link> {
-        let stream = TcpStream::connect((self.endpoint.host.as_str(), self.endpoint.port))?;
+    /// Opens an MQTT or STOMP connection for each role, with their handshakes overlapped.
+    pub fn open_sessions(&self, plan: &Plan, roles: &[Role]) -> Result<Vec<Link>> {
+        let links = self.log_in(roles, |role, output| {
+            let session = Session::new(plan, &self.url.endpoint, role.clone(), output)?;
+            Ok(Client::Session(Box::new(session)))
+        });
+        links.with_context(|| format!("cannot connect to {}", self.url))
+    }
+
+    fn log_in<T>(
+        &self,
+        each: &[T],
+        start: impl Fn(&T, &mut Vec<u8>) -> Result<Client>,
+    ) -> Result<Vec<Link>> {
+        let links = each.iter().map(|one| self.connect(|output| start(one, output)));
+        let mut links = links.collect::<Result<Vec<_>>>()?;
+        while links.iter().any(|link| !link.client.is_open()) {
+            links.iter_mut().filter(|link| !link.client.is_open()).try_for_each(Link::step)?;
+        }
+        Ok(links)
+    }
+
+    fn connect(&self, start: impl FnOnce(&mut Vec<u8>) -> Result<Client>) -> Result<Link> {
+        let endpoint = &self.url.endpoint;
+        let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(self.timeout))?;
         stream.set_write_timeout(Some(self.timeout))?;
-        let stream = Stream::open(stream, self.tls.as_ref(), &self.endpoint.host)?;
+        let stream = Stream::open(stream, self.tls.as_ref(), &self.url)?;
         let mut inbox = Inbox::default();
-        let client = Client::new(self.endpoint.clone(), &mut inbox.output);
+        let client = start(&mut inbox.output)?;
         let mut link = Link { stream, client, inbox };
         link.flush()?;
         Ok(link)
@@ -147,15 +196,33 @@ impl Dialer {
 
     /// For connections that nobody will tend.
     pub fn without_heartbeats(&self) -> Self {
-        let endpoint = Endpoint { heartbeat: Some(0), ..Endpoint::clone(&self.endpoint) };
-        Self { endpoint: Arc::new(endpoint), ..self.clone() }
+        let mut dialer = self.clone();
+        dialer.url.endpoint.heartbeat = Some(0);
+        dialer
     }
 }
 
 impl Link {
     /// The broker's name and version.
     pub fn product(&self) -> &str {
-        &self.inbox.product
+        match &self.client {
+            Client::Amqp(_) => &self.inbox.product,
+            Client::Session(session) => session.product(),
+        }
+    }
+
+    /// For frames that have no reply.
+    pub fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.inbox.output
+    }
+
+    /// From now on, acknowledges every delivery and counts those with this body.
+    pub fn expect_probe(&mut self, body: Vec<u8>) {
+        self.inbox.probe = Some((body, 0));
+    }
+
+    pub fn probes(&self) -> u32 {
+        self.inbox.probe.as_ref().map_or(0, |(_, arrivals)| *arrivals)
     }
 
     /// How many messages were in the queues that this link has deleted.
@@ -214,14 +281,17 @@ impl Link {
             Err(error) => return Err(error).context("cannot read from the broker"),
         };
         let was_open = self.client.is_open();
-        let received = self.client.receive(&buffer[..len], &mut self.inbox);
+        let received = match &mut self.client {
+            Client::Amqp(client) => match client.receive(&buffer[..len], &mut self.inbox) {
+                Err(error @ ClientError::Closed { .. }) if was_open => {
+                    Err(Refusal(error.to_string()).into())
+                }
+                other => other.map_err(Into::into),
+            },
+            Client::Session(session) => session.receive(&buffer[..len], &mut self.inbox),
+        };
         let flushed = self.flush();
-        match received {
-            Err(error @ ClientError::Closed { .. }) if was_open => {
-                bail!(Refusal(error.to_string()))
-            }
-            other => other?,
-        }
+        received?;
         self.inbox.failure.take().map_or(flushed, Err)
     }
 

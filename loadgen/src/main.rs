@@ -14,7 +14,8 @@ use indicatif::ProgressBar;
 use shardmq_loadgen::{Comparison, Options, Refusal, SCENARIOS, Scenario, Workload, run};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-/// Loads an AMQP 0-9-1 broker, and checks every delivery for loss, duplication, order and damage.
+/// Loads an AMQP 0-9-1, MQTT or STOMP broker, and checks every delivery for loss, duplication,
+/// order and damage.
 ///
 /// Exits with 1 if it finds a fault, with 2 if it cannot run, and with 3 if the broker refuses the set-up.
 #[derive(Parser)]
@@ -57,7 +58,7 @@ fn parse() -> Cli {
 fn execute(cli: &Cli) -> Result<ExitCode> {
     let mut out = std::io::stdout();
     if cli.list {
-        SCENARIOS.iter().try_for_each(|it| writeln!(out, "{:<23}{}", it.name, it.flags))?;
+        SCENARIOS.iter().try_for_each(|it| writeln!(out, "{:<24}{}", it.name, it.flags))?;
         return Ok(ExitCode::SUCCESS);
     }
     // The first signal ends the run in good order, and a second ends it at once.

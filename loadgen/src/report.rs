@@ -10,6 +10,8 @@ use crate::{Faults, Operation, Workload};
 pub struct Report {
     /// Without the password.
     pub url: String,
+    /// Where the consumers were, if that is another broker.
+    pub consume_url: Option<String>,
     /// The broker's name and version.
     pub product: String,
     pub workload: Workload,

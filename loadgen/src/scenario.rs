@@ -96,6 +96,51 @@ scenarios! {
         --persistent --confirms 20000 --count 5000000",
     "delay-parked": "--queue loadgen.delayed --keep --exchange direct --delay 1ms..2s --persistent \
         --confirms 1000 --rate 1000 --window 50000",
+
+    "mqtt-fanout-100": "--protocol mqtt --exchange fanout --subscribers 100 --size 256 \
+        --window 1000",
+    "mqtt-fanout-1000": "--protocol mqtt --exchange fanout --subscribers 1000 --size 64 \
+        --window 200",
+    "mqtt-fanout-100-qos1": "--protocol mqtt --exchange fanout --subscribers 100 --size 256 \
+        --window 1000 --qos 1 --confirms 200",
+    "mqtt-fanout-1000-qos1": "--protocol mqtt --exchange fanout --subscribers 1000 --size 64 \
+        --window 200 --qos 1 --confirms 200",
+    "mqtt-pipe-16": "--protocol mqtt --size 16 --window 20000",
+    "mqtt-pipe-1k": "--protocol mqtt --size 1KiB --window 5000",
+    "mqtt-pipe-64k": "--protocol mqtt --size 64KiB --window 100",
+    "mqtt-durable": "--protocol mqtt --persistent --size 1KiB --qos 1 --confirms 1000 \
+        --window 1000",
+    "mqtt-latency": "--protocol mqtt --size 256 --rate 10000 --window 1000",
+    "mqtt-idle": "--protocol mqtt --no-traffic --idle 3000 --idle-subscribed",
+
+    "stomp-fanout-100": "--protocol stomp --exchange fanout --subscribers 100 --size 256 \
+        --window 1000",
+    "stomp-fanout-1000": "--protocol stomp --exchange fanout --subscribers 1000 --size 64 \
+        --window 200",
+    "stomp-fanout-100-ack": "--protocol stomp --exchange fanout --subscribers 100 --size 256 \
+        --window 1000 --confirms 200 --ack each --prefetch 1000",
+    "stomp-fanout-1000-ack": "--protocol stomp --exchange fanout --subscribers 1000 --size \
+        64 --window 200 --confirms 200 --ack each --prefetch 200",
+    "stomp-pipe-16": "--protocol stomp --size 16 --window 20000",
+    "stomp-pipe-1k": "--protocol stomp --size 1KiB --window 5000",
+    "stomp-pipe-64k": "--protocol stomp --size 64KiB --window 100",
+    "stomp-durable": "--protocol stomp --persistent --size 1KiB --confirms 1000 --ack each \
+        --prefetch 1000 --window 5000",
+    "stomp-latency": "--protocol stomp --size 256 --rate 10000 --window 1000",
+    "stomp-idle": "--protocol stomp --exchange fanout --no-traffic --idle 3000 \
+        --idle-subscribed",
+
+    "stream-replay": "--stream --replay --count 20000 --subscribers 100 --persistent --size \
+        256 --confirms 5000 --ack batch --prefetch 1000",
+    "stream-fanout": "--stream --subscribers 100 --persistent --size 256 --confirms 1000 \
+        --ack batch --prefetch 1000 --window 1000",
+
+    "shovel": "--linked --queue loadgen.shovel.from --consume-queue loadgen.shovel.to --keep \
+        --persistent --size 256 --confirms 2000 --ack batch --prefetch 2000 --window 10000",
+    "federation-exchange": "--linked --queue loadgen.federated --exchange fanout --keep \
+        --persistent --size 256 --confirms 2000 --ack batch --prefetch 2000 --window 10000",
+    "federation-queue": "--linked --queue loadgen.federated.queue --keep --persistent --size \
+        256 --confirms 2000 --ack batch --prefetch 2000 --window 10000",
 }
 
 impl Scenario {

@@ -5,12 +5,12 @@ use shardmq::amqp::{Method, Table, TableBuf, Value};
 
 use crate::features::table;
 use crate::link::{Dialer, Link, settle_all};
-use crate::plan::{Binding, Leg, Plan, REPLY_TO};
+use crate::plan::{Binding, Leg, OFFSET_HEADER, Plan, REPLY_TO};
 use crate::workload::value_name;
 use crate::{AckMode, Death, ExchangeKind};
 
 /// Connections that are set up together. RabbitMQ's listen backlog is 128.
-const WAVE: usize = 100;
+pub const WAVE: usize = 100;
 pub const CONSUMER_TAG: &[u8] = b"c";
 
 /// A connection whose channels, from 1, belong to these publishers.
@@ -90,6 +90,9 @@ pub fn consume<'a>(queue: &'a [u8], no_ack: bool, arguments: Table<'a>) -> Metho
 pub fn consumer_arguments(plan: &Plan, seat: Seat) -> TableBuf {
     let features = &plan.workload.features;
     let mut arguments = table(&features.consumer_args);
+    if plan.workload.stream {
+        arguments.push(OFFSET_HEADER, "first".into());
+    }
     if features.consumer_priorities {
         arguments.push("x-priority", Value::I32(seat.rank.into()));
     }
@@ -113,8 +116,11 @@ pub fn declare(plan: &Plan, link: &mut Link) -> Result<u64> {
         (_, true) => Declare::Durable,
         _ => Declare::Transient,
     };
-    let queues = 0..if plan.has_exclusive_queues() { 0 } else { workload.queues };
+    let queues = 0..plan.named_queues();
     let mut arguments = table(&workload.features.queue_args);
+    if workload.stream {
+        arguments.push("x-queue-type", "stream".into());
+    }
     if workload.features.dead_letter.is_some() {
         let first = std::mem::take(&mut arguments)
             .with("x-dead-letter-exchange", plan.exchange.as_str().into());
@@ -194,7 +200,7 @@ pub fn remove(plan: &Plan, dialer: &Dialer) -> Result<u64> {
         let exchange = name.as_bytes();
         link.request(1, Method::ExchangeDelete { exchange, if_unused: false, nowait: false })?;
     }
-    for queue in (0..plan.workload.queues).filter(|_| !plan.has_exclusive_queues()) {
+    for queue in 0..plan.named_queues() {
         link.request(1, delete_queue(plan.queue_name(queue).as_bytes()))?;
     }
     link.settle()?;

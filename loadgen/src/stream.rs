@@ -1,4 +1,4 @@
-//! A socket, blocking or not, that may be under TLS.
+//! A socket, blocking or not, that may be under TLS and WebSocket.
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
@@ -9,6 +9,9 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use shardmq::transport::tls::{ClientTls, Workspace};
 
+use crate::Url;
+use crate::websocket::{self, WebSocket};
+
 thread_local! {
     static WORKSPACE: RefCell<Workspace> = RefCell::default();
 }
@@ -18,18 +21,35 @@ pub struct Stream<S> {
     tls: Option<Box<ClientTls>>,
     /// Records that the socket has not taken. No more are made until it has.
     unsent: io::Cursor<Vec<u8>>,
+    websocket: Option<Box<WebSocket>>,
 }
 
 impl<S: Read + Write> Stream<S> {
-    /// Does the TLS handshake, if any, on a blocking socket.
-    pub fn open(socket: S, tls: Option<&Arc<ClientConfig>>, host: &str) -> Result<Self> {
-        let mut stream = Self { socket, tls: None, unsent: io::Cursor::default() };
+    /// Does the handshakes of TLS and WebSocket, if any, on a blocking socket.
+    pub fn open(socket: S, tls: Option<&Arc<ClientConfig>>, url: &Url) -> Result<Self> {
+        let mut stream = Self { socket, tls: None, unsent: io::Cursor::default(), websocket: None };
         if let Some(config) = tls {
-            let name = ServerName::try_from(host.to_owned())?;
+            let name = ServerName::try_from(url.endpoint.host.clone())?;
             stream.tls = Some(Box::new(ClientTls::connect(config.clone(), name)?));
             stream.shake_hands().context("the TLS handshake failed")?;
         }
+        if url.websocket {
+            stream.upgrade(url).context("the WebSocket handshake failed")?;
+        }
         Ok(stream)
+    }
+
+    fn upgrade(&mut self, url: &Url) -> Result<()> {
+        let (request, key) = websocket::request(url);
+        self.write_all(request.as_bytes())?;
+        self.flush()?;
+        let (mut answer, mut buffer) = (Vec::new(), vec![0; 4096]);
+        while !websocket::is_accepted(&answer, &key)? {
+            let (len, _) = self.read(&mut buffer)?.context("the broker dropped the connection")?;
+            answer.extend_from_slice(&buffer[..len]);
+        }
+        self.websocket = Some(Box::default());
+        Ok(())
     }
 
     fn shake_hands(&mut self) -> Result<()> {
@@ -44,12 +64,20 @@ impl<S: Read + Write> Stream<S> {
     }
 
     pub fn map<T>(self, change: impl FnOnce(S) -> T) -> Stream<T> {
-        Stream { socket: change(self.socket), tls: self.tls, unsent: self.unsent }
+        let Self { socket, tls, unsent, websocket } = self;
+        Stream { socket: change(socket), tls, unsent, websocket }
     }
 
     /// Reads the socket once, into a buffer that grows if a record does not fit. Returns how many
     /// bytes that gave, perhaps none, and whether the socket may hold more; or `None` at the end.
     pub fn read(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<(usize, bool)>> {
+        match (self.read_records(buffer)?, &mut self.websocket) {
+            (Some((len, more)), Some(it)) => Ok(Some((it.unframe(&mut buffer[..len])?, more))),
+            (read, _) => Ok(read),
+        }
+    }
+
+    fn read_records(&mut self, buffer: &mut Vec<u8>) -> io::Result<Option<(usize, bool)>> {
         if self.tls.is_none() {
             let len = self.socket.read(buffer)?;
             return Ok((len > 0).then_some((len, len == buffer.len())));
@@ -73,7 +101,7 @@ impl<S: Read + Write> Stream<S> {
         &mut self,
         work: impl FnOnce(&mut ClientTls, &mut Workspace, &mut S) -> io::Result<T>,
     ) -> io::Result<T> {
-        let Self { socket, tls, unsent } = self;
+        let Self { socket, tls, unsent, .. } = self;
         WORKSPACE.with_borrow_mut(|workspace| {
             let result = work(tls.as_mut().expect("the stream is under TLS"), workspace, socket);
             let sent = workspace.drain(|mut records| {
@@ -93,17 +121,38 @@ impl<S: Read + Write> Stream<S> {
 
 impl<S: Read + Write> Write for Stream<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self.tls {
-            None => self.socket.write(bytes),
-            Some(_) => self.write_vectored(&[IoSlice::new(bytes)]),
+        match (&self.tls, &self.websocket) {
+            (None, None) => self.socket.write(bytes),
+            _ => self.write_vectored(&[IoSlice::new(bytes)]),
         }
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        if self.websocket.is_none() {
+            return self.write_records(slices);
+        }
+        // One frame waits at a time, so a full socket holds the writer back.
+        self.flush()?;
+        Ok(self.websocket.as_mut().map_or(0, |websocket| websocket.frame(slices)))
+    }
+
+    /// Sends the frames and the records that were kept.
+    fn flush(&mut self) -> io::Result<()> {
+        if let Some(mut websocket) = self.websocket.take() {
+            let sent = send(&mut websocket.unsent, |it| self.write_records(&[IoSlice::new(it)]));
+            self.websocket = Some(websocket);
+            sent?;
+        }
+        self.flush_records()
+    }
+}
+
+impl<S: Read + Write> Stream<S> {
+    fn write_records(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         if self.tls.is_none() {
             return self.socket.write_vectored(slices);
         }
-        self.flush()?;
+        self.flush_records()?;
         let pieces = slices.iter().map(|slice| &slice[..]);
         self.with_tls(|tls, workspace, _| {
             tls.encrypt(workspace, pieces).map_err(io::Error::other)
@@ -111,13 +160,19 @@ impl<S: Read + Write> Write for Stream<S> {
         Ok(slices.iter().map(|slice| slice.len()).sum())
     }
 
-    /// Sends the records that were kept.
-    fn flush(&mut self) -> io::Result<()> {
-        while let rest @ [_, ..] = io::BufRead::fill_buf(&mut self.unsent)? {
-            let written = self.socket.write(rest)?;
-            io::BufRead::consume(&mut self.unsent, written);
-        }
-        self.unsent = io::Cursor::default();
-        Ok(())
+    fn flush_records(&mut self) -> io::Result<()> {
+        send(&mut self.unsent, |records| self.socket.write(records))
     }
+}
+
+fn send(
+    unsent: &mut io::Cursor<Vec<u8>>,
+    mut write: impl FnMut(&[u8]) -> io::Result<usize>,
+) -> io::Result<()> {
+    while let rest @ [_, ..] = io::BufRead::fill_buf(unsent)? {
+        let written = write(rest)?;
+        io::BufRead::consume(unsent, written);
+    }
+    *unsent = io::Cursor::default();
+    Ok(())
 }

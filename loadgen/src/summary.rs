@@ -24,6 +24,7 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut row = |name: &str, text: &dyn Display| writeln!(f, "{name:<16}{text}");
         row("broker", &format!("{} at {}", self.product, self.url))?;
+        self.consume_url.iter().try_for_each(|url| row("consumed at", url))?;
         let (seconds, setup) = (self.seconds, self.setup_seconds);
         row("measured", &format!("{seconds:.2} s, after {setup:.2} s of set-up"))?;
         for (name, rate, total) in [

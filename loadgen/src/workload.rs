@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgAction, Parser, ValueEnum};
 use serde::Serialize;
 
-use crate::Features;
+use crate::{Features, Protocol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -45,6 +45,16 @@ pub enum Operation {
     DurableBinding,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+pub enum MqttVersion {
+    #[value(name = "3.1.1")]
+    #[serde(rename = "3.1.1")]
+    V3,
+    #[value(name = "5")]
+    #[serde(rename = "5")]
+    V5,
+}
+
 impl Operation {
     pub fn name(self) -> String {
         value_name(self)
@@ -58,6 +68,9 @@ pub(crate) fn value_name(value: impl ValueEnum) -> String {
 #[derive(Clone, Debug, Parser, Serialize)]
 #[command(args_override_self = true, next_help_heading = "Workload")]
 pub struct Workload {
+    /// The protocol that the workload is for [default: that of --url]
+    #[arg(long, value_name = "NAME")]
+    pub protocol: Option<Protocol>,
     /// Publishers
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub publishers: u16,
@@ -154,6 +167,24 @@ pub struct Workload {
     /// Give each idle connection an exclusive queue, a topic binding and a consumer
     #[arg(long)]
     pub idle_subscribed: bool,
+    /// The QoS of MQTT's publishes and subscriptions
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=2))]
+    pub qos: u8,
+    /// The version of MQTT
+    #[arg(long, value_name = "VERSION", default_value = "3.1.1")]
+    pub mqtt_version: MqttVersion,
+    /// Publish to one stream queue, which each of the --subscribers reads from its first message
+    #[arg(long)]
+    pub stream: bool,
+    /// Fill the stream with --count messages first, and measure only the reading
+    #[arg(long, requires = "stream")]
+    pub replay: bool,
+    /// A shovel or a federation link carries the messages to --consume-url or --consume-queue
+    #[arg(long)]
+    pub linked: bool,
+    /// Consume from this queue, which a shovel fills from --queue
+    #[arg(long, value_name = "NAME", requires = "linked")]
+    pub consume_queue: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
     pub features: Features,
@@ -164,6 +195,14 @@ fn parse_size(text: &str) -> Result<usize, String> {
 }
 
 impl Workload {
+    pub(crate) fn protocol(&self) -> Protocol {
+        self.protocol.unwrap_or_default()
+    }
+
+    pub(crate) fn is_amqp(&self) -> bool {
+        self.protocol() == Protocol::Amqp
+    }
+
     pub(crate) fn publishes(&self) -> bool {
         !self.no_traffic && !self.consume_only
     }
@@ -184,6 +223,7 @@ impl Workload {
     /// Refuses settings that contradict each other.
     pub fn validate(&self) -> Result<()> {
         use ExchangeKind::{ConsistentHash, Default, Direct, Fanout};
+        crate::support::validate(self)?;
         for (flag, value) in [
             ("publishers", self.publishers.into()),
             ("queues", self.queues),
@@ -203,8 +243,8 @@ impl Workload {
             "--unique-keys needs a topic, fanout or headers exchange"
         );
         ensure!(
-            self.prefetch == 0 || self.ack != AckMode::Auto,
-            "--prefetch has no effect without --ack each or --ack batch"
+            self.prefetch == 0 || self.ack != AckMode::Auto || self.qos > 0,
+            "--prefetch has no effect without --ack each or --ack batch, or --qos in MQTT"
         );
         ensure!(
             self.stalled == 0 || (self.exchange == Fanout && self.stalled < self.queues),
@@ -224,8 +264,8 @@ impl Workload {
         );
         ensure!(!self.no_traffic || self.count.is_none(), "--count needs traffic");
         ensure!(
-            self.queue.as_ref().is_none_or(|name| (1..=200).contains(&name.len())),
-            "--queue must be 1 to 200 bytes long"
+            self.queue.iter().chain(&self.consume_queue).all(|it| (1..=200).contains(&it.len())),
+            "--queue and --consume-queue must be 1 to 200 bytes long"
         );
         self.features.validate(self)
     }

@@ -73,10 +73,20 @@ impl Checker {
         (tag, body): (u64, &[u8]),
         findings: &mut Findings,
     ) -> Option<Stamp> {
-        let (head, filler) = body.split_first_chunk()?;
-        let stamp = Stamp::from_bytes(head);
-        let intact = stamp.is_some_and(|stamp| stamp.is_filler(STAMP_BYTES, filler));
-        self.judge(plan, tag, (stamp, intact), findings, |_| None)
+        self.judge(plan, tag, read_body(body)?, findings, |_| None)
+    }
+
+    /// Checks a delivery that has no tag, and whose envelope its protocol has judged.
+    #[inline(always)]
+    pub fn check_untagged(
+        &mut self,
+        plan: &Plan,
+        (body, damage): (&[u8], Option<&'static str>),
+        findings: &mut Findings,
+    ) -> Option<Stamp> {
+        self.judge(plan, self.last_tag + 1, read_body(body).unwrap_or_default(), findings, |_| {
+            damage
+        })
     }
 
     #[inline(always)]
@@ -234,6 +244,14 @@ impl Position {
             findings.runs.push(Run { leg, queue, publisher, sequences, late: false });
         }
     }
+}
+
+/// The stamp of a whole body that is long enough for one, and whether its filler matches.
+#[inline(always)]
+fn read_body(body: &[u8]) -> Option<(Option<Stamp>, bool)> {
+    let (head, filler) = body.split_first_chunk()?;
+    let stamp = Stamp::from_bytes(head);
+    Some((stamp, stamp.is_some_and(|stamp| stamp.is_filler(STAMP_BYTES, filler))))
 }
 
 #[inline(always)]

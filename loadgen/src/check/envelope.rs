@@ -4,7 +4,7 @@ use shardmq::amqp::client::Content;
 use shardmq::amqp::{Properties, Table, Value};
 
 use crate::body::{KEY_WORD_BYTES, Stamp};
-use crate::plan::{DELAY_HEADER, Encoded, Leg, Plan, Route};
+use crate::plan::{DELAY_HEADER, Encoded, Leg, OFFSET_HEADER, Plan, Route};
 
 /// What is wrong, in words that follow the message's name.
 #[inline(always)]
@@ -12,15 +12,47 @@ pub fn envelope_damage(plan: &Plan, content: &Content<'_>, stamp: Stamp) -> Opti
     let route = &plan.routes[plan.route_index(stamp.sequence)];
     if content.body_size != plan.workload.size as u64 {
         Some("has another size than --size")
-    } else if !same(content.exchange, plan.delivered_from.as_bytes())
-        // The key of a reply is an address that the broker made up.
-        || !(is_key(plan, route, stamp, content.routing_key) || plan.carries_replies())
-    {
+    } else if !is_address(plan, route, stamp, content) {
         Some("has the wrong exchange or routing key")
+    } else if let Some(around) = &route.around_offset {
+        stream_damage(plan, route, around, stamp, content)
     } else if !are_properties(plan, &route.expected, stamp, content.properties) {
         Some("has changed or missing properties")
     } else if content.redelivered && !may_be_redelivered(plan) {
         Some("is marked as redelivered")
+    } else {
+        None
+    }
+}
+
+#[inline(always)]
+fn is_address(plan: &Plan, route: &Route, stamp: Stamp, content: &Content<'_>) -> bool {
+    (same(content.exchange, plan.delivered_from.as_bytes())
+        // The key of a reply is an address that the broker made up.
+        && (is_key(plan, route, stamp, content.routing_key) || plan.carries_replies()))
+        // A link publishes anew, to wherever it was told.
+        || plan.workload.linked
+}
+
+/// The stream began empty and is read from its start, so offsets count as delivery tags do.
+#[inline]
+fn stream_damage(
+    plan: &Plan,
+    route: &Route,
+    [before, after]: &[Vec<u8>; 2],
+    stamp: Stamp,
+    content: &Content<'_>,
+) -> Option<&'static str> {
+    let (received, offset) = (content.properties, content.delivery_tag.wrapping_sub(1));
+    let rest = received.strip_prefix(&before[..]).and_then(|rest| rest.split_first_chunk());
+    if rest.is_some_and(|(it, rest)| u64::from_be_bytes(*it) == offset && same(rest, after)) {
+        return None;
+    }
+    let header = Properties::try_parse(received).and_then(|it| it.headers?.get(OFFSET_HEADER));
+    if header.and_then(|value| value.as_i64()) != Some(offset.cast_signed()) {
+        Some("has a wrong or missing x-stream-offset")
+    } else if !are_properties(plan, &route.expected, stamp, received) {
+        Some("has changed or missing properties")
     } else {
         None
     }
@@ -32,7 +64,7 @@ fn may_be_redelivered(plan: &Plan) -> bool {
 
 /// Equality that compares the two ends of a short slice, which spares it a call to `memcmp`.
 #[inline(always)]
-fn same(a: &[u8], b: &[u8]) -> bool {
+pub fn same(a: &[u8], b: &[u8]) -> bool {
     #[inline(always)]
     fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
         a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()

@@ -15,6 +15,7 @@ mod seen;
 mod tests;
 
 pub use checker::Checker;
+pub use envelope::same;
 pub use faults::Faults;
 pub use ledger::{Findings, Ledger};
 pub use seen::Seen;

@@ -71,6 +71,10 @@ impl<'a> Cell<'a> {
         Self { broker, measure, runs, figure }
     }
 
+    pub fn has_run(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
     fn merit(&self) -> Option<f64> {
         self.figure.map(|it| if self.measure.less_is_better() { -it.median } else { it.median })
     }

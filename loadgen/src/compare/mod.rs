@@ -32,13 +32,17 @@ const RESULTS_FILE: &str = "results.json";
 #[derive(Clone, Debug, Args)]
 pub struct Comparison {
     /// Scenarios, each with any more workload flags ("pipe-1k --size 4KiB"), or the groups
-    /// headline, wide, footprint and extensions
+    /// headline, wide, footprint, extensions, mqtt, stomp, streams and links
     #[arg(value_name = "SCENARIO", default_value = "headline")]
     scenarios: Vec<String>,
-    /// A broker. The first is compared with the others. Of PRODUCT/A and PRODUCT/B, the better counts
+    /// A broker, once for each protocol that it speaks. The first is compared with the others. Of
+    /// PRODUCT/A and PRODUCT/B, the better counts
     #[arg(long = "broker", value_name = "NAME=URL", required_unless_present = "render")]
     brokers: Vec<Named>,
-    /// The authorities that signed the certificates of amqps:// brokers, in PEM
+    /// Where the links of a broker lead, for the scenarios with --linked
+    #[arg(long = "consume-url", value_name = "NAME=URL")]
+    consume_urls: Vec<Named>,
+    /// The authorities that signed the certificates of brokers with TLS, in PEM
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
     /// A broker's process on this host, to report its CPU time and memory and see when it is quiet
@@ -108,6 +112,7 @@ impl Comparison {
     fn measure(&self, results: &mut Results, stop: &AtomicBool) -> Result<()> {
         let trials = selection::trials(&self.scenarios, self.warmup, self.duration)?;
         let targets = selection::targets(&self.brokers, &self.pids, &self.confirms)?;
+        selection::check_reach(&trials, &targets, &self.consume_urls)?;
         let mut runner = Runner::new(self, &targets, stop)?;
         fs::create_dir_all(&self.out).with_context(|| format!("cannot create {:?}", self.out))?;
         results.enter(targets.iter().map(|it| &it.broker), trials.iter().map(|it| &it.case));
@@ -118,6 +123,9 @@ impl Comparison {
                 // Each round starts with the next broker, so that none always has the same place.
                 for turn in 0..targets.len() {
                     let index = (turn + round as usize - 1) % targets.len();
+                    if targets[index].url(trial.protocol).is_none() {
+                        continue;
+                    }
                     let quiet = runner.wait_for_quiet();
                     let others = targets.iter().filter(|_| self.freeze).filter_map(|it| it.pid);
                     let frozen =

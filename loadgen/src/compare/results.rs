@@ -21,7 +21,7 @@ pub struct Results {
 pub struct Broker {
     /// `PRODUCT` or `PRODUCT/SETTING`.
     pub name: String,
-    /// Without the password.
+    /// One for each protocol, without the password.
     pub url: String,
     /// What its confirm of a persistent message means.
     pub confirm: String,
@@ -168,7 +168,9 @@ impl Case {
         Self {
             label,
             measures: traffic.into_iter().chain(answers).chain(churn).chain(idle).collect(),
-            confirmed: workload.publishes() && workload.confirms.max(workload.tx) > 0,
+            confirmed: workload.publishes()
+                && !workload.replay
+                && workload.confirms.max(workload.tx) > 0,
             persistent: workload.persistent,
             quorum: workload.features.is_quorum(),
         }

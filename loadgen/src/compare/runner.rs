@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::Comparison;
 use super::results::Outcome;
-use super::selection::{Target, Trial};
+use super::selection::{Target, Trial, find};
 use crate::usage::BrokerProcess;
 
 /// A broker is quiet if it uses at most one of the kernel's 10 ms ticks in this time.
@@ -79,7 +79,12 @@ impl<'a> Runner<'a> {
 
     fn command(&self, trial: &Trial, target: &Target) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(&trial.arguments).arg("--json").env("AMQP_URL", &target.url);
+        let url = target.url(trial.protocol).context("the broker lacks the protocol")?;
+        command.args(&trial.arguments).arg("--json").env("AMQP_URL", url);
+        match find(&self.comparison.consume_urls, &target.broker.name).filter(|_| trial.linked) {
+            Some(url) => command.env("AMQP_CONSUME_URL", url),
+            None => command.env_remove("AMQP_CONSUME_URL"),
+        };
         command.arg(format!("--timeout={}", format_duration(self.comparison.timeout)));
         command.args(self.comparison.cores.iter().map(|core| format!("--cores={core}")));
         if let Some(authority) = &self.comparison.ca {

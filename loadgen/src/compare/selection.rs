@@ -5,17 +5,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use humantime::format_duration;
-use shardmq::amqp::client::Endpoint;
 
-use super::results::{Broker, Case, product_of};
-use crate::{SCENARIOS, Scenario};
+use super::results::{Broker, Case, distinct, product_of};
+use crate::{Protocol, SCENARIOS, Scenario, Url};
 
 /// Each is a stretch of [`SCENARIOS`], by its first and its last.
-const GROUPS: [(&str, &str, &str); 4] = [
+const GROUPS: [(&str, &str, &str); 8] = [
     ("headline", "fanout-100", "fanout-latency"),
     ("footprint", "idle", "durable-bind"),
     ("wide", "pipe-0", "churn"),
     ("extensions", "queue-ttl", "delay-lateness"),
+    ("mqtt", "mqtt-fanout-100", "mqtt-latency"),
+    ("stomp", "stomp-fanout-100", "stomp-latency"),
+    ("streams", "stream-replay", "stream-fanout"),
+    ("links", "shovel", "federation-queue"),
 ];
 
 /// What a confirm of a persistent message means at a product's default settings.
@@ -47,6 +50,8 @@ pub struct Trial {
     pub arguments: Vec<String>,
     /// Its warm-up and its duration.
     pub length: Duration,
+    pub protocol: Protocol,
+    pub linked: bool,
 }
 
 pub fn trials(asked: &[String], warmup: Duration, duration: Duration) -> Result<Vec<Trial>> {
@@ -64,6 +69,8 @@ pub fn trials(asked: &[String], warmup: Duration, duration: Duration) -> Result<
                     case: Case::new(label, &workload),
                     arguments: [scenario.name].iter().chain(&flags).map(|&it| it.into()).collect(),
                     length: workload.warmup + workload.duration,
+                    protocol: workload.protocol(),
+                    linked: workload.linked,
                 });
             }
         }
@@ -86,9 +93,15 @@ fn members(name: &str) -> Result<&'static [Scenario]> {
 /// A broker, and how to reach it.
 pub struct Target {
     pub broker: Broker,
-    /// With the password, so it is never stored.
-    pub url: String,
+    /// One for each protocol that it speaks. They have the password, so they are never stored.
+    urls: Vec<(Protocol, String)>,
     pub pid: Option<i32>,
+}
+
+impl Target {
+    pub fn url(&self, protocol: Protocol) -> Option<&str> {
+        self.urls.iter().find(|(spoken, _)| *spoken == protocol).map(|(_, url)| url.as_str())
+    }
 }
 
 pub fn targets(urls: &[Named], pids: &[Named], confirms: &[Named]) -> Result<Vec<Target>> {
@@ -99,22 +112,41 @@ pub fn targets(urls: &[Named], pids: &[Named], confirms: &[Named]) -> Result<Vec
         let known = urls.iter().any(|url| url.name == *name || product_of(&url.name) == name);
         ensure!(known, "--confirm names {name:?}, and no --broker does");
     }
-    let target = |(index, Named { name, value: url }): (usize, &Named)| {
-        ensure!(find(&urls[..index], name).is_none(), "two brokers are named {name:?}");
-        let endpoint: Endpoint = url.parse().with_context(|| format!("in --broker {name}"))?;
+    let target = |name: &String| {
+        let (mut spoken, mut shown) = (Vec::<(Protocol, String)>::new(), Vec::new());
+        for Named { value, .. } in urls.iter().filter(|url| url.name == *name) {
+            let url: Url = value.parse().with_context(|| format!("in --broker {name}"))?;
+            let is_new = spoken.iter().all(|(protocol, _)| *protocol != url.protocol);
+            ensure!(is_new, "two brokers are named {name:?} and speak {}", url.protocol);
+            spoken.push((url.protocol, value.clone()));
+            shown.push(url.to_string());
+        }
         let pid = find(pids, name).map(str::parse).transpose();
         let pid = pid.with_context(|| format!("--pid {name} is not a process id"))?;
         let product = product_of(name);
         let usual = CONFIRMS.iter().find(|(known, _)| known.eq_ignore_ascii_case(product));
         let confirm = (find(confirms, name).or(find(confirms, product)))
             .unwrap_or(usual.map_or("unknown", |(_, meaning)| meaning));
-        let broker =
-            Broker { name: name.clone(), url: endpoint.to_string(), confirm: confirm.into() };
-        Ok(Target { broker, url: url.clone(), pid })
+        let broker = Broker { name: name.clone(), url: shown.join(" "), confirm: confirm.into() };
+        Ok(Target { broker, urls: spoken, pid })
     };
-    urls.iter().enumerate().map(target).collect()
+    distinct(urls.iter().map(|url| &url.name)).into_iter().map(target).collect()
 }
 
-fn find<'a>(list: &'a [Named], name: &str) -> Option<&'a str> {
+/// Refuses a scenario that no broker could run, and a `--consume-url` that names none.
+pub fn check_reach(trials: &[Trial], targets: &[Target], consume_urls: &[Named]) -> Result<()> {
+    for Trial { case, protocol, .. } in trials {
+        let spoken = targets.iter().any(|target| target.url(*protocol).is_some());
+        ensure!(spoken, "{:?} needs a --broker that speaks {protocol}", case.label);
+    }
+    for Named { name, value } in consume_urls {
+        let known = targets.iter().any(|target| target.broker.name == *name);
+        ensure!(known, "--consume-url names {name:?}, and no --broker does");
+        value.parse::<Url>().with_context(|| format!("in --consume-url {name}"))?;
+    }
+    Ok(())
+}
+
+pub fn find<'a>(list: &'a [Named], name: &str) -> Option<&'a str> {
     list.iter().rfind(|named| named.name == name).map(|named| named.value.as_str())
 }

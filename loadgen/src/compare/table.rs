@@ -61,7 +61,7 @@ fn confirms(row: &Row<'_>) -> String {
     } else if !row.case.persistent {
         return "all: queued".into();
     }
-    let brokers = || row.cells.iter().map(|cell| cell.broker);
+    let brokers = || row.cells.iter().filter(|cell| cell.has_run()).map(|cell| cell.broker);
     let lines =
         distinct(brokers().map(|broker| broker.confirm_in(row.case))).into_iter().map(|meaning| {
             let alike = brokers().filter(|broker| broker.confirm_in(row.case) == meaning);

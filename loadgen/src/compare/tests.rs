@@ -5,6 +5,7 @@ use serde_json::json;
 use super::results::{Measure, Outcome, Results, Run};
 use super::selection::{self, Named, Trial};
 use super::{chart, table};
+use crate::Protocol;
 
 fn trials(asked: &[&str]) -> anyhow::Result<Vec<Trial>> {
     let asked = Vec::from_iter(asked.iter().map(|&text| text.to_owned()));
@@ -72,6 +73,19 @@ fn mistakes_are_refused_by_name_before_anything_runs() {
     assert!(refusal(&["a=amqp://h", "a=amqp://i"], &[]).contains("two brokers"));
     assert!(refusal(&["a=amqp://h"], &["b=1"]).contains("--pid names \"b\""));
     assert!("amqp://h?heartbeat=5".parse::<Named>().is_err());
+}
+
+#[test]
+fn a_broker_has_a_url_for_each_protocol_that_it_speaks() {
+    let urls = named(&["a=amqp://h", "b=mqtt://u:secret@i", "a=mqtt://h"]);
+    let targets = selection::targets(&urls, &[], &[]).unwrap();
+    let of = |protocol| Vec::from_iter(targets.iter().map(|target| target.url(protocol)));
+    assert_eq!(of(Protocol::Amqp), [Some("amqp://h"), None]);
+    assert_eq!(of(Protocol::Mqtt), [Some("mqtt://h"), Some("mqtt://u:secret@i")]);
+    assert!(!targets[1].broker.url.contains("secret"));
+    let reach = |asked| selection::check_reach(&trials(&[asked]).unwrap(), &targets, &[]);
+    assert!(reach("mqtt").is_ok());
+    assert!(reach("stomp").unwrap_err().to_string().contains("a --broker that speaks STOMP"));
 }
 
 #[test]

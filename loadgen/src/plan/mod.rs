@@ -9,7 +9,7 @@ use shardmq::amqp::TableBuf;
 
 use crate::body::{STAMP_BYTES, Stamp};
 use crate::{ExchangeKind, Span, Workload};
-pub use route::{DELAY_HEADER, Encoded, Route};
+pub use route::{DELAY_HEADER, Encoded, OFFSET_HEADER, Route};
 
 pub const REPLY_TO: &[u8] = b"amq.rabbitmq.reply-to";
 
@@ -38,6 +38,8 @@ pub struct Plan {
     /// The same run, with what is expected of the first leg.
     pub first_leg: Option<Box<Plan>>,
     one_envelope: bool,
+    /// Whether this is the publishers' end of a link.
+    upstream: bool,
 }
 
 pub struct Binding {
@@ -54,11 +56,17 @@ impl Plan {
         Self { first_leg, ..Self::of_leg(workload, prefix, Leg::Last) }
     }
 
+    /// What to declare where a link takes its messages from: the exchange, or else the queue.
+    pub fn upstream(&self) -> Self {
+        let workload = Workload { consume_queue: None, ..self.workload.clone() };
+        Self { upstream: true, ..Self::new(&workload) }
+    }
+
     fn of_leg(workload: &Workload, prefix: String, leg: Leg) -> Self {
         let features = &workload.features;
         let (routes, stride) = match workload.exchange {
             _ if features.priorities > 0 => (features.priorities.into(), 1),
-            _ if features.cc => (1, 1),
+            _ if features.cc || workload.stream => (1, 1),
             ExchangeKind::Fanout => (1, 1),
             ExchangeKind::ConsistentHash => (features.keys, 1),
             ExchangeKind::Default => (workload.queues, workload.queues),
@@ -86,7 +94,9 @@ impl Plan {
             hold: features.hold(),
             leg,
             first_leg: None,
+            upstream: false,
             one_envelope: routes == 1
+                && !workload.stream
                 && !workload.unique_keys
                 && workload.size >= STAMP_BYTES
                 && !features.delay.is_some_and(Span::varies),
@@ -106,8 +116,30 @@ impl Plan {
             && workload.features.dead_letter.is_none()
     }
 
+    /// How many queues the run declares by name.
+    pub fn named_queues(&self) -> u32 {
+        if self.has_exclusive_queues() || (self.upstream && !self.exchange.is_empty()) {
+            0
+        } else if self.workload.stream {
+            1
+        } else {
+            self.workload.queues
+        }
+    }
+
+    /// The name that a queue is consumed by.
     pub fn queue_name(&self, queue: u32) -> String {
-        if self.workload.queues == 1 {
+        self.workload.consume_queue.clone().unwrap_or_else(|| self.published_queue_name(queue))
+    }
+
+    /// The MQTT topic, or the name in the STOMP destination, of a queue or of its route.
+    pub fn subject(&self, queue: u32) -> String {
+        if self.stride == 1 { self.prefix.clone() } else { format!("{}q{queue}", self.prefix) }
+    }
+
+    /// The subscribers of a stream are checked as so many queues, all with one name.
+    fn published_queue_name(&self, queue: u32) -> String {
+        if self.workload.queues == 1 || self.workload.stream {
             self.prefix.clone()
         } else {
             format!("{}.{queue}", self.prefix)

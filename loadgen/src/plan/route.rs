@@ -11,6 +11,7 @@ use crate::features::table;
 use crate::workload::value_name;
 
 pub const DELAY_HEADER: &[u8] = b"x-delay";
+pub const OFFSET_HEADER: &[u8] = b"x-stream-offset";
 
 pub struct Route {
     /// With unique keys, its last word is a placeholder.
@@ -20,6 +21,8 @@ pub struct Route {
     pub sent: Encoded,
     /// Where the eight bytes of the delay go in what is sent.
     pub delay_at: Option<usize>,
+    /// From a stream, the likeliest properties: those before the eight bytes of the offset, and after.
+    pub around_offset: Option<[Vec<u8>; 2]>,
 }
 
 pub struct Encoded {
@@ -29,7 +32,7 @@ pub struct Encoded {
 }
 
 const STAMP_PLACEHOLDER: &[u8] = &[b'@'; STAMP_TEXT_BYTES];
-const DELAY_PLACEHOLDER: [u8; 8] = *b"\x7Fdelayed";
+const NUMBER_PLACEHOLDER: [u8; 8] = *b"\x7Fanumber";
 
 impl Encoded {
     fn new(properties: Properties<'_>, headers: &TableBuf) -> Self {
@@ -75,23 +78,31 @@ impl Route {
             properties.message_id = Some(STAMP_PLACEHOLDER);
         }
         let expected = on_arrival(plan, &key, properties, headers.clone());
+        let number = Value::I64(i64::from_be_bytes(NUMBER_PLACEHOLDER));
+        let around_offset = workload.stream.then(|| {
+            let mut headers = headers.clone();
+            headers.push(OFFSET_HEADER, number);
+            let encoded = Encoded::new(properties, &headers).properties;
+            let at = find(&encoded, &NUMBER_PLACEHOLDER).expect("it was just encoded");
+            [encoded[..at].to_vec(), encoded[at + NUMBER_PLACEHOLDER.len()..].to_vec()]
+        });
 
         if features.cc {
             headers.push("BCC", Value::Array(every_other_key(plan, 2).as_array()));
         }
         if features.delay.is_some() {
-            headers.push(DELAY_HEADER, Value::I64(i64::from_be_bytes(DELAY_PLACEHOLDER)));
+            headers.push(DELAY_HEADER, number);
         }
         let sent = Encoded::new(properties, &headers);
-        let delay_at = features.delay.and_then(|_| find(&sent.properties, &DELAY_PLACEHOLDER));
-        Self { key: key.into_bytes(), expected, sent, delay_at }
+        let delay_at = features.delay.and_then(|_| find(&sent.properties, &NUMBER_PLACEHOLDER));
+        Self { key: key.into_bytes(), expected, sent, delay_at, around_offset }
     }
 }
 
 fn routing_key(plan: &Plan, index: u32) -> String {
     let unique = plan.workload.unique_keys.then(|| "@".repeat(KEY_WORD_BYTES));
     match plan.workload.exchange {
-        ExchangeKind::Default => plan.queue_name(index),
+        ExchangeKind::Default => plan.published_queue_name(index),
         ExchangeKind::Direct | ExchangeKind::ConsistentHash => format!("k{index}"),
         ExchangeKind::Topic => {
             format!("app.eu.k{index}.order.created.{}", unique.as_deref().unwrap_or("v1"))

@@ -1,10 +1,10 @@
 //! A run from start to end: set up, start the threads, conduct them, report, clean up.
 
 mod conductor;
+mod ends;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
@@ -15,24 +15,29 @@ use core_affinity::CoreId;
 use mio::{Poll, Waker};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shardmq::amqp::client::Endpoint;
-use shardmq::transport::tls::client_config;
 
 use crate::churn::Churner;
 use crate::link::{Dialer, close_all};
 use crate::plan::Plan;
 use crate::traffic::{Connection, Phase, Shared, Worker};
 use crate::usage::BrokerProcess;
-use crate::{BrokerUsage, ChurnReport, GeneratorUsage, Latency, Report, Workload, setup};
+use crate::{BrokerUsage, ChurnReport, GeneratorUsage, Latency, Report, Url, Workload};
+use crate::{session, setup};
 use conductor::{Conductor, Interval};
 pub use conductor::{Progress, Stage};
+use ends::{dialer, prepare, remove, resolve};
 
 /// Where a workload runs.
 #[derive(Clone, Debug, Parser)]
 pub struct Options {
-    /// The broker, as amqp://user:password@host:port/vhost, or amqps:// for TLS
+    /// The broker, as SCHEME://user:password@host:port/vhost. The scheme is amqp, mqtt or stomp,
+    /// followed by s for TLS, or by +ws or +wss for WebSocket
     #[arg(long, env = "AMQP_URL", hide_env_values = true, default_value = "amqp://127.0.0.1:5672")]
-    pub url: Endpoint,
-    /// The authority that signed the certificate of an amqps:// broker, in PEM
+    pub url: Url,
+    /// Consume at this broker, which a shovel or a federation link feeds from --url
+    #[arg(long, value_name = "URL", env = "AMQP_CONSUME_URL", hide_env_values = true)]
+    pub consume_url: Option<Url>,
+    /// The authority that signed the certificate of a broker with TLS, in PEM
     #[arg(long, value_name = "FILE")]
     pub ca: Option<PathBuf>,
     /// The broker's process on this host, to report its CPU time and memory
@@ -52,7 +57,11 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            url: Endpoint { host: "127.0.0.1".into(), ..Endpoint::default() },
+            url: Url {
+                endpoint: Endpoint { host: "127.0.0.1".into(), ..Endpoint::default() },
+                ..Url::default()
+            },
+            consume_url: None,
             ca: None,
             broker_pid: None,
             cores: Vec::new(),
@@ -72,7 +81,7 @@ pub fn run(
     workload: &Workload,
     mut observe: impl FnMut(&Progress) -> ControlFlow<()> + Send,
 ) -> Result<Report> {
-    workload.validate()?;
+    let workload = &resolve(options, workload)?;
     ensure!(!options.timeout.is_zero(), "--timeout must be more than zero");
     raise_descriptor_limit(workload)?;
     let cores = choose_cores(options)?;
@@ -89,29 +98,25 @@ pub fn run(
 fn run_plan(options: &Options, plan: &Plan, cores: &[CoreId], observe: Observer) -> Result<Report> {
     let (workload, began) = (&plan.workload, Instant::now());
     let _ = observe(&Progress::default());
-    let heartbeat = options.url.heartbeat.or(Some(0));
-    let endpoint = Arc::new(Endpoint { heartbeat, ..options.url.clone() });
-    let tls = endpoint.tls.then(|| {
-        let authority = options.ca.as_ref().context("an amqps:// URL needs --ca")?;
-        anyhow::Ok(Arc::new(client_config("--ca", authority)?))
-    });
-    let dialer = Dialer { endpoint, tls: tls.transpose()?, timeout: options.timeout };
-    let quiet_dialer = dialer.without_heartbeats();
+    let source = &dialer(options, &options.url)?;
+    let destination = &dialer(options, options.consume_url.as_ref().unwrap_or(&options.url))?;
+    let (quiet_source, quiet_destination) =
+        (source.without_heartbeats(), destination.without_heartbeats());
     let broker = options.broker_pid.map(BrokerProcess::new).transpose()?;
 
-    let mut link = quiet_dialer.open()?;
-    let product = link.product().to_owned();
-    let declared = setup::declare(plan, &mut link).context("cannot declare the queues");
-    let result = declared.and_then(|backlog| {
-        link.close()?;
-        Run { plan, dialer: &dialer, cores, began, backlog, product }.perform(broker, observe)
+    let result = prepare(plan, &quiet_source, &quiet_destination).and_then(|(product, backlog)| {
+        let run = Run { plan, source, destination, cores, began, backlog, product };
+        match workload.replay {
+            true => run.replay(broker, observe),
+            false => run.perform(broker, observe),
+        }
     });
 
     // A queue that the user named may hold something of value, unless this run emptied it.
     let emptied = result.as_ref().is_ok_and(|it| workload.consumes() && it.faults.is_empty())
         && !workload.keep;
     let removed = match workload.queue.is_none() || emptied {
-        true => setup::remove(plan, &quiet_dialer),
+        true => remove(plan, &quiet_source, &quiet_destination),
         false => Ok(0),
     };
     let mut report = result?;
@@ -131,9 +136,12 @@ fn run_plan(options: &Options, plan: &Plan, cores: &[CoreId], observe: Observer)
     Ok(report)
 }
 
+#[derive(Clone)]
 struct Run<'a> {
     plan: &'a Plan,
-    dialer: &'a Dialer,
+    /// For publishers, and for consumers.
+    source: &'a Dialer,
+    destination: &'a Dialer,
     cores: &'a [CoreId],
     began: Instant,
     /// The messages that the queues held at the start.
@@ -144,8 +152,14 @@ struct Run<'a> {
 impl Run<'_> {
     /// Opens the connections that carry traffic, and deals them out to the threads.
     fn connect(&self) -> Result<Vec<Vec<Connection>>> {
-        let consumers = setup::open_consumers(self.plan, self.dialer)?.into_iter();
-        let publishers = setup::open_publishers(self.plan, self.dialer)?.into_iter();
+        let Self { plan, source, destination, .. } = *self;
+        let (consumers, publishers) = if plan.workload.is_amqp() {
+            (setup::open_consumers(plan, destination)?, setup::open_publishers(plan, source)?)
+        } else {
+            let consumers = session::setup::open_consumers(plan, destination)?;
+            (consumers, session::setup::open_publishers(plan, source)?)
+        };
+        let (consumers, publishers) = (consumers.into_iter(), publishers.into_iter());
         let connections = (publishers.map(|link| Connection::publishing(self.plan, link)))
             .chain(consumers.map(|link| Connection::consuming(self.plan, link)));
         let mut hands: Vec<_> = self.cores.iter().map(|_| Vec::new()).collect();
@@ -156,10 +170,28 @@ impl Run<'_> {
         Ok(hands)
     }
 
+    /// Fills the stream as a run of its own, and reports the run that reads it.
+    fn replay(self, broker: Option<BrokerProcess>, observe: Observer) -> Result<Report> {
+        let workload = &self.plan.workload;
+        let named = Workload { queue: Some(self.plan.prefix.clone()), ..workload.clone() };
+        let plan = &Plan::new(&Workload { publish_only: true, ..named.clone() });
+        let filled = Run { plan, ..self.clone() }.perform(None, observe)?;
+        if !filled.faults.is_empty() {
+            return Ok(filled);
+        }
+        let count = Some(filled.confirmed);
+        let plan = &Plan::new(&Workload { consume_only: true, count, ..named });
+        let backlog = filled.confirmed * plan.copies();
+        let report = Run { plan, backlog, ..self }.perform(broker, observe)?;
+        Ok(Report { workload: workload.clone(), ..report })
+    }
+
     fn perform(self, mut broker: Option<BrokerProcess>, observe: Observer) -> Result<Report> {
-        let Self { plan, dialer, .. } = self;
+        let Self { plan, source: dialer, destination, .. } = self;
         let (workload, quiet_dialer) = (&plan.workload, dialer.without_heartbeats());
-        let idle = setup::open_idle(plan, &quiet_dialer)?;
+        let open_idle =
+            if workload.is_amqp() { setup::open_idle } else { session::setup::open_idle };
+        let idle = open_idle(plan, &quiet_dialer)?;
         let hands = self.connect()?;
         let mut churners = Vec::new();
         for (kind, &operation) in workload.churn.iter().enumerate() {
@@ -175,7 +207,8 @@ impl Run<'_> {
         let shared = &Shared::new(plan, wakers.collect::<Result<_, _>>()?);
         let churned = &Vec::from_iter(workload.churn.iter().map(|_| 0.into()));
         let (threads, connections) = (hands.len(), hands.iter().map(Vec::len).sum());
-        let heartbeats = dialer.endpoint.heartbeat != Some(0);
+        let heartbeats =
+            [dialer, destination].iter().any(|it| it.url.endpoint.heartbeat != Some(0));
         let mut churn_latencies = vec![Vec::new(); churned.len()];
         let mut conductor =
             Conductor::new(plan, shared, churned, broker.as_mut(), dialer.timeout, observe);
@@ -216,7 +249,8 @@ impl Run<'_> {
             latency: Latency::of(latencies),
         });
         Ok(Report {
-            url: dialer.endpoint.to_string(),
+            url: dialer.url.to_string(),
+            consume_url: (destination.url != dialer.url).then(|| destination.url.to_string()),
             product: self.product,
             workload: workload.clone(),
             setup_seconds,

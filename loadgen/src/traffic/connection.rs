@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use anyhow::{Context, Result, bail};
 use mio::net::TcpStream;
 use shardmq::amqp::Method;
-use shardmq::amqp::client::Client;
+use shardmq::amqp::client::Handler;
 
 use super::Shared;
 use super::consumer::{Consumer, ConsumerInbox, send_batch_acks};
@@ -14,8 +14,10 @@ use super::first_leg::FirstLegInbox;
 use super::outbox::Outbox;
 use super::publisher::{Publisher, PublisherInbox};
 use super::worker::Turn;
+use crate::client::Client;
 use crate::link::Link;
 use crate::plan::{Leg, Plan, REPLY_TO};
+use crate::session::Sink;
 use crate::setup::{CONSUMER_TAG, ConsumerLink, PublisherLink, Seat};
 use crate::stream::Stream;
 
@@ -112,24 +114,26 @@ impl Connection {
         let received = if self.consumers.is_empty() {
             let (publishers, refusals) =
                 (&mut self.publishers[..], plan.workload.features.refusals);
-            self.client.receive(bytes, &mut PublisherInbox { publishers, output, turn, refusals })
+            let mut inbox = PublisherInbox { publishers, output, turn, refusals };
+            receive(&mut self.client, bytes, &mut inbox)
         } else {
             let read_ns = (!self.stalled && plan.workload.publishes()).then(|| shared.now_ns());
             let mut inbox = ConsumerInbox::new(plan, &mut self.consumers, output, turn, read_ns);
-            let received = match &plan.first_leg {
-                None => self.client.receive(bytes, &mut inbox),
-                Some(plan) => {
-                    let (inbox, frame_max) = (&mut inbox, self.client.frame_max());
-                    self.client.receive(bytes, &mut FirstLegInbox { inbox, plan, frame_max })
+            let received = match (&plan.first_leg, &mut self.client) {
+                (Some(plan), Client::Amqp(client)) => {
+                    let (inbox, frame_max) = (&mut inbox, client.frame_max());
+                    let mut inbox = FirstLegInbox { inbox, plan, frame_max };
+                    client.receive(bytes, &mut inbox).map_err(Into::into)
                 }
+                (_, client) => receive(client, bytes, &mut inbox),
             };
             let delivered = inbox.finish();
             *if self.stalled { &mut turn.delivered_to_stalled } else { &mut turn.delivered } +=
                 delivered;
             received
         };
-        if !was_open {
-            // Nothing may follow a close.
+        if !was_open && plan.workload.is_amqp() {
+            // Nothing may follow a close. A session sees to that itself.
             self.outbox.bytes.truncate(unsent);
         }
         let flushed = self.flush();
@@ -148,5 +152,12 @@ impl Connection {
             self.writable = flushed.context("cannot write to the broker")?;
         }
         Ok(())
+    }
+}
+
+fn receive(client: &mut Client, bytes: &[u8], inbox: &mut (impl Handler + Sink)) -> Result<()> {
+    match client {
+        Client::Amqp(client) => Ok(client.receive(bytes, inbox)?),
+        Client::Session(session) => session.receive(bytes, inbox),
     }
 }

@@ -14,6 +14,7 @@ use crate::check::{Checker, Faults, Findings};
 use crate::link::failure;
 use crate::plan::{Leg, Plan};
 use crate::report::new_histogram;
+use crate::session::Sink;
 use crate::setup::{Seat, consume, consumer_arguments};
 
 /// Brokers count time in whole milliseconds, so a message may come this long before it is due.
@@ -175,6 +176,26 @@ impl<'a> ConsumerInbox<'a> {
             send_batch_acks(self.consumers, self.output);
         }
         self.delivered
+    }
+}
+
+impl Sink for ConsumerInbox<'_> {
+    fn output(&mut self) -> &mut Vec<u8> {
+        self.output
+    }
+
+    #[inline(always)]
+    fn delivery(&mut self, body: &[u8], damage: Option<&'static str>) {
+        let Turn { findings, stopwatch, .. } = self.turn;
+        let stamp = self.consumers[0].checker.check_untagged(self.plan, (body, damage), findings);
+        self.delivered += 1;
+        if let (Some(stamp), true) = (stamp, self.timed) {
+            stopwatch.record(stamp.sent_ns);
+        }
+    }
+
+    fn answer(&mut self, _: u64, _: bool) {
+        self.turn.fail(Some(anyhow::anyhow!("a consumer received a confirm")));
     }
 }
 

@@ -11,7 +11,8 @@ mod template;
 mod worker;
 
 pub use connection::Connection;
+pub use outbox::Outbox;
 pub use shared::{Phase, Shared};
-pub use worker::Worker;
 #[cfg(test)]
-pub use {outbox::Outbox, template::Templates};
+pub use template::Templates;
+pub use worker::Worker;

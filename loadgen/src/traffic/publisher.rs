@@ -10,6 +10,7 @@ use crate::Workload;
 use crate::body::Stamp;
 use crate::check::{Faults, Findings, Seen};
 use crate::link::failure;
+use crate::session::Sink;
 
 pub struct Publisher {
     pub id: u16,
@@ -64,6 +65,11 @@ impl Publisher {
         self.pace_ns.map(|(first, interval)| (first + interval * sequence as f64) as u64)
     }
 
+    #[inline(always)]
+    fn stamp(&self, sequence: u64, now_ns: u64) -> Stamp {
+        Stamp { publisher: self.id, sequence, sent_ns: self.due_ns(sequence).unwrap_or(now_ns) }
+    }
+
     /// A transaction is sent whole, so that open ones cannot fill the window between them.
     pub fn wish(&self, workload: &Workload, now_ns: u64) -> Wish {
         let mut count = self.quota - self.sent;
@@ -94,9 +100,23 @@ impl Publisher {
         outbox: &mut Outbox,
     ) {
         for sequence in self.sent..self.sent + count {
-            let sent_ns = self.due_ns(sequence).unwrap_or(now_ns);
-            let stamp = Stamp { publisher: self.id, sequence, sent_ns };
-            templates.write::<HELD>(stamp, channel, frame_max, outbox);
+            templates.write::<HELD>(self.stamp(sequence, now_ns), channel, frame_max, outbox);
+        }
+        self.sent += count;
+    }
+
+    /// The same in MQTT or STOMP.
+    #[inline(never)]
+    pub fn send_wrapped(
+        &mut self,
+        count: u64,
+        now_ns: u64,
+        templates: &Templates<'_>,
+        _: (u16, u32),
+        outbox: &mut Outbox,
+    ) {
+        for sequence in self.sent..self.sent + count {
+            templates.write_wrapped(self.stamp(sequence, now_ns), outbox);
         }
         self.sent += count;
     }
@@ -171,8 +191,33 @@ impl Handler for PublisherInbox<'_> {
         }
     }
 
-    fn content(&mut self, _: &Content<'_>, _: u64, _: &[u8]) {
+    fn content(&mut self, _: &Content<'_>, _: u64, piece: &[u8]) {
+        self.delivery(piece, None);
+    }
+}
+
+impl Sink for PublisherInbox<'_> {
+    fn output(&mut self) -> &mut Vec<u8> {
+        self.output
+    }
+
+    fn delivery(&mut self, _: &[u8], _: Option<&'static str>) {
         self.turn.fail(Some(anyhow::anyhow!("a publisher received a message")));
+    }
+
+    fn sent(&self) -> u64 {
+        self.publishers[0].sent
+    }
+
+    #[inline]
+    fn answer(&mut self, sequence: u64, accepted: bool) {
+        let (delivery_tag, multiple) = (sequence.wrapping_add(1), false);
+        if accepted {
+            let faults = &mut self.turn.findings.faults;
+            self.turn.confirmed += self.publishers[0].answer(delivery_tag, multiple, faults);
+        } else {
+            self.method(1, Method::BasicNack { delivery_tag, multiple, requeue: false });
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use shardmq::amqp::{
 use super::outbox::Outbox;
 use crate::body::{KEY_WORD_BYTES, STAMP_TEXT_BYTES, Stamp};
 use crate::plan::{Plan, Route};
+use crate::session::Wrapper;
 
 /// The method and header frames of one route.
 struct Template {
@@ -20,6 +21,8 @@ struct Template {
 pub struct Templates<'a> {
     plan: &'a Plan,
     routes: Vec<Template>,
+    /// In place of the routes, for MQTT and STOMP.
+    wrappers: Vec<Wrapper>,
 }
 
 impl Template {
@@ -49,7 +52,15 @@ impl Template {
 
 impl<'a> Templates<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        Self { plan, routes: plan.routes.iter().map(|route| Template::new(plan, route)).collect() }
+        let routes = plan.routes.iter().map(|route| Template::new(plan, route)).collect();
+        let wrapped = if plan.workload.is_amqp() { 0 } else { plan.routes.len() as u32 };
+        Self { plan, routes, wrappers: (0..wrapped).map(|it| Wrapper::new(plan, it)).collect() }
+    }
+
+    #[inline(always)]
+    pub fn write_wrapped(&self, stamp: Stamp, outbox: &mut Outbox) {
+        let wrapper = &self.wrappers[self.plan.route_index(stamp.sequence)];
+        wrapper.write(stamp, self.plan.workload.size, outbox);
     }
 
     /// Roughly the bytes of one publish.
@@ -66,7 +77,7 @@ impl<'a> Templates<'a> {
         frame_max: u32,
         outbox: &mut Outbox,
     ) {
-        let Self { plan, routes } = self;
+        let Self { plan, routes, .. } = self;
         let template = &routes[plan.route_index(stamp.sequence)];
         let start = outbox.bytes.len();
         outbox.bytes.extend_from_slice(&template.frames);

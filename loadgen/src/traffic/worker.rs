@@ -227,8 +227,11 @@ impl<'a> Worker<'a> {
             window => window.div_ceil(workload.publishers.into()),
         };
         let most = fair_share.min(WRITE_BYTES.div_ceil(self.templates.wire_len()) as u64);
-        let held = self.plan.hold.is_some();
-        let send = if held { Publisher::send::<true> } else { Publisher::send::<false> };
+        let send = match self.plan.hold {
+            _ if !workload.is_amqp() => Publisher::send_wrapped,
+            Some(_) => Publisher::send::<true>,
+            None => Publisher::send::<false>,
+        };
         let (mut wake_ns, mut served, mut sent) = (u64::MAX, 0, false);
         for &(token, channel) in &self.publishers {
             let connection = &mut self.connections[token];

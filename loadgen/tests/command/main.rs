@@ -1,6 +1,7 @@
 //! The real program against a relay that misbehaves to order, and against the broker.
 
 mod compare;
+mod protocols;
 mod relay;
 mod shardmq;
 

@@ -8,19 +8,19 @@ use serde_json::Value;
 use shardmq_loadgen::SCENARIOS;
 use tempfile::TempDir;
 
-struct Broker {
+pub struct Broker {
     process: Child,
-    url: String,
+    pub url: String,
     _log: Lines<BufReader<ChildStderr>>,
     _folder: TempDir,
 }
 
 impl Broker {
-    fn start() -> Self {
+    pub fn start() -> Self {
         Self::start_for("amqp", &[])
     }
 
-    fn start_for(protocol: &str, flags: &[&str]) -> Self {
+    pub fn start_for(protocol: &str, flags: &[&str]) -> Self {
         // Cargo names only this package's programs. Testing the workspace builds the broker too.
         let program = Path::new(env!("CARGO_BIN_EXE_shardmq-loadgen")).with_file_name("shardmq");
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
@@ -39,7 +39,7 @@ impl Broker {
         Self { process, url, _log: log, _folder: folder }
     }
 
-    fn report(&self, flags: &str) -> Value {
+    pub fn report(&self, flags: &str) -> Value {
         let output = crate::loadgen(&self.url, flags);
         assert!(output.status.success(), "{flags}: {output:?}");
         let report: Value = serde_json::from_slice(&output.stdout).unwrap();
