@@ -22,6 +22,7 @@ mod settings;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
+mod trace;
 mod vhost;
 mod writer;
 
@@ -51,5 +52,6 @@ pub use records::{
 pub use route::{Route, Router};
 pub use settings::{ConsumerSettings, DeadLetter, Overflow, QueueKind, QueueSettings, Retention};
 pub use snapshot::Snapshot;
+pub use trace::Hop;
 pub use vhost::Vhost;
 pub use writer::{BindingFilter, Rehearsal, Writer};

@@ -24,11 +24,11 @@ impl Router {
 }
 
 #[derive(Debug, Default)]
-struct Walk {
+pub(super) struct Walk {
     matching: Matching,
-    queues: Seen<QueueRef>,
+    pub queues: Seen<QueueRef>,
     /// The slots of the exchanges reached, which is also the list of those to visit.
-    exchanges: Seen<usize>,
+    pub exchanges: Seen<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -138,7 +138,7 @@ fn cached_by_key(exchange: &Exchange) -> Option<bool> {
 impl Walk {
     /// Adds the exchange's own destinations for the message, and returns whether it has any.
     #[inline]
-    fn visit<'k>(
+    pub fn visit<'k>(
         &mut self,
         exchange: &Exchange,
         key: &'k [u8],

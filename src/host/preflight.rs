@@ -33,7 +33,7 @@ pub fn preflight(shards: usize) -> Result<(), HostError> {
 
 /// Descriptors kept from clients: for the catalog, HTTP, and each shard's rings and files.
 pub(super) fn reserved_descriptors(shards: usize) -> u64 {
-    64 + 64 * shards as u64
+    128 + 64 * shards as u64
 }
 
 pub(super) fn memlock_wanted(shards: usize) -> u64 {

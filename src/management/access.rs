@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, StatusCode};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::tokens::{self, Tokens};
 use super::{Error, Result};
 use crate::auth::{self, Credentials, FAILED_LOGIN_DELAY, Identity, Role, may_enter};
 use crate::catalog::{User, Vhost};
@@ -16,6 +17,8 @@ use crate::server::Handle;
 /// What a route asks of its caller. An administrator may use them all, in every virtual host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    /// No login, under any host name: for what tells nothing of this broker.
+    Public,
     /// No login.
     Anyone,
     /// No login while HTTP is served on loopback, and otherwise as [`Monitoring`](Self::Monitoring).
@@ -38,8 +41,16 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub(super) async fn log_in(broker: &Handle, headers: &HeaderMap, peer: IpAddr) -> Result<Self> {
+    pub(super) async fn log_in(
+        broker: &Handle,
+        tokens: &Tokens,
+        headers: &HeaderMap,
+        peer: IpAddr,
+    ) -> Result<Self> {
         let refused = || Error::new(StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized");
+        if let Some(key) = tokens::presented(headers) {
+            return broker.read(|catalog| tokens.caller(&key, peer, catalog)).ok_or_else(refused);
+        }
         let credentials = basic_credentials(headers).ok_or_else(refused)?;
         let caller = broker.read(|catalog| {
             let identity = auth::login(catalog, &credentials, peer).ok()?;
@@ -70,7 +81,7 @@ impl Caller {
         const NO_VHOST: &str = "User not authorised to access virtual host";
         let may_use = vhost.is_none_or(|vhost| self.may_use(vhost));
         let (is_allowed, reason) = match access {
-            Access::Anyone => return Ok(()),
+            Access::Public | Access::Anyone => return Ok(()),
             _ if !self.is(Role::Management) => (false, "Not management user"),
             Access::Management => (may_use, NO_VHOST),
             Access::Visible => (may_use || self.is(Role::Monitoring), NO_VHOST),

@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::http::Peer;
 use super::list::{Columns, List};
 use super::reply::{aside, json_response};
+use super::tokens::Tokens;
 use super::{Access, Caller, Error, Result, body, browsers};
 use crate::amqp::Fault;
 use crate::auth::{self, Resource, Right};
@@ -33,6 +34,7 @@ pub struct Call {
     pub broker: Handle,
     pub peer: SocketAddr,
     pub headers: HeaderMap,
+    pub(super) tokens: Arc<Tokens>,
     caller: Option<Caller>,
     params: RawPathParams,
     query: Vec<(String, String)>,
@@ -43,13 +45,14 @@ pub struct Call {
 impl Call {
     pub(super) async fn admit(
         broker: Handle,
+        tokens: Arc<Tokens>,
         access: Access,
         request: Request,
     ) -> std::result::Result<Self, Box<Response>> {
         let (parts, body) = request.into_parts();
         let is_anonymous = !parts.headers.contains_key(AUTHORIZATION);
         let admitted = async {
-            let mut call = Self::new(broker, parts, body).await?;
+            let mut call = Self::new(broker, tokens, parts, body).await?;
             call.check(access).await.map(|()| call)
         };
         admitted.await.map_err(|error| {
@@ -62,7 +65,12 @@ impl Call {
         })
     }
 
-    async fn new(broker: Handle, mut parts: Parts, body: Body) -> Result<Self> {
+    async fn new(
+        broker: Handle,
+        tokens: Arc<Tokens>,
+        mut parts: Parts,
+        body: Body,
+    ) -> Result<Self> {
         let params = RawPathParams::from_request_parts(&mut parts, &()).await;
         let params = params.map_err(|error| Error::bad_request(error.body_text()))?;
         let query = Query::try_from_uri(&parts.uri);
@@ -72,10 +80,13 @@ impl Call {
         }
         let Peer(peer) = *parts.extensions.get().expect("every connection adds it");
         let (headers, body) = (parts.headers, body.into());
-        Ok(Self { broker, peer, headers, caller: None, params, query, body })
+        Ok(Self { broker, peer, headers, tokens, caller: None, params, query, body })
     }
 
     async fn check(&mut self, access: Access) -> Result<()> {
+        if access == Access::Public {
+            return Ok(());
+        }
         let (config, peer) = (self.broker.config(), self.peer.ip().to_canonical());
         let mut ports = config.http.iter().chain(&config.https);
         let is_local = peer.is_loopback() && ports.all(|port| port.ip().is_loopback());
@@ -88,7 +99,7 @@ impl Call {
             };
         }
         browsers::check_same_site(&self.headers, config)?;
-        let caller = Caller::log_in(&self.broker, &self.headers, peer).await?;
+        let caller = Caller::log_in(&self.broker, &self.tokens, &self.headers, peer).await?;
         if **caller.name() == *"guest" {
             browsers::check_host(&self.headers, config)?;
         }

@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, net};
@@ -17,13 +19,20 @@ use hyper_util::service::TowerToHyperService;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio_rustls::TlsAcceptor;
 
 use crate::transport::tls;
 
 /// More clients wait in the backlog, so that they cannot take the descriptors that storage needs.
-const MAX_CONNECTIONS: usize = 32;
+/// A browser keeps up to six.
+const MAX_CONNECTIONS: usize = 64;
+
+/// How long a new connection is safe from giving way to one that waits.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// How long a waiting client gives one connection to make room, before the next is asked too.
+const GIVE_WAY_RETRY: Duration = Duration::from_millis(50);
 
 /// How long a connection may hold its place without sending a request, or taking any of a response.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -78,10 +87,37 @@ impl Drop for HttpServer {
     }
 }
 
+/// A connection's right to be open.
+struct Place {
+    permit: OwnedSemaphorePermit,
+    crowded: Arc<Notify>,
+}
+
+impl Place {
+    /// If there is none, asks the oldest connections for theirs.
+    async fn take(places: &Arc<Semaphore>, crowded: &Arc<Notify>) -> Self {
+        loop {
+            if places.available_permits() == 0 {
+                crowded.notify_one();
+            }
+            let free = tokio::time::timeout(GIVE_WAY_RETRY, places.clone().acquire_owned());
+            if let Ok(Ok(permit)) = free.await {
+                return Self { permit, crowded: crowded.clone() };
+            }
+        }
+    }
+
+    async fn wanted(&self) {
+        tokio::time::sleep(GRACE).await;
+        self.crowded.notified().await;
+    }
+}
+
 /// Stands in for `axum::serve`, which bounds neither the number of connections nor their silence.
 async fn accept(listener: TcpListener, tls: Option<tls::Listener>, router: Router) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let crowded = Arc::new(Notify::new());
+    loop {
         let (socket, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
@@ -90,6 +126,7 @@ async fn accept(listener: TcpListener, tls: Option<tls::Listener>, router: Route
                 continue;
             }
         };
+        let place = Place::take(&places, &crowded).await;
         // These fail only for a socket that is already gone.
         _ = socket.set_nodelay(true);
         _ = SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_TIMEOUT));
@@ -112,16 +149,17 @@ async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     peer: SocketAddr,
     router: Router,
-    place: &OwnedSemaphorePermit,
+    place: &Place,
 ) {
-    let router = TowerToHyperService::new(router);
+    let (router, has_asked) = (TowerToHyperService::new(router), AtomicBool::new(false));
     let service = service_fn(|mut request: Request<_>| {
+        has_asked.store(true, Relaxed);
         request.extensions_mut().insert(Peer(peer));
         let response = router.call(request);
         async {
             let mut response = response.await?;
             // Clients that poll on open connections would otherwise keep the rest out for good.
-            if place.semaphore().available_permits() == 0 {
+            if place.permit.semaphore().available_permits() == 0 {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response)
@@ -132,7 +170,20 @@ async fn converse(
     // A request runs to its end even if its client leaves, so that no change is left half made,
     // and so that hanging up does not cut short the wait after a failed login.
     http.half_close(true).max_header_size(HEAD_LIMIT_BYTES);
-    if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    let ending = tokio::select! {
+        biased;
+        ending = &mut connection => ending,
+        () = place.wanted() => {
+            if !has_asked.load(Relaxed) {
+                return;
+            }
+            // Between requests this closes it at once.
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = ending {
         tracing::debug!(%peer, %error, "HTTP connection ended");
     }
 }

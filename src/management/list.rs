@@ -1,5 +1,5 @@
-//! What the query does to a list: `name`, `use_regex`, `sort`, `sort_reverse`, `page`, `page_size`
-//! and `columns`.
+//! What the query does to a list: `name`, `search`, `use_regex`, `sort`, `sort_reverse`, `page`,
+//! `page_size` and `columns`.
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -26,6 +26,8 @@ const MAX_COMPILED_BYTES: usize = 1 << 20;
 pub struct List {
     page: Option<Page>,
     filter: Option<Regex>,
+    /// Whether the filter came as `search`, which may look at more than the name.
+    is_search: bool,
     sort: Option<String>,
     reverse: bool,
     columns: Columns,
@@ -34,6 +36,8 @@ pub struct List {
     /// Whether `narrow` has already put the items in order and cut the page.
     is_cut: bool,
 }
+
+type TextTest<'a> = &'a dyn Fn(&str) -> bool;
 
 #[derive(Clone, Copy)]
 struct Page {
@@ -67,10 +71,12 @@ impl List {
     pub(super) fn new(call: &Call) -> Result<Self> {
         let page = call.query("page").map(|page| Page::parse(page, call.query("page_size")));
         // As in RabbitMQ, only a paged list is filtered.
-        let name = call.query("name").filter(|name| page.is_some() && !name.is_empty());
+        let name = call.query("search").or(call.query("name"));
+        let name = name.filter(|name| page.is_some() && !name.is_empty());
         Ok(Self {
             page: page.transpose()?,
             filter: name.map(|name| filter(name, call.flag("use_regex"))).transpose()?,
+            is_search: call.query("search").is_some(),
             sort: call.query("sort").filter(|field| !field.is_empty()).map(Into::into),
             reverse: call.flag("sort_reverse"),
             columns: Columns::new(call),
@@ -104,6 +110,41 @@ impl List {
                 if by_name { (a.1, a.0).cmp(&(b.1, b.0)) } else { a.cmp(&b) }
             };
             cut(&mut items, self.page.filter(|_| self.is_cut), order)?;
+            Ok((self, items))
+        })
+        .await
+    }
+
+    /// Applies `search`, for items that are known by more than a name. `matches` is given the test
+    /// for a text.
+    pub async fn search<T: Send + 'static>(
+        mut self,
+        mut items: Vec<T>,
+        matches: fn(&T, TextTest<'_>) -> bool,
+    ) -> (Self, Vec<T>) {
+        aside(move || {
+            if self.is_search {
+                self.sift(&mut items, |item, filter| matches(item, &|text| filter.is_match(text)));
+            }
+            (self, items)
+        })
+        .await
+    }
+
+    /// Leaves only the page, given the order that `sort` asks for. Items have no `name` here.
+    pub async fn narrow_by_order<T: Send + 'static>(
+        mut self,
+        mut items: Vec<T>,
+        order: fn(&T, &T) -> Ordering,
+    ) -> Result<(Self, Vec<T>)> {
+        aside(move || {
+            self.sift(&mut items, |_, filter| filter.is_match(""));
+            cut(
+                &mut items,
+                self.page,
+                |a, b| if self.reverse { order(b, a) } else { order(a, b) },
+            )?;
+            self.is_cut = true;
             Ok((self, items))
         })
         .await

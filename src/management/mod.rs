@@ -1,4 +1,4 @@
-//! The HTTP side, on a thread of its own: RabbitMQ's management API, and Prometheus metrics.
+//! The HTTP side, on a thread of its own: RabbitMQ's management API, Prometheus metrics, the UI.
 //!
 //! A file of routes has a `routes()` function, which is listed below. Each handler is an
 //! `async fn(Call) -> Result`.
@@ -19,6 +19,8 @@ mod prometheus;
 pub mod reply;
 mod router;
 pub mod tables;
+mod tokens;
+mod ui;
 
 use std::io;
 use std::net::TcpListener;
@@ -42,6 +44,8 @@ fn routes() -> Routes {
         live::routes(),
         prometheus::routes(),
         messages::routes(),
+        tokens::routes(),
+        ui::routes(),
     ];
     files.into_iter().fold(Routes::default(), Routes::merge)
 }

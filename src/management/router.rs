@@ -12,6 +12,7 @@ use axum::middleware::{map_request, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 
+use super::tokens::Tokens;
 use super::{Access, Call, Error, Result};
 use crate::server::Handle;
 
@@ -53,12 +54,12 @@ impl Routes {
     }
 
     pub(super) fn into_router(self, broker: &Handle) -> Router {
-        let mut router = Router::new();
+        let (mut router, tokens) = (Router::new(), Arc::<Tokens>::default());
         for Route { method, path, access, handler } in self.0 {
             let method = MethodFilter::try_from(method).expect("it is one of the usual four");
-            let broker = broker.clone();
+            let (broker, tokens) = (broker.clone(), tokens.clone());
             let serve = move |request: Request| async move {
-                match Call::admit(broker, access, request).await {
+                match Call::admit(broker, tokens, access, request).await {
                     Ok(call) => handler(call).await.into_response(),
                     Err(refusal) => *refusal,
                 }
@@ -76,10 +77,14 @@ impl Routes {
 }
 
 /// RabbitMQ ignores a slash at the end, and takes an empty segment for the default exchange.
+///
+/// A browser resolves the segments `.` and `..` however they are escaped. So a segment may begin
+/// with `%FF`, which is in no UTF-8 text, and is dropped.
 async fn tidy(mut request: Request) -> Request {
     let (path, query) = (request.uri().path(), request.uri().query().unwrap_or(""));
-    if path.len() > 1 && (path.ends_with('/') || path.contains("//")) {
+    if path.len() > 1 && (path.ends_with('/') || path.contains("//") || path.contains("/%FF")) {
         let path = path.trim_end_matches('/').replace("//", "/amq.default/");
+        let path = path.replace("/%FF", "/");
         if let Ok(uri) = format!("{path}?{query}").parse() {
             *request.uri_mut() = uri;
         }
@@ -89,7 +94,7 @@ async fn tidy(mut request: Request) -> Request {
 
 async fn mark(mut response: Response) -> Response {
     let headers = response.headers_mut();
-    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }

@@ -121,7 +121,7 @@ fn stalled_clients_lose_their_places_and_never_hold_up_messages() {
         Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n";
     deaf.write_all(request.repeat(64).as_bytes()).unwrap();
     let bodiless = api.begin("POST", "/api/definitions", 100);
-    let headless = Vec::from_iter((0..40).map(|_| {
+    let headless = Vec::from_iter((0..72).map(|_| {
         let mut socket = TcpStream::connect(broker.http).unwrap();
         socket.write_all(b"GET /api/who").unwrap();
         socket
@@ -140,7 +140,7 @@ fn stalled_clients_lose_their_places_and_never_hold_up_messages() {
 fn clients_that_keep_their_connections_open_give_way_to_more() {
     let broker = Broker::start(1, &[]);
     let (mut kept, mut closed) = (Vec::new(), 0);
-    for _ in 0..40 {
+    for _ in 0..72 {
         let mut socket = TcpStream::connect(broker.http).unwrap();
         socket.write_all(b"GET /api/version HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
         let lines = BufReader::new(&socket).lines().map(Result::unwrap);

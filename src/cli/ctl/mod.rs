@@ -10,6 +10,7 @@ mod messages;
 mod moving;
 mod output;
 mod policies;
+mod route;
 mod status;
 mod topology;
 
@@ -67,6 +68,8 @@ enum Command {
     Unbind(topology::Binding),
     /// Publish one message
     Publish(messages::Publish),
+    /// Show which queues a message would reach, and why, without publishing it
+    Route(route::Route),
     /// Take messages out of a queue and print them
     Get(messages::Get),
     /// Print a queue's first messages, leaving them as they are
@@ -137,6 +140,7 @@ fn run(Ctl { command, common }: Ctl) -> Result {
         Command::Bind(binding) => binding.add(cx),
         Command::Unbind(binding) => binding.remove(cx),
         Command::Publish(publish) => publish.run(cx),
+        Command::Route(route) => route.run(cx),
         Command::Get(get) => get.run(cx),
         Command::Peek(peek) => peek.run(cx),
         Command::Purge(purge) => purge.run(cx),

@@ -1,5 +1,6 @@
 //! Bindings. Among those between two ends, each is named by a *properties key*.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
@@ -72,10 +73,13 @@ impl Row {
         }
     }
 
+    fn order(&self, other: &Self) -> Ordering {
+        let by_arguments = || self.arguments().as_bytes().cmp(other.arguments().as_bytes());
+        self.parts().cmp(&other.parts()).then_with(by_arguments)
+    }
+
     pub fn sort(rows: &mut [Self]) {
-        rows.sort_unstable_by(|a, b| {
-            (a.parts(), a.arguments().as_bytes()).cmp(&(b.parts(), b.arguments().as_bytes()))
-        });
+        rows.sort_unstable_by(Self::order);
     }
 
     pub fn exported(&self) -> Value {
@@ -120,6 +124,7 @@ fn properties_key(key: &[u8], arguments: Table<'_>) -> String {
 
 async fn rows(call: &Call, filter: BindingFilter) -> Result<Vec<Row>> {
     let queues = call.gather(|vhost| match &filter {
+        _ if call.query("implied") == Some("false") => Vec::new(),
         BindingFilter::To(Destination::Queue(name)) => {
             vhost.queue(name.as_bytes()).filter(|it| !it.is_hidden()).into_iter().cloned().collect()
         }
@@ -134,12 +139,27 @@ async fn rows(call: &Call, filter: BindingFilter) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-async fn reply(call: &Call, mut rows: Vec<Row>) -> Result {
-    let sorted = aside(move || {
-        Row::sort(&mut rows);
-        rows
+async fn reply(call: &Call, rows: Vec<Row>) -> Result {
+    let found = call.list()?.search(rows, |row, matches| {
+        let (_, source, destination, _, key) = row.parts();
+        matches(source) || matches(destination) || matches(&String::from_utf8_lossy(key))
     });
-    call.list()?.reply(sorted.await, Row::render).await
+    let (list, mut rows) = found.await;
+    let order: fn(&Row, &Row) -> Ordering = match call.query("sort") {
+        None | Some("vhost") => Row::order,
+        Some("source") => |a, b| a.parts().1.cmp(b.parts().1).then_with(|| a.order(b)),
+        Some("destination") => |a, b| a.parts().2.cmp(b.parts().2).then_with(|| a.order(b)),
+        Some("routing_key") => |a, b| a.parts().4.cmp(b.parts().4).then_with(|| a.order(b)),
+        Some(_) => {
+            let sorted = aside(move || {
+                Row::sort(&mut rows);
+                rows
+            });
+            return list.reply(sorted.await, Row::render).await;
+        }
+    };
+    let (list, rows) = list.narrow_by_order(rows, order).await?;
+    list.reply(rows, Row::render).await
 }
 
 async fn list(call: Call, filter: fn(&Call) -> BindingFilter) -> Result {

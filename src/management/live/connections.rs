@@ -73,7 +73,13 @@ pub(super) async fn visit(call: &Call, link: &Link, errand: Errand) -> Findings 
 async fn list(call: Call) -> Result {
     let found = survey_visible(&call, Errand::Connections).await?.connections;
     let named = Vec::from_iter(found.into_iter().map(|report| (report.link.name(), report)));
-    let (list, named) = call.list()?.narrow(named, |(name, it)| (&it.link.vhost, name)).await?;
+    let found = call.list()?.search(named, |(name, it), matches| {
+        let given = it.client_properties.as_table().get(b"connection_name");
+        let given = given.and_then(|name| name.as_bytes()).unwrap_or_default();
+        matches(name) || matches(&it.link.user) || matches(&String::from_utf8_lossy(given))
+    });
+    let (list, named) = found.await;
+    let (list, named) = list.narrow(named, |(name, it)| (&it.link.vhost, name)).await?;
     list.reply(named, |(_, report)| render(report)).await
 }
 

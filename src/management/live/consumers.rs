@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ahash::AHashMap;
 use serde_json::{Value, json};
 
 use super::asking::read_queues;
@@ -11,15 +12,16 @@ use crate::management::about::node_name;
 use crate::management::reply::aside;
 use crate::management::tables::table_to_json;
 use crate::management::{Access, Call, Result, Routes};
+use crate::metrics::{Stat, Traffic};
 use crate::protocol::survey::{ConsumerReport, Errand};
 use crate::server::Handle;
 
 pub fn routes() -> Routes {
-    Routes::default().get("/api/consumers", Access::Management, list).get(
-        "/api/consumers/{vhost}",
-        Access::Management,
-        list,
-    )
+    Routes::default()
+        .get("/api/consumers", Access::Management, list)
+        .get("/api/consumers/{vhost}", Access::Management, list)
+        .get("/api/stalled-consumers", Access::Management, list_stalled)
+        .get("/api/stalled-consumers/{vhost}", Access::Management, list_stalled)
 }
 
 struct Item {
@@ -63,9 +65,52 @@ pub(super) async fn details(broker: &Handle, reports: Vec<ConsumerReport>) -> Va
 }
 
 async fn list(call: Call) -> Result {
-    let (list, broker) = (call.list()?, call.broker.clone());
+    let list = call.list()?;
     let found = connections::survey_visible(&call, Errand::Consumers).await?;
-    list.reply(look_into(&broker, found.consumers).await, move |item| render(item, &broker)).await
+    let items = look_into(&call.broker, found.consumers).await;
+    let found = list.search(items, |Item { report, queue, .. }, matches| {
+        matches(&report.figures.label) || matches(&queue.name) || matches(&report.link.name())
+    });
+    let (list, items) = found.await;
+    list.reply(items, move |item| render(item, &call.broker)).await
+}
+
+/// Whether nothing has been delivered or acknowledged for as long as a rate looks back.
+fn is_still(traffic: &Traffic) -> bool {
+    [Stat::Deliver, Stat::DeliverNoAck, Stat::Ack].iter().all(|stat| traffic[*stat].rate == 0.0)
+}
+
+/// Those that have work and do none. Messages are counted for channels and for queues, and not for
+/// consumers, so one is missed only if it shares both with others that keep working.
+async fn list_stalled(call: Call) -> Result {
+    let (list, broker) = (call.list()?, call.broker.clone());
+    let consumers = connections::survey_visible(&call, Errand::Consumers).await?.consumers;
+    let channels = connections::survey_visible(&call, Errand::Channels).await?.channels;
+    let items = look_into(&broker, consumers).await;
+    let queues = items.iter().map(|item| item.queue.reference()).collect();
+    let queues = read_queues(&broker, queues, |queue| {
+        (queue.depth().map(|depth| depth.total), is_still(&queue.traffic()))
+    });
+    let items = items.into_iter().zip(queues.await);
+    let stalled = aside(move || {
+        let channels = channels.iter().map(|it| ((it.link.id, it.number), &it.figures));
+        let channels = AHashMap::from_iter(channels);
+        let stalled = items.filter_map(|(item, ([ready, unacked], is_queue_still))| {
+            let channel = channels.get(&(item.report.link.id, item.report.channel))?;
+            let held = if item.report.figures.no_ack { 0 } else { unacked.min(channel.unacked) };
+            let has_work = held > 0 || ready > 0 && item.status != "waiting";
+            let is_stalled = has_work && (is_queue_still || is_still(&channel.traffic));
+            is_stalled.then_some((item, ready, held))
+        });
+        stalled.collect()
+    });
+    let render = move |(item, ready, held): &(Item, u64, u64)| {
+        let mut consumer = render(item, &broker);
+        consumer["messages_ready"] = (*ready).into();
+        consumer["messages_unacknowledged"] = (*held).into();
+        consumer
+    };
+    list.reply(stalled.await, render).await
 }
 
 fn render(Item { report, queue, status }: &Item, broker: &Handle) -> Value {

@@ -36,6 +36,7 @@ fn render(id: usize, readings: &Readings<SERIES_COUNT>, latencies: &Latencies) -
     for (name, _, latency) in latencies.named() {
         shard["latency_seconds"][name] = json!({
             "count": latency.count(),
+            "sum": latency.sum_secs(),
             "p50": latency.quantile_secs(0.5),
             "p99": latency.quantile_secs(0.99),
             "p999": latency.quantile_secs(0.999),

@@ -3,6 +3,7 @@
 mod json;
 mod moving;
 mod remote;
+mod tester;
 
 use std::sync::Arc;
 
@@ -38,6 +39,7 @@ const CONTENT_HEADER_BYTES: usize = 12;
 pub(super) fn routes() -> Routes {
     Routes::default()
         .post("/api/exchanges/{vhost}/{name}/publish", Access::Management, publish)
+        .post("/api/exchanges/{vhost}/{name}/route", Access::Management, tester::route)
         .post("/api/queues/{vhost}/{name}/get", Access::Management, get)
         .get("/api/queues/{vhost}/{name}/messages", Access::Management, browse)
         .post("/api/queues/{vhost}/{name}/move", Access::Management, moving::move_to)

@@ -90,3 +90,15 @@ fn a_replay_ends_even_if_its_letters_die_again() {
     assert_eq!(ctl.run("replay dead"), "5 moved, 0 remaining\n");
     assert_eq!(client.depth("work"), 5);
 }
+
+#[test]
+fn route_explains_and_publishes_nothing() {
+    let (broker, ctl) = start();
+    ctl.run("declare queue audit");
+    ctl.run("bind amq.topic audit order.#");
+    let expected = "exchange 'amq.topic' (topic): follows 1 of 1 bindings\n  \
+        'order.#' -> queue 'audit'\nqueues (1): audit\n";
+    assert_eq!(ctl.run("route amq.topic order.new"), expected);
+    ctl.fails("route amq.topic user.new", 5, "no queue");
+    assert_eq!(broker.client().depth("audit"), 0);
+}
