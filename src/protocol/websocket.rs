@@ -20,8 +20,15 @@ const SUBPROTOCOLS: [(&str, Protocol); 6] = [
     ("v10.stomp", Protocol::Stomp),
 ];
 
-/// For a client that names none, as many of STOMP's do not.
-const UNNAMED: Protocol = Protocol::Stomp;
+/// For a client that names none, as many do not.
+fn protocol_of(first_bytes: &[u8]) -> Protocol {
+    const MQTT_CONNECT: u8 = 0x10;
+    match first_bytes {
+        [b'A', b'M', ..] => Protocol::Amqp,
+        [MQTT_CONNECT, ..] => Protocol::Mqtt,
+        _ => Protocol::Stomp,
+    }
+}
 
 /// Some clients refuse a message of more than 1 MiB.
 const WRITE_BYTES: usize = 256 << 10;
@@ -29,9 +36,9 @@ const WRITE_BYTES: usize = 256 << 10;
 pub(super) struct Session {
     slot: u32,
     socket: WebSocket,
-    /// Until the handshake has named a protocol, one that only keeps the time limit.
+    /// Until the protocol is known, one that only keeps the time limit.
     inner: Box<dyn super::Session>,
-    protocol: Protocol,
+    protocol: Option<Protocol>,
     unread: Bytes,
     /// Whether the inner session has been told that the WebSocket is closing.
     dismissed: bool,
@@ -40,8 +47,8 @@ pub(super) struct Session {
 
 impl Session {
     pub fn new(slot: u32, peer: Peer, shard: &mut Shard, config: &Config) -> Self {
-        let (socket, protocol) = (WebSocket::default(), Protocol::Amqp);
-        let inner = protocol.start(slot, peer, shard, config);
+        let (socket, protocol) = (WebSocket::default(), None);
+        let inner = Protocol::Amqp.start(slot, peer, shard, config);
         Self {
             slot,
             socket,
@@ -53,24 +60,20 @@ impl Session {
         }
     }
 
-    fn upgrade(&mut self, input: &mut &[u8], cx: &mut Context<'_>) {
-        let address = self.inner.peer().address;
-        let upgrade = Upgrade { peer: address, config: cx.config, offered: &SUBPROTOCOLS };
-        if let Some(named) = self.socket.upgrade(input, upgrade) {
-            let mut peer = std::mem::replace(self.inner.peer_mut(), Peer::new(address, cx.shard));
-            peer.websocket = true;
-            self.protocol = named.unwrap_or(UNNAMED);
-            self.inner = self.protocol.start(self.slot, peer, cx.shard, cx.config);
-            if self.protocol != Protocol::Stomp {
-                self.socket.refuse_text();
-            }
+    fn begin(&mut self, protocol: Protocol, cx: &mut Context<'_>) {
+        let nobody = Peer::new(self.inner.peer().address, cx.shard);
+        let peer = Peer { websocket: true, ..std::mem::replace(self.inner.peer_mut(), nobody) };
+        self.inner = protocol.start(self.slot, peer, cx.shard, cx.config);
+        self.protocol = Some(protocol);
+        if protocol != Protocol::Stomp {
+            self.socket.refuse_text();
         }
     }
 
     /// Has the inner session write, and wraps that.
     fn fill_messages(&mut self, out: &mut Output, shard: &mut Shard) -> Filled {
         // STOMP's clients expect a message for each frame, and text where it can be.
-        let by_packet = self.protocol == Protocol::Stomp;
+        let by_packet = self.protocol == Some(Protocol::Stomp);
         out.wrap(WRITE_BYTES, by_packet, |inner, out| {
             let filled = self.inner.fill(inner, shard);
             inner.for_each_packet(|bytes, is_whole| {
@@ -109,12 +112,18 @@ impl super::Session for Session {
 
     fn parse(&mut self, cx: &mut Context<'_>) {
         let unread = std::mem::take(&mut self.unread);
-        let mut input = &unread[..];
-        if self.socket.is_upgrading() {
-            self.upgrade(&mut input, cx);
+        let (mut input, peer) = (&unread[..], self.inner.peer().address);
+        let upgrade = Upgrade { peer, config: cx.config, offered: &SUBPROTOCOLS };
+        if self.socket.is_upgrading()
+            && let Some(named) = self.socket.upgrade(&mut input, upgrade)
+        {
+            self.begin(named, cx);
         }
-        let payload = self.socket.read(input, self.inner.peer().address);
+        let payload = self.socket.read(input, peer);
         if !payload.is_empty() {
+            if self.protocol.is_none() {
+                self.begin(protocol_of(&payload), cx);
+            }
             self.inner.receive(payload.into(), cx.shard.clock().now);
         }
         self.inner.parse(cx);

@@ -18,9 +18,9 @@ fn start(flags: &[&str]) -> (Broker, SocketAddr) {
     (broker, ([127, 0, 0, 1], port.unwrap() as u16).into())
 }
 
+/// It names no subprotocol.
 fn request(address: SocketAddr) -> ClientRequestBuilder {
     ClientRequestBuilder::new(format!("ws://{address}/ws").parse().unwrap())
-        .with_sub_protocol("amqp")
 }
 
 /// A client whose bytes go through a WebSocket, in messages of odd sizes. When it stops sending,

@@ -30,11 +30,7 @@ type Refusal = (StatusCode, String);
 impl WebSocket {
     /// Takes the request from the start of `input`. Once it is accepted, returns what the subprotocol
     /// stands for, if the client has named any.
-    pub fn upgrade<T: Copy>(
-        &mut self,
-        input: &mut &[u8],
-        upgrade: Upgrade<'_, T>,
-    ) -> Option<Option<T>> {
+    pub fn upgrade<T: Copy>(&mut self, input: &mut &[u8], upgrade: Upgrade<'_, T>) -> Option<T> {
         let earlier = self.partial.len();
         let piece = &input[..input.len().min(MOST_REQUEST_BYTES - earlier)];
         self.partial.extend_from_slice(piece);
@@ -54,7 +50,7 @@ impl WebSocket {
         };
         self.partial = Vec::new();
         self.state = if accepted.is_ok() { State::Open } else { State::Refused };
-        accepted.map_err(|refusal| self.refuse(refusal, upgrade.peer)).ok()
+        accepted.map_err(|refusal| self.refuse(refusal, upgrade.peer)).ok()?
     }
 
     fn refuse(&mut self, (status, reason): Refusal, peer: SocketAddr) {
