@@ -10,7 +10,7 @@ use super::catalog::Database;
 use super::cluster::{Cluster, FAIR, SocketId, Traffic};
 use super::model::body;
 use super::scenario::Climate;
-use crate::amqp::client::{Client, Content, Endpoint, Handler};
+use crate::amqp::client::{Client, ClientError, Content, Endpoint, Handler};
 use crate::amqp::{Method, Properties, TableBuf, Value, write_content};
 use crate::queue::StreamExtent;
 use crate::store::fake::{FakeDisk, Faults};
@@ -26,6 +26,8 @@ struct Model {
     /// Seconds at which the stream was at rest, with its length then.
     marks: Vec<(u64, u64)>,
     drops: bool,
+    /// Whether the disk has failed at random since the stream was last at rest.
+    may_be_unreadable: bool,
 }
 
 #[derive(Default)]
@@ -88,7 +90,9 @@ impl World {
     fn send(&mut self, peer: usize, method: Method<'_>) {
         let mut frame = Vec::new();
         method.encode(1, &mut frame);
-        self.cluster.send(self.peers[peer].socket, &frame);
+        if !self.peers[peer].client.is_closed() {
+            self.cluster.send(self.peers[peer].socket, &frame);
+        }
     }
 
     fn connect(&mut self, place: Place) -> usize {
@@ -111,9 +115,16 @@ impl World {
     fn turn(&mut self, shard: usize) -> bool {
         let busy = self.cluster.turn(shard);
         while let Some((id, traffic)) = self.cluster.traffic.pop_front() {
-            let Traffic::Bytes(bytes) = traffic else { panic!("a connection was dropped") };
             let Peer { socket, client, output, place } = &mut self.peers[id];
-            client.receive(&bytes, &mut Listener(output, place, &mut self.model)).unwrap();
+            if client.is_closed() {
+                continue;
+            }
+            let Traffic::Bytes(bytes) = traffic else { panic!("a connection was dropped") };
+            match client.receive(&bytes, &mut Listener(output, place, &mut self.model)) {
+                // A delivery that was paged out of its outbox could not be read back.
+                Err(ClientError::Closed { code: 541, .. }) if self.model.may_be_unreadable => {}
+                result => result.unwrap(),
+            }
             self.cluster.send(*socket, &take(output));
         }
         busy
@@ -211,8 +222,9 @@ impl World {
         let (extent, len) = (self.extent(), self.model.log.len() as u64);
         assert_eq!(extent.next_offset, len);
         assert!(extent.first_offset == 0 || self.model.drops);
-        let mut readers = self.peers[1..].iter();
+        let mut readers = self.peers[1..].iter().filter(|it| !it.client.is_closed());
         assert!(readers.all(|it| it.place.offset.max(extent.first_offset) == len));
+        self.model.may_be_unreadable = false;
         self.model.marks.push((self.cluster.unix_ms() / 1000 + 1, len));
         self.wait(1000);
     }
@@ -239,7 +251,10 @@ impl World {
         match (climate, self.rng.u8(..4)) {
             (_, 0) => self.cluster.conditions.memory_used_bytes = MEMORY_BYTES * 6 / 10,
             (Climate::Faults, kind) => self.cluster.disk.set_faults(match kind {
-                1 => Faults { io_error: 0.2, ..Faults::default() },
+                1 => {
+                    self.model.may_be_unreadable = true;
+                    Faults { io_error: 0.2, ..Faults::default() }
+                }
                 2 => Faults { no_space: 0.3, ..Faults::default() },
                 _ => Faults { capacity_bytes, ..Faults::default() },
             }),
