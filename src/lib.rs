@@ -38,6 +38,8 @@ pub mod runtime;
 
 pub mod server;
 
+pub mod links;
+
 pub mod management;
 
 pub mod cli;

@@ -7,6 +7,7 @@ pub mod client;
 mod fault;
 mod frame;
 mod hot;
+pub mod json;
 mod method;
 mod properties;
 mod table;

@@ -28,6 +28,11 @@ macro_rules! properties {
                 Ok(properties)
             }
 
+            /// These, and the other's where these have none.
+            pub fn or(self, other: Self) -> Self {
+                Self { $($($field: self.$field.or(other.$field),)*)* }
+            }
+
             /// Appends the flags and the values. Short strings are cut to 255 bytes.
             pub fn encode(&self, out: &mut Vec<u8>) {
                 let mut writer = Writer::new(out);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Identity;
+use super::links::LINK_USER;
 use crate::amqp::{Fault, ReplyCode, Value};
 use crate::catalog::{
     BindingSpec, Claim, Destination, ExchangeDef, ExchangeSpec, Limit, Pattern, Permission,
@@ -13,7 +14,7 @@ use crate::routing::{ExchangeKind, MatcherKind};
 /// What patterns call the default exchange.
 const DEFAULT_EXCHANGE: &[u8] = b"amq.default";
 /// The tag of a user whose messages may claim any `user_id`.
-const IMPERSONATOR: &str = "impersonator";
+pub(super) const IMPERSONATOR: &str = "impersonator";
 /// These bound the matching that one message can ask of a shard.
 const MOST_CHECKED_COPIES: usize = 256;
 const MOST_KEY_BYTES: usize = 255;
@@ -56,7 +57,10 @@ pub struct Access {
 impl Access {
     /// A user without permissions in the vhost is refused everything.
     pub fn new(catalog: &Snapshot, user: &Arc<User>, vhost: &Vhost) -> Self {
-        let permission = vhost.permission(&user.name).cloned();
+        let permission = match Arc::ptr_eq(user, &LINK_USER) {
+            true => Some(Permission::full(&user.name, vhost.name()).into()),
+            false => vhost.permission(&user.name).cloned(),
+        };
         let topics: Box<[_]> = vhost.topic_permissions_of(&user.name).cloned().collect();
         let publishes_freely = permission.as_ref().is_some_and(|it| it.write.grants_everything())
             && topics.iter().all(|it| it.write.grants_everything());

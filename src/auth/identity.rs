@@ -4,12 +4,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::links::{LINK_USER, link_identity};
 use super::{Credentials, password};
 use crate::amqp::{Fault, ReplyCode};
 use crate::catalog::{PasswordHash, Snapshot, Tally, User};
 
 /// Everyone knows this user's password, so it is good only on the broker's own host.
-const LOOPBACK_USER: &str = "guest";
+pub(super) const LOOPBACK_USER: &str = "guest";
 
 /// How long every entry point waits before it says that a login has failed.
 pub const FAILED_LOGIN_DELAY: Duration = Duration::from_millis(500);
@@ -27,6 +28,9 @@ pub fn login(
     credentials: &Credentials,
     peer: IpAddr,
 ) -> Result<Identity, Fault> {
+    if let Some(identity) = link_identity(catalog, credentials) {
+        return Ok(identity);
+    }
     let user = str::from_utf8(&credentials.user).ok().and_then(|name| catalog.user(name));
     // Hashed even for an unknown user, so that the time taken does not tell which names exist.
     let none = PasswordHash::default();
@@ -54,6 +58,9 @@ impl Identity {
 
     /// The user as it is now, unless it has been deleted.
     pub fn current<'c>(&self, catalog: &'c Snapshot) -> Option<&'c Arc<User>> {
+        if self.connections.is(&LINK_USER.connections) {
+            return Some(&LINK_USER);
+        }
         catalog.user(&self.user).filter(|user| user.connections.is(&self.connections))
     }
 }

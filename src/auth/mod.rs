@@ -3,6 +3,7 @@
 mod access;
 mod credentials;
 mod identity;
+mod links;
 mod password;
 mod permits;
 mod roles;
@@ -12,6 +13,7 @@ mod tests;
 pub use access::{Access, Resource, Right};
 pub use credentials::{Credentials, MECHANISMS, MECHANISMS_WITH_EXTERNAL};
 pub use identity::{FAILED_LOGIN_DELAY, Identity, login};
+pub use links::{check_link, link_login};
 pub use password::{Seed, hash_password};
 pub use permits::Permits;
 pub use roles::{Role, may_enter, may_see};

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::arguments::queue::check_may_be_unnamed;
 use super::names::{check_not_reserved, check_utf8, generate_name, parse_name};
 use super::{
-    Change, GlobalParameter, LimitChanges, PasswordHash, Permission, Policy, QueueDef, QueueType,
-    RecordKey, TopicPermission,
+    Change, GlobalParameter, LimitChanges, LinkDef, PasswordHash, Permission, Policy, QueueDef,
+    QueueType, RecordKey, TopicPermission,
 };
 use crate::amqp::{Fault, Table, TableBuf};
 use crate::ids::{ConnectionId, QueueId, ShardId};
@@ -168,6 +168,7 @@ pub enum Command {
     PutTopicPermission(Arc<TopicPermission>),
     PutPolicy(Arc<Policy>),
     PutGlobalParameter(Arc<GlobalParameter>),
+    PutLink(Arc<LinkDef>),
     /// A user takes its permissions along, and a vhost all that is in it.
     Delete(RecordKey),
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{BindingDef, ExchangeDef};
 use crate::ids::QueueRef;
-use crate::routing::{ConsistentHash, Matcher, MatcherKind, Selection, Target};
+use crate::routing::{
+    ConsistentHash, ExchangeKind, Horizon, Matcher, MatcherKind, Selection, Target,
+};
 
 #[derive(Clone, Debug)]
 pub struct Exchange {
@@ -18,6 +20,7 @@ pub struct Exchange {
     pub(super) alternate: Option<Box<[u8]>>,
     /// A delayed-message exchange has one, except while it is being deleted.
     pub(super) delay_queue: Option<QueueRef>,
+    pub(super) horizon: Option<Box<Horizon>>,
 }
 
 /// Where a binding leads: to a queue, or to the slot of an exchange.
@@ -59,6 +62,8 @@ impl Exchange {
             bindings,
             alternate: None,
             delay_queue: None,
+            horizon: (def.kind == ExchangeKind::FederationUpstream)
+                .then(|| Horizon::parse(def.arguments.as_table()).expect("it was checked").into()),
         }
     }
 

@@ -10,6 +10,7 @@ mod command;
 mod definitions;
 mod exchange;
 mod limits;
+mod links;
 mod names;
 mod parameters;
 mod pattern;
@@ -37,6 +38,10 @@ pub use command::{
 pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef};
 pub use exchange::Exchange;
 pub use limits::{Claim, Limit, LimitChanges, Limits, Tally};
+pub use links::{
+    AckMode, DeleteAfter, LinkDef, LinkKind, LinkUri, Login, Shovel, ShovelEnd, ShovelSource,
+    Upstream,
+};
 pub use names::{
     REPLY_PREFIX, check_exchange_may_be_deleted, check_not_default_exchange, check_utf8,
     generate_name, parse_name,
@@ -51,7 +56,7 @@ pub use records::{
 };
 pub use route::{Route, Router};
 pub use settings::{ConsumerSettings, DeadLetter, Overflow, QueueKind, QueueSettings, Retention};
-pub use snapshot::Snapshot;
+pub use snapshot::{CLUSTER_NAME, GIVEN_NAME, Snapshot};
 pub use trace::Hop;
 pub use vhost::Vhost;
-pub use writer::{BindingFilter, Rehearsal, Writer};
+pub use writer::{BindingFilter, Rehearsal, Watcher, Writer};

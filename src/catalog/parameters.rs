@@ -1,5 +1,5 @@
-//! Runtime parameters: RabbitMQ's generic face for a vhost's limits and policies, and the form in
-//! which its exports hold limits and operator policies.
+//! Runtime parameters: RabbitMQ's generic face for a vhost's limits, policies and links, and the
+//! form in which its exports hold all but regular policies.
 
 use std::sync::Arc;
 
@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::arguments::refusal;
 use super::{
-    ApplyTo, Command, Limit, Limits, Pattern, Policy, PolicyDefinition, PolicyKind, RecordKey,
-    Vhost,
+    ApplyTo, Command, Limit, Limits, LinkDef, LinkKind, Pattern, Policy, PolicyDefinition,
+    PolicyKind, RecordKey, Vhost,
 };
 use crate::amqp::Fault;
 
@@ -46,6 +46,7 @@ enum Entries {
 enum Component {
     Limits,
     Policy(PolicyKind),
+    Link(LinkKind),
 }
 
 impl Component {
@@ -54,7 +55,10 @@ impl Component {
             LIMITS => Ok(Self::Limits),
             "policy" => Ok(Self::Policy(PolicyKind::Regular)),
             OPERATOR_POLICY => Ok(Self::Policy(PolicyKind::Operator)),
-            _ => Err(refusal(format!("component {name} not found: shardmq does not support it"))),
+            _ => (LinkKind::ALL.into_iter().find(|kind| kind.name() == name).map(Self::Link))
+                .ok_or_else(|| {
+                    refusal(format!("component {name} not found: shardmq does not support it"))
+                }),
         }
     }
 }
@@ -63,9 +67,16 @@ impl Parameter {
     /// The command that sets it.
     pub fn put(self) -> Result<Command, Fault> {
         let Self { vhost, component, name, value } = self;
-        let Component::Policy(kind) = Component::parse(&component)? else {
-            let changes = Limits::read(&value, Limit::OF_VHOSTS)?;
-            return Ok(Command::SetVhostLimits { vhost, changes });
+        let kind = match Component::parse(&component)? {
+            Component::Policy(kind) => kind,
+            Component::Link(kind) => {
+                let link = LinkDef { vhost, kind, name, value, author: None };
+                return Ok(Command::PutLink(link.into()));
+            }
+            Component::Limits => {
+                let changes = Limits::read(&value, Limit::OF_VHOSTS)?;
+                return Ok(Command::SetVhostLimits { vhost, changes });
+            }
         };
         let PolicyValue { pattern, definition, priority, apply_to } =
             serde_path_to_error::deserialize(value).map_err(|error| refusal(error.to_string()))?;
@@ -82,6 +93,7 @@ impl Parameter {
         let (vhost, name) = (vhost.into(), name.into());
         Ok(match Component::parse(component)? {
             Component::Policy(kind) => Command::Delete(RecordKey::Policy { vhost, kind, name }),
+            Component::Link(kind) => Command::Delete(RecordKey::Link { vhost, kind, name }),
             Component::Limits => {
                 let changes = Limit::OF_VHOSTS.map(|limit| (limit, None)).into();
                 Command::SetVhostLimits { vhost, changes }
@@ -91,8 +103,12 @@ impl Parameter {
 }
 
 impl Vhost {
-    /// As RabbitMQ lists them, which is without regular policies.
-    pub fn parameters(&self) -> impl Iterator<Item = Parameter> {
+    /// As RabbitMQ lists them, which is without regular policies. A link's passwords are left
+    /// out unless `reveals` says otherwise.
+    pub fn parameters(
+        &self,
+        reveals: impl Fn(&LinkDef) -> bool,
+    ) -> impl Iterator<Item = Parameter> {
         let parameter = |component: &str, name: &str, value| Parameter {
             vhost: self.name().clone(),
             component: component.into(),
@@ -108,6 +124,11 @@ impl Vhost {
             });
             parameter(OPERATOR_POLICY, name, value)
         });
-        limits.map(|limits| parameter(LIMITS, "limits", json!(limits))).into_iter().chain(policies)
+        let links = self.links.values().map(move |link| match reveals(link) {
+            true => link.parameter(),
+            false => link.parameter_without_secrets(),
+        });
+        let limits = limits.map(|limits| parameter(LIMITS, "limits", json!(limits)));
+        limits.into_iter().chain(policies).chain(links)
     }
 }

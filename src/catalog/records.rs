@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arguments::refusal;
 use super::names::Named;
-use super::{Limits, Pattern, Policy, PolicyKind, QueueType, Tally};
+use super::{Limits, LinkDef, LinkKind, Pattern, Policy, PolicyKind, QueueType, Tally};
 use crate::amqp::{Fault, MAX_TABLE_DEPTH};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -173,6 +173,7 @@ pub enum Record {
     TopicPermission(Arc<TopicPermission>),
     Policy(Arc<Policy>),
     GlobalParameter(Arc<GlobalParameter>),
+    Link(Arc<LinkDef>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -183,6 +184,7 @@ pub enum RecordKey {
     TopicPermission { vhost: Arc<str>, user: Arc<str>, exchange: Arc<str> },
     Policy { vhost: Arc<str>, kind: PolicyKind, name: Arc<str> },
     GlobalParameter(Arc<str>),
+    Link { vhost: Arc<str>, kind: LinkKind, name: Arc<str> },
 }
 
 impl Record {
@@ -202,6 +204,9 @@ impl Record {
                 RecordKey::Policy { vhost: it.vhost.clone(), kind: it.kind, name: it.name.clone() }
             }
             Self::GlobalParameter(it) => RecordKey::GlobalParameter(it.name.clone()),
+            Self::Link(it) => {
+                RecordKey::Link { vhost: it.vhost.clone(), kind: it.kind, name: it.name.clone() }
+            }
         }
     }
 }
@@ -212,6 +217,7 @@ impl RecordKey {
         match self {
             Self::Permission { vhost, .. }
             | Self::TopicPermission { vhost, .. }
+            | Self::Link { vhost, .. }
             | Self::Policy { vhost, .. } => Some(vhost),
             _ => None,
         }
@@ -232,6 +238,7 @@ impl RecordKey {
             | Self::GlobalParameter(name)
             | Self::Permission { user: name, .. }
             | Self::TopicPermission { exchange: name, .. }
+            | Self::Link { name, .. }
             | Self::Policy { name, .. } => name,
         }
     }
@@ -244,6 +251,7 @@ impl RecordKey {
             Self::TopicPermission { .. } => "topic permissions for exchange",
             Self::Policy { .. } => "policy",
             Self::GlobalParameter(_) => "global parameter",
+            Self::Link { kind, .. } => kind.name(),
         }
     }
 }

@@ -154,6 +154,12 @@ impl Walk {
                 return true;
             }
         }
+        if let Some(horizon) = &exchange.horizon {
+            matching.uses_headers = true;
+            if !horizon.admits(content.headers) {
+                return false;
+            }
+        }
         match &exchange.bindings {
             Bindings::Matched(matched) => {
                 let message = Subject { key, table: content.headers };

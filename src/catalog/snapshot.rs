@@ -10,6 +10,11 @@ use super::{Change, Definition, Effective, GlobalParameter, QueueDef, Record, Us
 use crate::ids::QueueId;
 use crate::routing::trim;
 
+/// The global parameter with the name that an operator has chosen for the broker.
+pub const CLUSTER_NAME: &str = "cluster_name";
+/// The one with the name that it gave itself. It is in no list, so that no export takes it along.
+pub const GIVEN_NAME: &str = "shardmq_given_name";
+
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     vhosts: ByName<Vhost>,
@@ -48,7 +53,13 @@ impl Snapshot {
 
     /// By name.
     pub fn global_parameters(&self) -> impl Iterator<Item = &Arc<GlobalParameter>> {
-        self.global_parameters.values()
+        self.global_parameters.values().filter(|parameter| *parameter.name != *GIVEN_NAME)
+    }
+
+    /// What federation tells this broker from others by.
+    pub fn cluster_name(&self) -> &str {
+        let text = |name| self.global_parameter(name)?.value.as_str();
+        text(CLUSTER_NAME).or_else(|| text(GIVEN_NAME)).unwrap_or("shardmq")
     }
 
     #[inline]
@@ -143,6 +154,10 @@ impl Snapshot {
             Record::Policy(policy) => {
                 self.policy_generation = self.generation;
                 return self.vhost_mut(&policy.vhost).set_policy(policy, present);
+            }
+            Record::Link(it) => {
+                let key = (it.kind, it.name.clone());
+                return set(&mut self.vhost_mut(&it.vhost).links, key, it, present);
             }
             Record::GlobalParameter(it) => {
                 return set(&mut self.global_parameters, it.name.clone(), it, present);

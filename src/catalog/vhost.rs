@@ -9,8 +9,8 @@ use super::exchange::{Exchange, Next};
 use super::names::{ByName, Named, not_found};
 use super::policy::Policies;
 use super::{
-    BindingDef, Effective, Endpoint, ExchangeDef, Permission, Policy, PolicyKind, QueueDef,
-    QueueKind, TopicPermission, VhostDef,
+    BindingDef, Effective, Endpoint, ExchangeDef, LinkDef, LinkKind, Permission, Policy,
+    PolicyKind, QueueDef, QueueKind, TopicPermission, VhostDef,
 };
 use crate::amqp::Fault;
 
@@ -27,6 +27,7 @@ pub struct Vhost {
     /// By user, then exchange.
     pub(super) topic_permissions: BTreeMap<[Arc<str>; 2], Arc<TopicPermission>>,
     pub(super) policies: Policies,
+    pub(super) links: BTreeMap<(LinkKind, Arc<str>), Arc<LinkDef>>,
 }
 
 /// Where an exchange is kept, so that bindings can lead to it without naming it.
@@ -47,6 +48,7 @@ impl Vhost {
             permissions: BTreeMap::new(),
             topic_permissions: BTreeMap::new(),
             policies: Policies::default(),
+            links: BTreeMap::new(),
         }
     }
 
@@ -86,6 +88,16 @@ impl Vhost {
 
     pub fn policy(&self, kind: PolicyKind, name: &str) -> Option<&Arc<Policy>> {
         self.policies(kind).find(|policy| *policy.name == *name)
+    }
+
+    /// By name.
+    pub fn links(&self, kind: LinkKind) -> impl Iterator<Item = &Arc<LinkDef>> {
+        let onward = self.links.range((kind, Arc::default())..).map(|entry| entry.1);
+        onward.take_while(move |link| link.kind == kind)
+    }
+
+    pub fn link(&self, kind: LinkKind, name: &str) -> Option<&Arc<LinkDef>> {
+        self.links.get(&(kind, name.into()))
     }
 
     pub fn effective_for_exchange(&self, exchange: &ExchangeDef) -> Effective {

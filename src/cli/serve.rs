@@ -12,6 +12,7 @@ use tracing::{error, info};
 
 use super::Outcome;
 use crate::config::Config;
+use crate::links::RunningLinks;
 use crate::management;
 use crate::server::{Port, Server};
 use crate::transport::tls::Certificates;
@@ -39,7 +40,8 @@ fn serve(
 ) -> Outcome {
     let broker = server.handle();
     let listeners = http.into_iter().map(|port| port.listen(broker)).collect::<Result<_, _>>()?;
-    let _http = management::start(listeners, broker)
+    let links = RunningLinks::start(broker);
+    let _http = management::start(listeners, broker, links.handle())
         .map_err(|error| format!("cannot start the HTTP server: {error}"))?;
     info!(version = env!("CARGO_PKG_VERSION"), shards = broker.shards().len(), "ready");
     for signal in signals.forever() {

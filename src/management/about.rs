@@ -7,9 +7,6 @@ use super::reply::no_content;
 use super::{Call, Error, Result, Routes};
 use crate::server::Handle;
 
-/// The global parameter that holds it.
-pub(super) const CLUSTER_NAME: &str = "cluster_name";
-
 /// Clients look for these before they use a feature. None can be turned off.
 const FEATURE_FLAGS: [(&str, &str); 5] = [
     ("implicit_default_bindings", "Default bindings are implied, and not stored"),
@@ -32,8 +29,7 @@ pub(super) fn node_name() -> String {
 }
 
 pub(super) fn cluster_name(broker: &Handle) -> String {
-    let set = broker.read(|it| Some(it.global_parameter(CLUSTER_NAME)?.value.as_str()?.to_owned()));
-    set.unwrap_or_else(node_name)
+    broker.read(|catalog| catalog.cluster_name().into())
 }
 
 async fn whoami(call: Call) -> Result {

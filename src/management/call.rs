@@ -21,6 +21,7 @@ use crate::amqp::Fault;
 use crate::auth::{self, Resource, Right};
 use crate::catalog::{QueueDef, Vhost};
 use crate::ids::ConnectionId;
+use crate::links::Links;
 use crate::server::Handle;
 
 /// RabbitMQ's spelling, in a path or a move, of the exchange with the empty name.
@@ -32,6 +33,7 @@ pub(super) fn exchange_name(spelled: &str) -> &str {
 
 pub struct Call {
     pub broker: Handle,
+    pub links: Links,
     pub peer: SocketAddr,
     pub headers: HeaderMap,
     pub(super) tokens: Arc<Tokens>,
@@ -79,8 +81,9 @@ impl Call {
             body::check_name(value).map_err(|problem| Error::bad_request(problem).at(segment))?;
         }
         let Peer(peer) = *parts.extensions.get().expect("every connection adds it");
+        let links = parts.extensions.remove().expect("the router adds it");
         let (headers, body) = (parts.headers, body.into());
-        Ok(Self { broker, peer, headers, tokens, caller: None, params, query, body })
+        Ok(Self { broker, links, peer, headers, tokens, caller: None, params, query, body })
     }
 
     async fn check(&mut self, access: Access) -> Result<()> {

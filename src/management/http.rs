@@ -43,9 +43,6 @@ const HEAD_LIMIT_BYTES: usize = 64 << 10;
 /// Accepting fails for want of descriptors or memory, which a retry at once would only spin on.
 const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 
-/// The threads for long work, which end when they have none.
-const MAX_WORKERS: usize = 4;
-
 /// Where a request came from. It is among each request's extensions.
 #[derive(Clone, Copy)]
 pub(super) struct Peer(pub SocketAddr);
@@ -71,10 +68,7 @@ impl HttpServer {
 }
 
 pub(super) fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    // A thread that ends must hand in its count of memory.
-    runtime.on_thread_stop(crate::host::memory::trim);
-    runtime.enable_all().max_blocking_threads(MAX_WORKERS).thread_name("http-worker").build()
+    crate::server::side_runtime("http-worker")
 }
 
 impl Drop for HttpServer {

@@ -12,13 +12,13 @@ mod definitions;
 mod error;
 mod health;
 mod http;
+mod links;
 mod list;
 mod live;
 mod messages;
 mod prometheus;
 pub mod reply;
 mod router;
-pub mod tables;
 mod tokens;
 mod ui;
 
@@ -33,6 +33,8 @@ pub use http::HttpServer;
 pub use list::List;
 pub use router::{Route, Routes};
 
+pub use crate::amqp::json as tables;
+use crate::links::Links;
 use crate::server::Handle;
 use crate::transport::tls;
 
@@ -41,6 +43,7 @@ fn routes() -> Routes {
         about::routes(),
         definitions::routes(),
         health::routes(),
+        links::routes(),
         live::routes(),
         prometheus::routes(),
         messages::routes(),
@@ -59,6 +62,7 @@ pub fn route_list() -> Vec<Route> {
 pub fn start(
     listeners: Vec<(TcpListener, Option<tls::Listener>)>,
     broker: &Handle,
+    links: &Links,
 ) -> io::Result<HttpServer> {
-    HttpServer::start(listeners, routes().into_router(broker))
+    HttpServer::start(listeners, routes().into_router(broker).layer(axum::Extension(links.clone())))
 }

@@ -121,6 +121,13 @@ impl Queue {
         self.consumers.all.len() as u32
     }
 
+    /// Whether it is empty while a consumer has room. One of a negative priority does not count,
+    /// which is how a federation link keeps from drawing messages through another.
+    pub fn has_idle_consumer(&self, table: &ConsumerTable) -> bool {
+        let mut consumers = self.consumers.all.iter().map(|key| &table.0[*key]);
+        self.ready_count() == 0 && consumers.any(|it| it.is_ready() && it.priority >= 0)
+    }
+
     pub fn add_consumer(
         &mut self,
         spec: ConsumerSpec,

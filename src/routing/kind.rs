@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::hash::{HashOn, weight};
-use super::{MatcherKind, Subject, refusal};
+use super::{Horizon, MatcherKind, Subject, refusal};
 use crate::amqp::{Fault, Table, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -12,6 +12,8 @@ pub enum ExchangeKind {
     ConsistentHash,
     /// Holds back messages that ask for it, and else acts as the type in `x-delayed-type`.
     Delayed,
+    /// A fanout that a federation link declares upstream, which drops what is past its [`Horizon`].
+    FederationUpstream,
 }
 
 /// What an exchange's type and arguments make of its bindings.
@@ -26,7 +28,7 @@ pub enum Selection {
 impl ExchangeKind {
     pub fn all() -> impl Iterator<Item = Self> {
         let matching = MatcherKind::ALL.iter().copied().map(Self::Matching);
-        matching.chain([Self::ConsistentHash, Self::Delayed])
+        matching.chain([Self::ConsistentHash, Self::Delayed, Self::FederationUpstream])
     }
 
     pub fn name(self) -> &'static str {
@@ -34,6 +36,7 @@ impl ExchangeKind {
             Self::Matching(kind) => kind.name(),
             Self::ConsistentHash => "x-consistent-hash",
             Self::Delayed => "x-delayed-message",
+            Self::FederationUpstream => "x-federation-upstream",
         }
     }
 
@@ -49,6 +52,9 @@ impl ExchangeKind {
             Self::Matching(kind) => Ok(Selection::Matching(kind)),
             Self::ConsistentHash => HashOn::parse(arguments).map(Selection::Hashing),
             Self::Delayed => Self::delayed_type(arguments)?.selection(arguments),
+            Self::FederationUpstream => {
+                Horizon::parse(arguments).map(|_| Selection::Matching(MatcherKind::Fanout))
+            }
         }
     }
 

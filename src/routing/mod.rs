@@ -2,13 +2,14 @@
 //!
 //! Matchers know nothing of queues or exchanges. They file copies of an opaque target, and hand
 //! them back in slices. To add an exchange type, implement `Index` in a new file and add a line
-//! to `matcher_kinds!` below. The two types that do something other than match are in `kind`.
+//! to `matcher_kinds!` below. The types that do something other than match are in `kind`.
 
 mod delay;
 mod direct;
 mod fanout;
 mod hash;
 mod headers;
+mod horizon;
 mod kind;
 mod sets;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::amqp::{Fault, Properties, ReplyCode, Table, Value};
 pub use delay::{TEN_YEARS_MS, delay_ms};
 pub use hash::{ConsistentHash, HashOn};
+pub use horizon::{Horizon, RECEIVED_FROM, has_visited};
 pub use kind::{ExchangeKind, Selection};
 pub(crate) use sets::{Seen, trim};
 

@@ -1,20 +1,27 @@
 //! What the threads beside the shards can do with a running broker.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use crate::catalog::{BindingDef, BindingFilter, Command, Reader, Reply, Request, Snapshot};
+use crate::catalog::{
+    BindingDef, BindingFilter, Command, Reader, Reply, Request, Snapshot, Watcher,
+};
 use crate::config::Config;
 use crate::ids::{ConnectionId, QueueRef, ShardId};
 use crate::metrics::Metrics;
-use crate::protocol::Hub;
+use crate::protocol::{Hub, Protocol};
 use crate::runtime::{Fleet, Mail};
 use crate::shard::{Answer, Asker, Question};
 
+/// Where connections from inside seem to come from: on loopback, but not an address that a client has.
+const INSIDE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 0);
 const QUEUES_PER_ERRAND: usize = 500;
 const FULL_RING_RETRY: Duration = Duration::from_millis(1);
 
@@ -127,6 +134,25 @@ impl Handle {
         received(reply).await
     }
 
+    /// Has the catalog tell of its changes, from when there is a link.
+    pub fn watch_catalog(&self, watcher: Watcher) {
+        self.0.fleet.catalog.watch(watcher);
+    }
+
+    /// A non-blocking AMQP connection to the least loaded shard, which needs no port.
+    pub async fn connect(&self) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true).and_then(|()| theirs.set_nonblocking(true))?;
+        let load = |shard: ShardId| &self.0.fleet.inboxes[shard.index()].connections;
+        let shard = self.shards().min_by_key(|&it| load(it).load(Relaxed)).expect("there is one");
+        load(shard).fetch_add(1, Relaxed);
+        let peer = (INSIDE, self.0.requests.fetch_add(1, Relaxed) as u16).into();
+        // A shard only reads and writes its sockets, which is the same for either family.
+        let stream = OwnedFd::from(theirs).into();
+        self.push(shard, Mail::Connection(Protocol::Amqp, stream, peer, None)).await;
+        Ok(ours)
+    }
+
     /// In no order.
     pub async fn bindings(&self, vhost: Arc<str>, filter: BindingFilter) -> Vec<Arc<BindingDef>> {
         let (to, bindings) = oneshot::channel();
@@ -167,7 +193,10 @@ impl Handle {
     }
 
     async fn post(&self, shard: ShardId, errand: Box<dyn FnOnce(&mut Hub) + Send>) {
-        let mut mail = Mail::Errand(errand);
+        self.push(shard, Mail::Errand(errand)).await;
+    }
+
+    async fn push(&self, shard: ShardId, mut mail: Mail) {
         while let Err(refused) = self.0.fleet.inboxes[shard.index()].push(mail) {
             mail = refused;
             tokio::time::sleep(FULL_RING_RETRY).await;

@@ -4,6 +4,7 @@ mod handle;
 mod opening;
 mod port;
 mod reset;
+mod side;
 
 use std::io;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub use handle::{Handle, Listener};
 pub use opening::salvage;
 pub use port::Port;
 pub use reset::reset_password;
+pub use side::side_runtime;
 
 use crate::catalog::Output;
 use crate::config::Config;
@@ -135,6 +137,7 @@ impl Server {
         // Recovery worked on this thread, which will allocate no more.
         host::memory::trim();
         let handle = Handle::new(config, fleet, reader);
+        side::give_name(&handle);
         prepare(&handle).map_err(ServerError::Unprepared)?;
         let (mut acceptors, most) = (Vec::new(), resources.max_connections);
         for (protocol, port) in ports {

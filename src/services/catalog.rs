@@ -9,12 +9,13 @@ use std::thread::{self, JoinHandle};
 
 use super::database::{Database, DatabaseError};
 use crate::auth::Seed;
-use crate::catalog::{BindingDef, BindingFilter, Change, Output, Reader, Request, Writer};
+use crate::catalog::{BindingDef, BindingFilter, Change, Output, Reader, Request, Watcher, Writer};
 use crate::ids::QueueId;
 
 enum Event<T> {
     Request(Request<T>),
     ListBindings(Arc<str>, BindingFilter, Box<dyn FnOnce(Vec<Arc<BindingDef>>) + Send>),
+    Watch(Watcher),
     Committed(Result<(), String>),
     Stop,
 }
@@ -40,6 +41,11 @@ impl<T> CatalogHandle<T> {
     /// Never blocks. Once the service has stopped, a request gets no reply.
     pub fn submit(&self, request: Request<T>) {
         _ = self.0.send(Event::Request(request));
+    }
+
+    /// The watcher runs on the writer's thread, and should only pass the changes on.
+    pub fn watch(&self, watcher: Watcher) {
+        _ = self.0.send(Event::Watch(watcher));
     }
 
     /// Never blocks. `answer` gets [`Writer::bindings`] on the writer's thread, and should only
@@ -147,6 +153,7 @@ fn write<T>(
                 Event::ListBindings(vhost, filter, answer) => {
                     answer(writer.bindings(&vhost, &filter))
                 }
+                Event::Watch(watcher) => writer.watch(watcher),
                 Event::Committed(result) => writer.committed(result),
                 Event::Stop => stopping = true,
             }

@@ -63,6 +63,10 @@ impl QueueView<'_> {
         self.owned.queue.sole_consumer(self.consumers)
     }
 
+    pub fn has_idle_consumer(&self) -> bool {
+        self.owned.queue.has_idle_consumer(self.consumers)
+    }
+
     pub fn is_dying(&self) -> bool {
         self.owned.is_dying()
     }

@@ -67,7 +67,7 @@ def free_ports(count: int) -> list[int]:
 
 
 @asynccontextmanager
-async def rabbitmq(prefix: Path) -> AsyncIterator[str]:
+async def rabbitmq(prefix: Path, data: Path | None = None) -> AsyncIterator[str]:
     """Yields the URL of a new RabbitMQ, installed under `prefix` on first use."""
     if not (prefix / "bin/rabbitmq-server").exists():
         if not shutil.which("micromamba"):
@@ -93,7 +93,7 @@ async def rabbitmq(prefix: Path) -> AsyncIterator[str]:
             "RABBITMQ_DIST_PORT": str(erlang_port),
             "RABBITMQ_CONFIG_FILE": f"{folder}/rabbitmq.conf",
             "RABBITMQ_ENABLED_PLUGINS_FILE": f"{folder}/plugins",
-            "RABBITMQ_MNESIA_BASE": f"{folder}/data",
+            "RABBITMQ_MNESIA_BASE": str(data or f"{folder}/data"),
             "RABBITMQ_LOG_BASE": folder,
             # One scheduler that never spins is cheap, and runs processes in a repeatable order.
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none",

@@ -45,8 +45,8 @@ pub enum ClientError {
     Closed { code: u16, text: String },
     #[error("the broker broke the protocol: {0}")]
     Protocol(#[from] Fault),
-    #[error("the broker does not offer the PLAIN login mechanism")]
-    NoMechanism,
+    #[error("the broker does not offer the {0} login mechanism")]
+    NoMechanism(&'static str),
     #[error("the broker sent nothing for two heartbeat intervals")]
     Silent,
 }
@@ -64,6 +64,10 @@ enum State {
 #[derive(Debug)]
 pub struct Client {
     endpoint: Arc<Endpoint>,
+    /// What the broker's operators see it as.
+    pub name: Option<String>,
+    /// `PLAIN`, or `EXTERNAL` to log in by a certificate.
+    pub mechanism: &'static str,
     state: State,
     frame_max: u32,
     channel_max: u16,
@@ -80,6 +84,8 @@ impl Client {
     pub fn new(endpoint: Arc<Endpoint>, output: &mut Vec<u8>) -> Self {
         output.extend_from_slice(&PROTOCOL_HEADER);
         Self {
+            name: None,
+            mechanism: "PLAIN",
             state: State::AwaitingStart,
             frame_max: endpoint.frame_max,
             channel_max: 0,
@@ -122,6 +128,11 @@ impl Client {
         }
     }
 
+    /// For an owner that is not reading, and so cannot tell whether the broker is silent.
+    pub fn excuse_silence(&mut self) {
+        self.heard = true;
+    }
+
     /// Sends and checks heartbeats. Call it at least twice per interval, with a monotonic time.
     pub fn tick(&mut self, now: Duration, output: &mut Vec<u8>) -> Result<(), ClientError> {
         if self.heartbeat.is_zero() || self.is_closed() {
@@ -149,8 +160,11 @@ impl Client {
                 return Err(ClientError::Closed { code: reply_code, text });
             }
             (State::AwaitingStart, Method::ConnectionStart { mechanisms, .. }) => {
-                if !mechanisms.split(|&byte| byte == b' ').any(|name| name == b"PLAIN") {
-                    return Err(ClientError::NoMechanism);
+                if !mechanisms
+                    .split(|&byte| byte == b' ')
+                    .any(|name| name == self.mechanism.as_bytes())
+                {
+                    return Err(ClientError::NoMechanism(self.mechanism));
                 }
                 self.log_in(output);
             }
@@ -177,13 +191,20 @@ impl Client {
             "publisher_confirms",
         ];
         let capabilities = TableBuf::from_iter(capabilities.map(|name| (name, Value::Bool(true))));
-        let properties = TableBuf::new()
+        let mut properties = TableBuf::new()
             .with("product", "shardmq".into())
             .with("version", env!("CARGO_PKG_VERSION").into())
             .with("capabilities", Value::Table(capabilities.as_table()));
+        if let Some(name) = &self.name {
+            properties.push("connection_name", name.as_str().into());
+        }
         let client_properties = properties.as_table();
-        let response = format!("\0{}\0{}", self.endpoint.user, self.endpoint.password);
-        let (mechanism, response, locale) = (b"PLAIN", response.as_bytes(), b"en_US");
+        let response = match self.mechanism {
+            "PLAIN" => format!("\0{}\0{}", self.endpoint.user, self.endpoint.password),
+            _ => String::new(),
+        };
+        let (mechanism, response, locale) =
+            (self.mechanism.as_bytes(), response.as_bytes(), b"en_US");
         Method::ConnectionStartOk { client_properties, mechanism, response, locale }
             .encode(0, output);
         self.state = State::AwaitingTune;

@@ -134,7 +134,10 @@ fn the_handshake_logs_in_and_takes_the_lower_limits() {
 fn a_broker_without_plain_is_refused() {
     let mut recorder = Recorder::default();
     let mut client = Client::new(Arc::default(), &mut recorder.output);
-    assert_eq!(client.receive(&start(b"AMQPLAIN"), &mut recorder), Err(ClientError::NoMechanism));
+    assert_eq!(
+        client.receive(&start(b"AMQPLAIN"), &mut recorder),
+        Err(ClientError::NoMechanism("PLAIN"))
+    );
 }
 
 #[test]

@@ -4,9 +4,9 @@ use serde_json::Value as Json;
 
 use super::{PolicyDefinition, PolicyKind};
 use crate::amqp::{Table, TableBuf, Value};
-use crate::catalog::QueueType;
 use crate::catalog::arguments::checks::age_ms;
 use crate::catalog::arguments::queue::MOST_SEGMENT_BYTES;
+use crate::catalog::{Pattern, QueueType};
 use crate::routing::TEN_YEARS_MS;
 
 struct Key {
@@ -30,6 +30,7 @@ enum Valid {
     OneOf(&'static [&'static str]),
     /// A number and a unit, such as `7D`.
     Age,
+    Expression,
 }
 
 /// How a value that is imposed meets one that is there.
@@ -80,6 +81,15 @@ const KEYS: &[Key] = {
         row("dead-letter-strategy", "dead letter strategy", STRATEGY, QUORUM, FALLBACK),
         row("delivery-limit", "delivery limit", Within(i64::MIN, i64::MAX), QUORUM, BOUND),
         row("expires", "queue expiry", POSITIVE, QUEUES, BOUND),
+        row("federation-upstream", "federation upstream name", Name, QUEUES, INERT),
+        row("federation-upstream-set", "federation upstream set name", Name, QUEUES, INERT),
+        row(
+            "federation-upstream-pattern",
+            "federation upstream pattern",
+            Expression,
+            QUEUES,
+            INERT,
+        ),
         row("message-ttl", "message TTL", COUNT, QUEUES, BOUND),
         row("max-length", "maximum length", COUNT, QUEUES, BOUND),
         row("max-length-bytes", "maximum length in bytes", COUNT, ANY, BOUND),
@@ -110,6 +120,7 @@ impl Valid {
                 value.as_i64().is_some_and(|n| (least..=most).contains(&n))
             }
             Self::OneOf(words) => value.as_str().is_some_and(|word| words.contains(&word)),
+            Self::Expression => value.as_str().is_some_and(|text| Pattern::new(text).is_ok()),
             Self::Age => value.as_str().is_some_and(|age| age_ms(age.as_bytes()).is_some()),
         }
     }
@@ -137,11 +148,13 @@ pub fn check(definition: &PolicyDefinition, kind: PolicyKind) -> Result<(), Stri
         match key(name).filter(|key| kind == PolicyKind::Regular || key.operator.is_some()) {
             Some(key) if key.valid.accepts(value) => {}
             Some(key) => return Err(format!("{value} is not a valid {}", key.noun)),
-            None if name.starts_with("federation-") => {
-                return Err(format!("{name} needs federation, which shardmq does not support yet"));
-            }
             None => drop(unknown.insert(name.clone(), value.clone())),
         }
+    }
+    if definition.keys().filter(|name| name.starts_with("federation-upstream")).count() > 1 {
+        return Err("cannot specify federation-upstream, federation-upstream-set or \
+                    federation-upstream-pattern together"
+            .into());
     }
     if unknown.is_empty() {
         return Ok(());

@@ -95,7 +95,7 @@ fn a_bad_definition_is_refused_with_its_cause() {
         ("policy", json!({}), "no policy provided"),
         ("policy", json!({"message-ttl": "1"}), "\"1\" is not a valid message TTL"),
         ("policy", json!({"ha-mode": "all"}), "{\"ha-mode\":\"all\"} are not recognised"),
-        ("policy", json!({"federation-upstream-set": "all"}), "needs federation"),
+        ("policy", json!({"federation-upstream-pattern": "("}), "upstream pattern"),
         ("operator_policy", json!({"dead-letter-exchange": "x"}), "are not recognised"),
     ] {
         let refusal = Rig::new().call(1, vec![for_all(component, definition)]).unwrap_err();

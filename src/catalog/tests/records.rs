@@ -149,6 +149,6 @@ fn parameters_are_limits_and_operator_policies_and_other_components_are_refused_
     ];
     let mut rig = Rig::new();
     rig.call(1, set.iter().map(|it| it.clone().put().unwrap()).collect()).unwrap();
-    assert_eq!(Vec::from_iter(rig.reader.enter().vhost("/").unwrap().parameters()), set);
-    assert!(parameter("shovel", "s", json!({})).put().unwrap_err().text.contains("shovel"));
+    assert_eq!(Vec::from_iter(rig.reader.enter().vhost("/").unwrap().parameters(|_| true)), set);
+    assert!(parameter("other", "s", json!({})).put().unwrap_err().text.contains("other"));
 }

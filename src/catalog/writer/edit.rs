@@ -113,6 +113,7 @@ impl<'a> Edit<'a> {
             Command::PutGlobalParameter(it) => {
                 it.check().and_then(|()| self.put(Record::GlobalParameter(it.clone())))
             }
+            Command::PutLink(it) => it.check().and_then(|()| self.put(Record::Link(it.clone()))),
             Command::Delete(key) => self.delete(key, cursor),
         }?;
         Ok(if finished { Progress::Done(None) } else { Progress::Paused })

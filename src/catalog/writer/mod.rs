@@ -27,7 +27,7 @@ use std::sync::Arc;
 use ahash::AHashMap;
 
 use super::reader::Publisher;
-use super::{BindingDef, Change, Command, Definition, Output, Reader, Request, Stored};
+use super::{BindingDef, Change, Command, Definition, Output, Reader, Record, Request, Stored};
 use crate::ids::{ConnectionId, QueueId, ShardId};
 use condemned::Condemned;
 use edit::{Edit, Progress};
@@ -53,6 +53,9 @@ enum LaneId {
     Alone(u64),
 }
 
+/// Hears of changes once they are in the snapshot, and before they are answered.
+pub type Watcher = Box<dyn FnMut(Vec<Change>) + Send>;
+
 pub struct Writer<T> {
     topology: Topology,
     publisher: Publisher,
@@ -72,11 +75,15 @@ pub struct Writer<T> {
     unpublished: Vec<Change>,
     replies: Vec<Output<T>>,
     outputs: VecDeque<Output<T>>,
+    watcher: Option<Watcher>,
+    /// Until there has been a link, the watcher is told nothing.
+    has_links: bool,
 }
 
 impl<T> Writer<T> {
     pub fn new(shard_count: usize, stored: Stored) -> (Self, Reader) {
         let mut topology = Topology::new(shard_count, stored.next_queue_id);
+        let has_links = stored.definitions.iter().any(is_link);
         let changes = stored.definitions.into_iter().map(Change::Add);
         let (publisher, reader) = Publisher::new(changes.inspect(|change| topology.apply(change)));
         let writer = Self {
@@ -94,6 +101,8 @@ impl<T> Writer<T> {
             unpublished: Vec::new(),
             replies: Vec::new(),
             outputs: VecDeque::new(),
+            watcher: None,
+            has_links,
         };
         (writer, reader)
     }
@@ -102,6 +111,14 @@ impl<T> Writer<T> {
     #[cfg(test)]
     pub(super) fn set_slice(&mut self, changes: usize) {
         self.slice = changes;
+    }
+
+    /// If there are links already, it is called at once with no changes.
+    pub fn watch(&mut self, mut watcher: Watcher) {
+        if self.has_links {
+            watcher(Vec::new());
+        }
+        self.watcher = Some(watcher);
     }
 
     pub fn submit(&mut self, request: Request<T>) {
@@ -270,7 +287,12 @@ impl<T> Writer<T> {
             self.outputs.extend(shards.map(|shard| Output::Reconfigured { shard }));
         }
         if !self.unpublished.is_empty() {
+            self.has_links |= self.unpublished.iter().map(Change::definition).any(is_link);
+            let watched = self.has_links.then(|| self.unpublished.clone());
             self.publisher.publish(self.unpublished.drain(..));
+            if let Some((watcher, changes)) = self.watcher.as_mut().zip(watched) {
+                watcher(changes);
+            }
         }
         for (shard, queues) in dropped {
             let notice =
@@ -283,4 +305,8 @@ impl<T> Writer<T> {
 
 fn adds(batch: &Batch) -> bool {
     batch.changes.iter().any(|change| matches!(change, Change::Add(_)) && change.is_stored())
+}
+
+fn is_link(definition: &Definition) -> bool {
+    matches!(definition, Definition::Record(Record::Link(_)))
 }

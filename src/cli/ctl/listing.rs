@@ -26,6 +26,8 @@ pub enum Things {
     OperatorPolicies,
     VhostLimits,
     UserLimits,
+    Shovels,
+    FederationLinks,
     Shards,
 }
 
@@ -60,6 +62,8 @@ impl Things {
             }
             Self::VhostLimits => "vhost value",
             Self::UserLimits => "user value",
+            Self::Shovels => "vhost name state src_uri dest_uri forwarded last_error",
+            Self::FederationLinks => "vhost id exchange queue upstream status forwarded last_error",
             Self::Shards => {
                 "id busy_fraction connections queues messages_ready published delivered"
             }

@@ -5,6 +5,7 @@ mod api;
 mod definitions;
 mod failure;
 mod input;
+mod links;
 mod listing;
 mod messages;
 mod moving;
@@ -94,6 +95,12 @@ enum Command {
     /// Set and clear the limits of a virtual host or a user
     #[command(subcommand)]
     Limits(policies::Limits),
+    /// Set, watch and restart shovels
+    #[command(subcommand)]
+    Shovels(links::Shovels),
+    /// Set upstreams, and watch and restart federation links
+    #[command(subcommand)]
+    Federation(links::Federation),
     /// Write the definitions as JSON
     Export(definitions::Export),
     /// Add the definitions in a file from shardmq or RabbitMQ
@@ -151,6 +158,8 @@ fn run(Ctl { command, common }: Ctl) -> Result {
         Command::Permissions(permissions) => permissions.run(cx),
         Command::Policies(policies) => policies.run(cx),
         Command::Limits(limits) => limits.run(cx),
+        Command::Shovels(shovels) => shovels.run(cx),
+        Command::Federation(federation) => federation.run(cx),
         Command::Export(export) => export.run(cx),
         Command::Import(import) => import.run(cx),
     }

@@ -98,7 +98,7 @@ fn opening(call: &Call) -> Result<(Value, Vec<(&'static str, Items)>)> {
 
 async fn export(call: Call) -> Result {
     let (head, mut lists) = opening(&call)?;
-    let parameters = call.gather(|vhost| vhost.parameters().collect())?;
+    let parameters = call.gather(|vhost| vhost.parameters(|_| true).collect())?;
     let regular = call.gather(|vhost| vhost.policies(PolicyKind::Regular).cloned().collect())?;
     let mut queues = call.gather(|vhost| vhost.queues().cloned().collect())?;
     let mut exchanges =

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
+use ahash::AHashSet;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use regex::bytes::Regex;
@@ -17,9 +18,10 @@ use super::policies::PolicyItem;
 use super::topology::Declaration;
 use super::users::UserItem;
 use super::vhosts::VhostItem;
+use crate::auth::check_link;
 use crate::catalog::{
     Command, GlobalParameter, HashAlgorithm, Parameter, Permission, PolicyKind, Refusal, Rehearsal,
-    TopicPermission, Vhost,
+    TopicPermission, User, Vhost,
 };
 use crate::management::Access::Administrator;
 use crate::management::reply::{aside, no_content};
@@ -139,11 +141,11 @@ impl Import {
         self,
         broker: &Handle,
         into: Option<Arc<str>>,
-        importer: Option<Arc<str>>,
+        importer: Option<Arc<User>>,
     ) -> Result<()> {
         let reader = broker.clone();
         let rehearsed = aside(move || {
-            let plan = self.plan(&reader, into, importer.as_deref())?;
+            let plan = self.plan(&reader, into, importer.as_ref())?;
             let outcome = reader.read(Rehearsal::of).run("", &plan.commands);
             outcome.map_err(|Refusal { index, fault }| plan.places[index].blame(fault))?;
             Result::Ok(plan)
@@ -163,8 +165,13 @@ impl Import {
         Ok(())
     }
 
-    fn plan(self, broker: &Handle, into: Option<Arc<str>>, importer: Option<&str>) -> Result<Plan> {
-        let mut plan = Plan::default();
+    fn plan(
+        self,
+        broker: &Handle,
+        into: Option<Arc<str>>,
+        user: Option<&Arc<User>>,
+    ) -> Result<Plan> {
+        let (mut plan, importer) = (Plan::default(), user.map(|user| &*user.name));
         if into.is_none() {
             let algorithm = unnamed_algorithm(self.rabbit_version.as_deref().unwrap_or(""));
             plan.add("users", self.users, |it| it.name.clone(), |it| it.commands(algorithm))?;
@@ -206,19 +213,37 @@ impl Import {
         let policy =
             |it: PolicyItem| Ok([home(&it.vhost).map(|v| it.command(v, PolicyKind::Regular))?]);
         plan.add("policies", self.policies, |it| it.name.clone(), policy)?;
+        // RabbitMQ exports the bindings of a federation link's exchange without the exchange. The
+        // link makes both again.
+        let listed: AHashSet<_> = self.exchanges.iter().map(name).collect();
+        let is_unlisted = |name: &Arc<str>| {
+            name.starts_with("federation: ") && name.ends_with(['A', 'B']) && !listed.contains(name)
+        };
         plan.add("exchanges", self.exchanges, name, |it| declare(it, false))?;
         plan.add("queues", self.queues, name, |it| declare(it, true))?;
         let bind = |item: BindingItem| {
-            let was_skipped = matches!(item.destination_type, DestinationType::Queue)
-                && item.destination.0.starts_with(RESERVED_PREFIX);
+            let was_skipped = is_unlisted(&item.source.0)
+                || match item.destination_type {
+                    DestinationType::Queue => item.destination.0.starts_with(RESERVED_PREFIX),
+                    DestinationType::Exchange => is_unlisted(&item.destination.0),
+                };
             let vhost = home(&item.vhost)?;
             let is_implied = item.source.0.is_empty();
             Ok((!was_skipped && !is_implied).then(|| within(vhost, Command::Bind(item.spec()))))
         };
         plan.add("bindings", self.bindings, |it| it.destination.0.clone(), bind)?;
         // Last, because a virtual host may hold more queues than a limit that was set since.
+        let granted = Vec::from_iter(plan.commands.iter().filter_map(|command| match command {
+            Command::PutPermission(it) if Some(&*it.user) == importer => Some(it.vhost.clone()),
+            _ => None,
+        }));
         let parameter = |ParameterItem { vhost, component, name, value }| {
-            Ok([Parameter { vhost: home(&vhost)?, component, name, value }.put()?])
+            let command = Parameter { vhost: home(&vhost)?, component, name, value }.put()?;
+            if let (Command::PutLink(link), Some(user)) = (&command, user) {
+                let will_enter = |vhost: &str| granted.iter().any(|it| **it == *vhost);
+                broker.read(|catalog| check_link(catalog, user, link, will_enter))?;
+            }
+            Ok([command])
         };
         plan.add("parameters", self.parameters, |it| it.name.clone(), parameter)?;
         Ok(plan)
@@ -255,6 +280,6 @@ async fn post(call: Call) -> Result {
         None => Import::parse(&bytes),
     })
     .await?;
-    import.apply(&call.broker, into, Some(call.caller().name().clone())).await?;
+    import.apply(&call.broker, into, Some(call.caller().user.clone())).await?;
     no_content()
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::auth::Role;
-use crate::catalog::{Command, GlobalParameter, Parameter, PolicyKind, RecordKey};
+use crate::auth::{Role, check_link};
+use crate::catalog::{
+    CLUSTER_NAME, Command, GlobalParameter, LinkDef, Parameter, PolicyKind, RecordKey,
+};
 use crate::management::Access::{Administrator, Management, Policymaker};
-use crate::management::about::{CLUSTER_NAME, cluster_name};
+use crate::management::about::cluster_name;
 use crate::management::{Call, Error, Result, Routes};
 
 pub(super) fn routes() -> Routes {
@@ -38,7 +40,10 @@ struct Body {
 fn matching(call: &Call) -> Result<Vec<Value>> {
     let fits = |segment, actual: &str| call.optional(segment).is_none_or(|wanted| wanted == actual);
     let wanted = |it: &Parameter| fits("component", &it.component) && fits("name", &it.name);
-    call.gather(|vhost| vhost.parameters().filter(wanted).map(|it| json!(it)).collect())
+    let caller = call.caller();
+    let reveals =
+        |it: &LinkDef| caller.is(Role::Administrator) || it.author.as_ref() == Some(caller.name());
+    call.gather(|vhost| vhost.parameters(reveals).filter(wanted).map(|it| json!(it)).collect())
 }
 
 /// Limits and operator policies are there to bind a policymaker, who cannot loosen them this way.
@@ -46,6 +51,7 @@ fn check_allowed(call: &Call, command: &Command) -> Result<()> {
     let is_regular = match command {
         Command::PutPolicy(policy) => policy.kind == PolicyKind::Regular,
         Command::Delete(RecordKey::Policy { kind, .. }) => *kind == PolicyKind::Regular,
+        Command::PutLink(_) | Command::Delete(RecordKey::Link { .. }) => true,
         _ => false,
     };
     if is_regular || call.caller().is(Role::Administrator) {
@@ -65,8 +71,14 @@ async fn get(call: Call) -> Result {
 async fn put(call: Call) -> Result {
     let (vhost, Body { value }) = (call.vhost()?, call.json().await?);
     let (component, name) = (call.param("component").into(), call.param("name").into());
-    let command = Parameter { vhost, component, name, value }.put()?;
+    let mut command = Parameter { vhost, component, name, value }.put()?;
     check_allowed(&call, &command)?;
+    if let Command::PutLink(link) = &mut command {
+        let caller = call.caller();
+        call.broker.read(|catalog| check_link(catalog, &caller.user, link, |_| false))?;
+        Arc::make_mut(link).author =
+            (!caller.is(Role::Administrator)).then(|| caller.name().clone());
+    }
     super::put(&call, !matching(&call)?.is_empty(), vec![command]).await
 }
 

@@ -1,6 +1,7 @@
 //! Metrics in Prometheus's text format, under RabbitMQ's names where the meaning is the same.
 
 mod broker;
+mod links;
 mod objects;
 mod text;
 
@@ -45,9 +46,10 @@ async fn broker_page(call: &Call, queue_sums: bool) -> String {
     let broker = call.broker.clone();
     let latencies = ask_all(&broker, |shard| shard.latencies().snapshot());
     let latencies = tokio::time::timeout(LATENCY_PATIENCE, latencies).await.unwrap_or_default();
+    let links = links::states(&call.links.reports().await);
     aside(move || {
         let (metrics, config, uptime) = (broker.metrics(), broker.config(), broker.uptime());
-        Page { metrics, config, uptime, latencies: &latencies, queue_sums }.to_string()
+        Page { metrics, config, uptime, latencies: &latencies, queue_sums }.to_string() + &links
     })
     .await
 }
@@ -63,7 +65,8 @@ async fn aggregated(call: Call) -> Result {
 async fn per_object(call: Call) -> Result {
     let objects = Objects::gather(&call.broker, all_vhosts(&call), objects::FAMILIES.into()).await;
     let head = identity(&call, "per-object") + &broker_page(&call, false).await;
-    reply(once(head).chain(objects.lines("rabbitmq_")))
+    let links = links::each(&call.links.reports().await);
+    reply(once(head + &links).chain(objects.lines("rabbitmq_")))
 }
 
 /// Only the families that are asked for, and only of the vhosts that are, if any.

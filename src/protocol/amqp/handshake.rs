@@ -25,14 +25,14 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-fn server_properties(config: &Config) -> TableBuf {
+fn server_properties(config: &Config, cluster_name: &str) -> TableBuf {
     let capabilities = CAPABILITIES
         .iter()
         .fold(TableBuf::new(), |table, name| table.with(name, Value::Bool(true)));
     let version = env!("CARGO_PKG_VERSION");
     TableBuf::new()
         .with("capabilities", Value::Table(capabilities.as_table()))
-        .with("cluster_name", "shardmq".into())
+        .with("cluster_name", cluster_name.into())
         .with("copyright", "The shardmq authors".into())
         .with("information", "shardmq, licensed under the Apache License 2.0".into())
         .with("platform", format!("shardmq {version}").as_str().into())
@@ -82,7 +82,7 @@ impl Session {
         self.say(Method::ConnectionStart {
             version_major: 0,
             version_minor: 9,
-            server_properties: server_properties(cx.config).as_table(),
+            server_properties: server_properties(cx.config, cx.catalog.cluster_name()).as_table(),
             mechanisms: mechanisms.as_bytes(),
             locales: b"en_US",
         });

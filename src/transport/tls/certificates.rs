@@ -147,7 +147,7 @@ pub fn client_config(flag: &'static str, authorities: &Path) -> Result<ClientCon
 }
 
 /// AES-128-GCM comes first, as the fastest where the processor has AES instructions.
-fn provider() -> Arc<CryptoProvider> {
+pub(super) fn provider() -> Arc<CryptoProvider> {
     let mut provider = aws_lc_rs::default_provider();
     let is_fastest = |name: &str| name.contains("AES_128_GCM");
     provider.cipher_suites.sort_by_key(|suite| !suite.suite().as_str().is_some_and(is_fastest));

@@ -1,6 +1,7 @@
 //! TLS, by rustls: the certificates, a connection's records, and what is known of its peer.
 
 mod certificates;
+mod dialing;
 mod peer;
 mod pem;
 mod records;
@@ -8,6 +9,7 @@ mod records;
 use std::path::PathBuf;
 
 pub use certificates::{Certificates, Listener, client_config};
+pub use dialing::{Trust, link_config};
 pub use peer::{ClientCertificate, TlsPeer};
 pub use pem::{read_certificates, read_text};
 pub use records::{ClientTls, Side, Tls, Workspace};

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value as Json};
 
-use crate::amqp::{ArrayBuf, MAX_TABLE_DEPTH, Table, TableBuf, Value};
+use super::{ArrayBuf, MAX_TABLE_DEPTH, Table, TableBuf, Value};
 
 pub fn table_to_json(table: Table<'_>) -> Json {
     let entry = |(name, value)| (String::from_utf8_lossy(name).into_owned(), value_to_json(value));

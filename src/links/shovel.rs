@@ -1,0 +1,127 @@
+//! A shovel: one queue, or one binding's worth of an exchange, to anywhere.
+
+use super::end::{COMMANDS, End, find_queue};
+use super::pump::{Pump, Subscription};
+use super::rewrite::{Rewrite, Stamp};
+use super::task::{Link, Steering};
+use super::{Plan, Result};
+use crate::amqp::{Method, Properties, Table, TableBuf, Value};
+use crate::catalog::{AckMode, Command, DeleteAfter, Record, Shovel, ShovelEnd, ShovelSource};
+
+pub async fn open(link: &Link, shovel: &Shovel) -> Result<(Pump, Steering)> {
+    let mut destination = End::open(link, "destination", &shovel.to.uris).await?;
+    if let Some(queue) = &shovel.dest_queue {
+        prepare_queue(&mut destination, queue, &shovel.to).await?;
+    }
+    let mut source = End::open(link, "source", &shovel.from.uris).await?;
+    let queue = match &shovel.source {
+        ShovelSource::Queue(name) => {
+            prepare_queue(&mut source, name, &shovel.from).await?;
+            name.as_bytes().to_vec()
+        }
+        ShovelSource::Exchange { name, key } => {
+            let ([passive, durable, auto_delete, nowait], arguments) = ([false; 4], Table::EMPTY);
+            let declare = Method::QueueDeclare {
+                queue: b"",
+                passive,
+                durable,
+                exclusive: true,
+                auto_delete,
+                nowait,
+                arguments,
+            };
+            let queue = source.call(COMMANDS, declare).await?.name;
+            source.bind_queue(&queue, name, key).await?;
+            queue
+        }
+    };
+    let count = match shovel.delete_after {
+        DeleteAfter::Never => None,
+        DeleteAfter::Count(count) => Some(link.status().remaining.unwrap_or(count)),
+        DeleteAfter::QueueLength => {
+            Some(source.call(COMMANDS, find_queue(&queue)).await?.messages.into())
+        }
+    };
+    let subscription = Subscription {
+        queue,
+        tag: "shovel".into(),
+        arguments: shovel.consumer_arguments.clone(),
+        prefetch: shovel.prefetch,
+        // Without acks, the source would send more than the count and not take them back.
+        mode: match shovel.ack_mode {
+            AckMode::NoAck if count.is_some() => AckMode::OnPublish,
+            mode => mode,
+        },
+        count,
+    };
+    let (exchange, key) = shovel.address();
+    let rewrite = Rewrite {
+        exchange: exchange.map(Into::into),
+        key: key.map(Into::into),
+        stamp: stamp(link, shovel, [&source.shown, &destination.shown]),
+        ..Rewrite::default()
+    };
+    let mut pump = Pump::new(link, [source, destination], subscription, rewrite).await?;
+    pump.subscribe(count != Some(0));
+    Ok((pump, Steering::Shovel))
+}
+
+async fn prepare_queue(end: &mut End, name: &str, settings: &ShovelEnd) -> Result {
+    match settings.is_predeclared {
+        true => end.call(COMMANDS, find_queue(name.as_bytes())).await.map(drop),
+        false => end.ensure_queue(name, [true, false], settings.queue_arguments.as_table()).await,
+    }
+}
+
+fn stamp(link: &Link, shovel: &Shovel, [source, destination]: [&str; 2]) -> Option<Stamp> {
+    let Shovel { adds_forward_headers, adds_timestamp_header, ref properties, .. } = *shovel;
+    if !adds_forward_headers && !adds_timestamp_header && properties == Properties::NONE {
+        return None;
+    }
+    let cluster_name = link.broker.read(|catalog| catalog.cluster_name().to_owned());
+    let (queue, exchange, key) = match &shovel.source {
+        ShovelSource::Queue(name) => (Some(&**name), None, None),
+        ShovelSource::Exchange { name, key } => (None, Some(&**name), Some(&**key)),
+    };
+    let facts = [
+        ("shovelled-by", Some(&*cluster_name)),
+        ("shovel-type", Some("dynamic")),
+        ("shovel-name", Some(&**link.plan.name())),
+        ("shovel-vhost", Some(&**link.plan.vhost())),
+        ("src-uri", Some(source)),
+        ("dest-uri", Some(destination)),
+        ("src-queue", queue),
+        ("src-exchange", exchange),
+        ("src-exchange-key", key),
+        ("dest-exchange", shovel.dest_exchange.as_deref()),
+        ("dest-exchange-key", shovel.dest_key.as_deref()),
+        ("dest-queue", shovel.dest_queue.as_deref()),
+    ];
+    let facts = facts.into_iter().filter(|_| adds_forward_headers);
+    let facts = facts.filter_map(|(name, text)| Some((name, Value::from(text?))));
+    let (stop, fixed, clock) = if shovel.to.has_local_protocol() {
+        let fixed = facts.take(3).map(|(name, value)| (format!("x-opt-{name}"), value));
+        (None, fixed.collect(), ("x-opt-shovelled-timestamp", 1))
+    } else {
+        (
+            adds_forward_headers.then(|| facts.collect()),
+            TableBuf::new(),
+            ("x-shovelled-timestamp", 1000),
+        )
+    };
+    let (properties, clock) = (properties.clone(), adds_timestamp_header.then_some(clock));
+    Some(Stamp::Shovel { properties, stop, fixed, clock })
+}
+
+/// Deletes the definition of a shovel that has done its work, unless it has been replaced.
+pub async fn delete(link: &Link) -> Result {
+    let Plan::Shovel { def, .. } = &*link.plan else { return Ok(()) };
+    let plans = link.broker.read(|catalog| link.plan.subject().plans(catalog));
+    if plans.iter().flatten().any(|plan| plan.is(&link.plan)) {
+        let delete = Command::Delete(Record::Link(def.clone()).key());
+        let deleted = link.broker.apply(&def.vhost, vec![delete]).await;
+        deleted.map_err(|refusal| format!("cannot delete the shovel: {}", refusal.fault.text))?;
+        tracing::info!(link = %link.plan, "a shovel has moved its messages, and is deleted");
+    }
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Federated queues.
+
+use serde_json::json;
+use shardmq::amqp::{ArrayBuf, Properties, TableBuf, Value};
+
+use crate::start;
+use crate::support::frames::{self, DURABLE};
+use crate::support::{Broker, eventually};
+
+fn follow(down: &Broker, up: &Broker) {
+    down.client().declare("q", DURABLE);
+    down.set_upstream("up", up.amqp, json!({"prefetch-count": 5}));
+    down.federate("q");
+    down.await_first("federation-links", "status", "running");
+}
+
+#[test]
+fn messages_move_only_while_a_consumer_here_is_idle() {
+    let (up, down) = (start(), start());
+    follow(&down, &up);
+    up.publish_numbers("", "q", 0..1000);
+    let mut upstream = up.client();
+    assert_eq!((upstream.depth("q"), upstream.consumers("q")), (1000, 0));
+
+    let mut slow = down.client();
+    slow.call(1, frames::qos(1, false));
+    slow.call(1, frames::consume("q", "", 0));
+    let first = slow.delivery();
+    eventually("the link pauses", || upstream.consumers("q") == 0);
+    assert!(upstream.depth("q") > 900);
+    let stop = json!({"uri": format!("amqp://{}", up.amqp), "queue": "q", "redelivered": false, "visit-count": 1});
+    let headers = json!({"x-original-exchange": "", "x-original-routing-key": "q", "x-received-from": [stop]});
+    assert_eq!(first.headers(), headers);
+
+    slow.close();
+    let mut fast = down.consumer("q");
+    assert_eq!(fast.numbers(1000), Vec::from_iter(0..1000));
+    fast.close();
+    eventually("the link pauses", || upstream.consumers("q") == 0);
+}
+
+#[test]
+fn two_queues_that_follow_each_other_send_messages_to_where_a_consumer_is() {
+    let (one, two) = (start(), start());
+    follow(&one, &two);
+    follow(&two, &one);
+    let mut remote = two.consumer("q");
+    one.await_first("consumers", "arguments", "\"x-priority\":-1");
+    let mut own = one.consumer("q");
+    one.publish_numbers("", "q", 0..50);
+    assert_eq!(own.numbers(50), Vec::from_iter(0..50));
+    own.close();
+
+    two.client().declare("copied", 0);
+    let copies = ArrayBuf::from_iter(["copied".into()]);
+    let headers = TableBuf::new().with("CC", Value::Array(copies.as_array()));
+    let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+    one.client().publish("", "q", &properties.to_vec(), b"50");
+    let got = remote.delivery();
+    assert_eq!((got.text(), &got.headers()["x-original-cc"]), ("50", &json!(["copied"])));
+    assert_eq!(two.client().depth("copied"), 0);
+}
