@@ -137,6 +137,20 @@ fn stalled_clients_lose_their_places_and_never_hold_up_messages() {
 }
 
 #[test]
+fn a_silent_client_gives_its_place_to_one_that_waits() {
+    let broker = Broker::start(1, &[]);
+    let silent = Vec::from_iter((0..64).map(|_| TcpStream::connect(broker.http).unwrap()));
+    broker.api().get("/api/whoami");
+    let is_open = |mut socket: &TcpStream| {
+        socket.set_nonblocking(true).unwrap();
+        socket.read(&mut [0]).is_err()
+    };
+    // Had it waited for them to time out, they would have gone together.
+    let open = silent.iter().filter(|socket| is_open(socket)).count();
+    assert!((32..64).contains(&open), "{open}");
+}
+
+#[test]
 fn clients_that_keep_their_connections_open_give_way_to_more() {
     let broker = Broker::start(1, &[]);
     let (mut kept, mut closed) = (Vec::new(), 0);

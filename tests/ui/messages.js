@@ -21,6 +21,26 @@ uiTest("an empty broker sends a first message, and browsing consumes nothing", a
   assert.deepEqual([fields.redelivered, fields.messageCount], [false, 2]);
 });
 
+uiTest("a stream is created and browsed, and its idle reader is not stalled", async (ui) => {
+  await ui.logIn("queues");
+  await ui.press("New queue");
+  await ui.fill({ Name: "log", Type: "stream" });
+  await ui.press("x-max-age");
+  await ui.submit("Create queue");
+  assert.equal((await ui.api("GET", "queues/%2F/log")).max_age_seconds, 7 * 86_400);
+
+  const { channel } = await ui.client();
+  for (const body of ["one", "two", "three"]) channel.sendToQueue("log", Buffer.from(body));
+  await channel.waitForConfirms();
+  await channel.prefetch(1);
+  await channel.consume("log", () => {});
+  assert.deepEqual(await ui.api("GET", "stalled-consumers"), []);
+  await ui.sees("Last offset2");
+  await ui.follow("Messages");
+  await ui.sees("x-stream-offset");
+  assert.equal(await ui.page.getByRole("button", { name: /Purge|Move/ }).count(), 0);
+});
+
 uiTest("a dead letter is replayed to the queue that it died in", async (ui) => {
   const { channel } = await ui.client();
   await channel.assertQueue("dead");

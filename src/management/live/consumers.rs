@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::asking::read_queues;
 use super::{channels, connections};
-use crate::catalog::QueueDef;
+use crate::catalog::{QueueDef, QueueType};
 use crate::management::about::node_name;
 use crate::management::reply::aside;
 use crate::management::tables::table_to_json;
@@ -97,9 +97,13 @@ async fn list_stalled(call: Call) -> Result {
         let channels = AHashMap::from_iter(channels);
         let stalled = items.filter_map(|(item, ([ready, unacked], is_queue_still))| {
             let channel = channels.get(&(item.report.link.id, item.report.channel))?;
+            // A stream counts all as ready and none as held, wherever its readers are.
+            let is_stream = item.queue.queue_type() == QueueType::Stream;
+            let (ready, unacked) = if is_stream { (0, channel.unacked) } else { (ready, unacked) };
             let held = if item.report.figures.no_ack { 0 } else { unacked.min(channel.unacked) };
             let has_work = held > 0 || ready > 0 && item.status != "waiting";
-            let is_stalled = has_work && (is_queue_still || is_still(&channel.traffic));
+            let is_stalled =
+                has_work && (is_queue_still && !is_stream || is_still(&channel.traffic));
             is_stalled.then_some((item, ready, held))
         });
         stalled.collect()

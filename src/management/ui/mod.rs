@@ -28,13 +28,14 @@ macro_rules! files {
     };
 }
 
+const STYLES: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each with its path, its media type and its text.
 const FILES: &[(&str, &str, &str)] = files! {
     "": ["index"]."html" as "text/html; charset=utf-8";
     "": ["icon"]."svg" as "image/svg+xml";
-    "styles/": ["controls", "figures", "layout", "theme"]."css" as "text/css; charset=utf-8";
+    "styles/": ["controls", "figures", "layout", "picture", "theme"]."css" as STYLES;
     "": ["main", "sections", "shell"]."js" as SCRIPT;
     "core/": ["address", "api", "dom", "format", "history", "poller", "session"]."js" as SCRIPT;
     "parts/": [

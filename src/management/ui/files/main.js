@@ -3,7 +3,7 @@
 import { here } from "./core/address.js";
 import { LOGIN_REFUSED, TOKEN, isError } from "./core/api.js";
 import { find, h, render } from "./core/dom.js";
-import { pulse } from "./core/history.js";
+import { forgetHistory, pulse } from "./core/history.js";
 import { keepRunning, poll, refresh } from "./core/poller.js";
 import { hasToken, identify } from "./core/session.js";
 import { loginPage } from "./pages/login.js";
@@ -34,7 +34,7 @@ function show(content) {
   const previous = shown;
   shown = currentPath();
   state.content = h("div.page", { key: shown }, content);
-  state.lostSince = undefined;
+  state.lostSince = state.awaited = undefined;
   draw();
   if (previous === undefined || previous === shown) return;
   scrollTo(0, 0);
@@ -45,6 +45,7 @@ function show(content) {
 function fail(error) {
   if (isError(error, LOGIN_REFUSED)) {
     localStorage.removeItem(TOKEN);
+    forgetHistory();
     closeDialogs();
     [hasEnded, shown, state.content, state.pulse] = [true, undefined, null, undefined];
   } else if (isError(error, 0)) {
@@ -62,7 +63,7 @@ async function update(isCurrent) {
   if (!hasToken()) return draw();
   try {
     await identify();
-    // Its failure is the page's to report: a page does not wait for it.
+    // A page neither waits for this nor fails with it.
     const vitals = pulse().then(
       (samples) => (state.pulse = samples.at(-1)?.value),
       () => {},
@@ -77,7 +78,9 @@ async function update(isCurrent) {
 }
 
 addEventListener("hashchange", () => {
-  if (shown === currentPath()) return poll();
+  state.awaited = shown === currentPath() ? "view" : "page";
+  draw();
+  if (state.awaited === "view") return poll();
   closeDialogs();
   return refresh();
 });

@@ -10,7 +10,13 @@ import { chosenVhost } from "./parts/table.js";
 import { banner, iconButton } from "./parts/widgets.js";
 import { GROUPS } from "./sections.js";
 
-/** @typedef {{ content: import("./core/dom.js").Child, pulse?: import("./core/history.js").Pulse, lostSince?: number }} State */
+/**
+ * While another page is `awaited`, or another view of this one, `content` is still the old one.
+ * @typedef {{
+ *   content: import("./core/dom.js").Child, pulse?: import("./core/history.js").Pulse,
+ *   awaited?: "page" | "view", lostSince?: number,
+ * }} State
+ */
 
 const THEME = "shardmq theme";
 const THEMES = ["system", "light", "dark"];
@@ -104,6 +110,15 @@ export function shell(state) {
       iconButton("logout", "Log out", logOut),
     ),
     navigation(state),
-    h("main", { tabindex: -1, class: state.lostSince && "stale" }, warnings(state), state.content),
+    h(
+      "main",
+      { tabindex: -1 },
+      warnings(state),
+      h(
+        "div",
+        { class: (state.lostSince || state.awaited) && "stale", inert: state.awaited === "page" },
+        state.content,
+      ),
+    ),
   );
 }

@@ -7,7 +7,7 @@ import { can } from "./session.js";
 
 /** @template T @typedef {{ at: number, value: T }} Sample */
 
-export const KEPT_MS = 600_000;
+const KEPT_MS = 600_000;
 const CLOSEST_MS = 1000;
 const MOST_SUBJECTS = 20;
 
@@ -29,6 +29,8 @@ export function record(subject, value) {
   for (const old of [...subjects.keys()].slice(0, -MOST_SUBJECTS)) subjects.delete(old);
   return samples;
 }
+
+export const forgetHistory = () => subjects.clear();
 
 /** @typedef {{ overview: Overview, node?: BrokerNode, shards?: Shard[] }} Pulse */
 

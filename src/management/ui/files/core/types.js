@@ -36,6 +36,7 @@
  * @typedef {Named & Depth & Traffic & Settings & {
  *   type: string, durable: boolean, auto_delete: boolean, exclusive: boolean, shard: number,
  *   consumers: number, message_bytes: number, consumer_details: Consumer[],
+ *   first_offset: number, committed_offset: number, stored_bytes: number,
  * }} Queue
  */
 

@@ -167,7 +167,7 @@ export async function connectionPage(name) {
           Connected: moment(it.connected_at),
           Heartbeat: it.timeout ? `${it.timeout} s` : "off",
           Limits:
-            it.frame_max > 0 &&
+            it.protocol.includes("AMQP") &&
             `${count(it.channel_max)} channels, frames of ${bytes(it.frame_max)}`,
           Transferred: `${bytes(it.recv_oct)} in, ${bytes(it.send_oct)} out`,
           Shard: it.shard,

@@ -23,6 +23,7 @@ import {
   facts,
   flags,
   heading,
+  policyBadge,
 } from "../parts/widgets.js";
 import { bindingsCard } from "./bindings.js";
 import { settingFacts } from "./policies.js";
@@ -104,7 +105,7 @@ async function destroy({ vhost, name, messages_delayed }) {
 /** @param {Exchange} exchange */
 const badges = ({ durable, auto_delete, internal, policy }) => [
   flags({ transient: !durable, "auto-delete": auto_delete, internal }),
-  policy && badge(`policy ${policy}`),
+  policy && policyBadge(policy),
 ];
 
 /** @type {import("../parts/table.js").Column<Exchange>[]} */

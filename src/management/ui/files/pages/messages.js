@@ -161,6 +161,8 @@ export async function messageBrowser(queue) {
     const note = held > 0 && `Consumers hold ${counted(held, "message")}, which cannot be browsed.`;
     return card("Ready messages", blank("No messages are waiting", note), again);
   }
+  // Nothing can be taken out of a stream.
+  const canMove = queue.type !== "stream";
   const first = (page - 1) * PAGE_SIZE + 1;
   const chosen = Math.max(
     0,
@@ -177,8 +179,10 @@ export async function messageBrowser(queue) {
         "div.actions",
         {},
         again,
-        button("Move", () => move(queue)),
-        items.some(deathOf) && button("Replay dead letters", () => replay(queue), "primary"),
+        canMove && button("Move", () => move(queue)),
+        canMove &&
+          items.some(deathOf) &&
+          button("Replay dead letters", () => replay(queue), "primary"),
       ),
     ),
     h(

@@ -31,24 +31,32 @@ import {
   tiles,
 } from "../parts/widgets.js";
 import { STALLED_COLUMNS, consumerKey } from "./consumers.js";
+import { growth } from "./queues.js";
 import { welcome } from "./welcome.js";
 
 /** @import { Pulse, Sample } from "../core/history.js" */
 /** @import { BrokerNode, Consumer, Overview, Page, Queue, Shard } from "../core/types.js" */
 
 const LISTED = 5;
-const GROWTH = "messages_details.rate";
+const GROWTH = "messages_ready_details.rate";
+
+/** Streams are meant to grow, so there have to be more candidates than are listed. */
+const CANDIDATES = 100;
 
 /** @param {string} text @param {string} to */
 const more = (text, to) => h("a", { href: to }, text);
 
 async function growingQueues() {
   /** @type {Page<Queue>} */
-  const { items } = await getFirst(["queues"], LISTED, { sort: GROWTH, sort_reverse: "true" });
-  // A busy queue's depth wavers by what is in flight, which is not growth.
-  const growing = items.filter(
-    (queue) => queue.messages_ready > 0 && rateOf(queue, "messages") > 0,
-  );
+  const { items } = await getFirst(["queues"], CANDIDATES, {
+    columns: `vhost,name,type,consumers,messages_ready,${GROWTH}`,
+    sort: GROWTH,
+    sort_reverse: "true",
+  });
+
+  const growing = items
+    .filter((queue) => queue.type !== "stream" && rateOf(queue, "messages_ready") > 0)
+    .slice(0, LISTED);
   /** @type {import("../parts/table.js").Column<Queue>[]} */
   const shown = [
     {
@@ -58,8 +66,8 @@ async function growingQueues() {
         it.consumers === 0 && badge("no consumers", "warn"),
       ],
     },
-    countColumn("Messages", "messages"),
-    { title: "Growth", cell: (it) => `+${perSecond(rateOf(it, "messages"))}`, numeric: true },
+    countColumn("Ready", "messages_ready"),
+    { title: "Growth", cell: growth, numeric: true },
   ];
   return card(
     "Growing queues",
@@ -80,7 +88,11 @@ async function stalledConsumers() {
   return card(
     "Stalled consumers",
     total_count > 0 ? grid(shown, items, consumerKey) : blank("No consumer is stalled"),
-    total_count > 0 && more(`All ${count(total_count)}`, href(["consumers"], { tab: "stalled" })),
+    total_count > 0 &&
+      more(
+        total_count > LISTED ? `All ${count(total_count)}` : "Details",
+        href(["consumers"], { tab: "stalled" }),
+      ),
   );
 }
 
@@ -104,7 +116,7 @@ const resourceCharts = (samples, node) =>
       [
         { name: "Deliver", value: meanLatency("publish_to_deliver") },
         { name: "Confirm", value: meanLatency("publish_to_confirm") },
-        { name: "Disk sync", value: meanLatency("journal_sync") },
+        { name: "Sync", value: meanLatency("journal_sync") },
       ],
       duration,
       { least: 0.001, note: "mean" },

@@ -24,7 +24,7 @@ const KINDS = {
     noun: "policy",
     role: "policymaker",
     targets: ["all", "exchanges", ...QUEUE_TARGETS],
-    offered: { ...QUEUE_SETTINGS, "delivery-limit": 20, "alternate-exchange": "" },
+    offered: { ...QUEUE_SETTINGS, "delivery-limit": 20, "max-age": "7D", "alternate-exchange": "" },
     help: "A policy gives settings to every queue or exchange whose name matches, with no change to clients.",
   },
   Operator: {

@@ -65,16 +65,28 @@ async function destroy(path) {
   });
 }
 
+/** @param {Queue} queue @returns {Parameters<typeof tiles>} */
+function holdings(queue) {
+  const [kept, consumers] = [count(queue.messages_ready), counted(queue.consumers, "consumer")];
+  if (queue.type === "stream") {
+    const { first_offset: first, committed_offset: last } = queue;
+    return [
+      ["Kept", kept, `for ${consumers}`],
+      ["Last offset", last < 0 ? "–" : count(last), `kept from ${count(first)}`],
+      ["Size", bytes(queue.stored_bytes), "stored"],
+    ];
+  }
+  return [
+    ["Ready", kept, rateOf(queue, "messages_ready") ? growth(queue) : "steady"],
+    ["Unacked", count(queue.messages_unacknowledged), `with ${consumers}`],
+    ["Size", bytes(queue.message_bytes), "of bodies"],
+  ];
+}
+
 /** @param {Queue} queue @param {import("../core/history.js").Sample<Queue>[]} samples */
 const summary = (queue, samples) => [
   tiles(
-    ["Ready", count(queue.messages_ready), ["growth ", growth(queue)]],
-    [
-      "Unacked",
-      count(queue.messages_unacknowledged),
-      `with ${counted(queue.consumers, "consumer")}`,
-    ],
-    ["Size", bytes(queue.message_bytes), "of bodies"],
+    ...holdings(queue),
     [
       "Published",
       perSecond(rateOf(queue.message_stats, "publish")),
@@ -123,11 +135,12 @@ export async function queuePage(vhost, name) {
       name,
       queueBadges(queue),
       button("Publish", () => openPublish(vhost, "", name)),
-      button(
-        "Purge",
-        reporting(() => purge(path)),
-        "danger",
-      ),
+      queue.type !== "stream" &&
+        button(
+          "Purge",
+          reporting(() => purge(path)),
+          "danger",
+        ),
       button(
         "Delete",
         reporting(() => destroy(path)),

@@ -10,7 +10,7 @@ import { queueLink } from "../parts/names.js";
 import { pairsField, readPairs } from "../parts/pairs.js";
 import { mainTable, vhostColumn } from "../parts/table.js";
 import { countColumn, depthColumns, rateColumns } from "../parts/traffic.js";
-import { badge, blank, button, flags, heading, muted } from "../parts/widgets.js";
+import { blank, button, flags, heading, muted, policyBadge } from "../parts/widgets.js";
 
 /** @import { Queue } from "../core/types.js" */
 
@@ -30,6 +30,7 @@ export const QUEUE_SETTINGS = {
 const OFFERED = {
   classic: { ...QUEUE_SETTINGS, "single-active-consumer": true, "max-priority": 5 },
   quorum: { ...QUEUE_SETTINGS, "single-active-consumer": true, "delivery-limit": 20 },
+  stream: { "max-age": "7D", "max-length-bytes": 20_000_000_000 },
 };
 
 export const QUEUE_TYPES = Object.keys(OFFERED);
@@ -83,17 +84,17 @@ export function queueBadges(queue) {
       exclusive: queue.exclusive,
       "auto-delete": queue.auto_delete,
       TTL: has("message-ttl"),
-      limited: has("max-length") || has("max-length-bytes"),
+      limited: has("max-length") || has("max-length-bytes") || has("max-age"),
       DLX: has("dead-letter-exchange"),
       priority: has("max-priority"),
     }),
-    queue.policy && badge(`policy ${queue.policy}`),
+    queue.policy && policyBadge(queue.policy),
   ];
 }
 
 /** @param {Queue} queue */
 export function growth(queue) {
-  const rate = rateOf(queue, "messages");
+  const rate = rateOf(queue, "messages_ready");
   return rate ? `${rate > 0 ? "+" : "−"}${perSecond(Math.abs(rate))}` : muted("–");
 }
 
@@ -102,7 +103,13 @@ const COLUMNS = [
   { title: "Name", cell: (it) => [queueLink(it.vhost, it.name), queueBadges(it)], sort: "name" },
   { ...vhostColumn, minor: true },
   ...depthColumns,
-  { title: "Growth", cell: growth, sort: "messages_details.rate", numeric: true, minor: true },
+  {
+    title: "Growth",
+    cell: growth,
+    sort: "messages_ready_details.rate",
+    numeric: true,
+    minor: true,
+  },
   {
     title: "Size",
     cell: (it) => (it.message_bytes ? bytes(it.message_bytes) : muted("–")),

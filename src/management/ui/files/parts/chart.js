@@ -1,6 +1,7 @@
 // A line chart of the recent past, whose legend reads out the moment under the pointer.
 
 import { h, render } from "../core/dom.js";
+import { duration } from "../core/format.js";
 
 /** @import { Sample } from "../core/history.js" */
 
@@ -9,7 +10,10 @@ import { h, render } from "../core/dom.js";
  * @template T @typedef {{ name: string, value: (now: T, before?: T) => number | undefined }} Series
  */
 
-const SPANS_MS = [60_000, 120_000, 300_000, 600_000];
+const SHORTEST_SPAN_MS = 60_000;
+
+/** More would blend into grey. */
+const MOST_SHADED = 2;
 
 /** Nothing was sampled in a longer gap, because the tab was hidden or the broker away. */
 const GAP_MS = 25_000;
@@ -41,7 +45,8 @@ function stretches(times, points) {
 function trace(points, index) {
   const line = `M${points.map((point) => point.map((it) => it.toFixed(2))).join("L")}h0`;
   return [
-    h("path.area", { class: `series-${index}`, d: `${line}V100H${points[0][0]}z` }),
+    index < MOST_SHADED &&
+      h("path.area", { class: `series-${index}`, d: `${line}V100H${points[0][0]}z` }),
     h("path.line", { class: `series-${index}`, d: line }),
   ];
 }
@@ -54,15 +59,16 @@ function trace(points, index) {
 export function chart(title, samples, series, format, { binary = false, least = 2, note } = {}) {
   const times = samples.map((sample) => sample.at);
   const end = times[times.length - 1];
-  const span = SPANS_MS.find((ms) => end - times[0] <= ms) ?? end - times[0];
+  const span = Math.max(SHORTEST_SPAN_MS, end - times[0]);
   const lines = series.map(({ value }) =>
     samples.map((sample, index) => value(sample.value, samples[index - 1]?.value)),
   );
   const top = ceiling(Math.max(least, ...lines.flat().map((value) => value ?? 0)), binary);
   const xs = times.map((at) => 100 - ((end - at) / span) * 100);
+  const y = (/** @type {number} */ value) => 100 - (value / top) * 100;
   const paths = lines.map((values, index) => {
     const points = values.map((value, at) =>
-      value === undefined ? undefined : [xs[at], 100 - (value / top) * 100],
+      value === undefined ? undefined : [xs[at], y(value)],
     );
     return stretches(times, points).map((stretch) => trace(stretch, index));
   });
@@ -81,6 +87,11 @@ export function chart(title, samples, series, format, { binary = false, least = 
         h("b", {}, value === undefined ? "–" : format(value)),
       );
     });
+    const dots = lines.map(
+      ({ [at]: value }, index) =>
+        value !== undefined &&
+        h("path.dot", { class: `series-${index}`, d: `M${xs[at]} ${y(value)}h0` }),
+    );
     /** @param {PointerEvent & { currentTarget: Element }} event */
     function point({ type, clientX, currentTarget }) {
       const { left, width } = currentTarget.getBoundingClientRect();
@@ -105,10 +116,11 @@ export function chart(title, samples, series, format, { binary = false, least = 
             { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
             h("path.rule", { d: "M0 0H100M0 50H100M0 100H100" }),
             paths.toReversed(),
+            dots.toReversed(),
             pointer !== undefined && h("path.cursor", { d: `M${xs[at]} 0V100` }),
           ),
         ),
-        h("div.x", {}, labels([`${Math.round(span / 60_000)} min ago`, "now"])),
+        h("div.x", {}, labels([`${duration(span / 1000)} ago`, "now"])),
       ),
     ]);
   }

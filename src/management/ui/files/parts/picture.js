@@ -82,7 +82,6 @@ function exchangeBox({ vhost, name, type, message_stats }) {
  * @returns {Promise<Branch[]>}
  */
 async function neighbours(path, end, depth) {
-  if (depth >= WIDTHS.length) return [];
   /** @type {Page<Binding>} */
   const { items, total_count } = await getFirst(path, WIDTHS[depth], { implied: "false" });
   const kindOf = (/** @type {Binding} */ it) =>
@@ -93,7 +92,8 @@ async function neighbours(path, end, depth) {
     const label = bindings.map(condition).filter(Boolean).join("\n");
     if (kindOf(bindings[0]) === "exchange")
       return { label, ...(await exchangeBranch(vhost, name, end, depth + 1)) };
-    const queue = await lookUp(["queues", vhost, name], { columns: "vhost,name,messages" });
+    const queue =
+      depth === 0 && (await lookUp(["queues", vhost, name], { columns: "vhost,name,messages" }));
     return { label, box: queue ? queueBox(queue) : box("queue", vhost, name) };
   });
   const more = total_count - items.length;
@@ -104,6 +104,7 @@ async function neighbours(path, end, depth) {
 
 /** @param {string} vhost @param {string} name @param {"source" | "destination"} end @param {number} depth @returns {Promise<Branch>} */
 async function exchangeBranch(vhost, name, end, depth) {
+  if (depth >= WIDTHS.length) return { box: box("exchange", vhost, name) };
   /** @type {Exchange | undefined} */
   const exchange = await lookUp(["exchanges", vhost, name]);
   if (!exchange) return { box: box("exchange", vhost, name, "does not exist") };
@@ -118,7 +119,7 @@ async function beyond(exchange, end, depth) {
   if (name === "") return [{ box: remark("The queue that the key names") }];
   const branches = await neighbours(path, end, depth);
   const alternate = setting(exchange, "alternate-exchange");
-  if (alternate && depth < WIDTHS.length) {
+  if (alternate) {
     const branch = await exchangeBranch(vhost, alternate, end, depth + 1);
     branches.push({ ...branch, label: "if unroutable", edge: "fallback" });
   }

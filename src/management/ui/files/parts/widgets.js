@@ -55,6 +55,9 @@ export const badge = (text, tone = "") => h("span.badge", { class: tone }, text)
 /** A badge for each that is true. @param {Record<string, unknown>} named */
 export const flags = (named) => Object.keys(named).map((name) => !!named[name] && badge(name));
 
+/** @param {string} name */
+export const policyBadge = (name) => h("span.badge", { title: name }, "policy");
+
 /** @param {string} state */
 export const stateBadge = (state) =>
   badge(
