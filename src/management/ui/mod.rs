@@ -43,9 +43,9 @@ const FILES: &[(&str, &str, &str)] = files! {
         "widgets"
     ]."js" as SCRIPT;
     "pages/": [
-        "bindings", "body", "channels", "connections", "consumers", "definitions", "exchanges", "limits",
-        "login", "messages", "overview", "permissions", "policies", "publish", "queue", "queues",
-        "shards", "tester", "users", "vhosts", "welcome"
+        "bindings", "body", "channels", "connections", "consumers", "definitions", "exchanges",
+        "limits", "links", "login", "messages", "overview", "parameters", "permissions", "policies",
+        "publish", "queue", "queues", "shards", "tester", "users", "vhosts", "welcome"
     ]."js" as SCRIPT;
 };
 

@@ -9,6 +9,7 @@ import { consumerPage, consumersPage } from "./pages/consumers.js";
 import { definitionsPage } from "./pages/definitions.js";
 import { exchangePage, exchangesPage } from "./pages/exchanges.js";
 import { limitsPage } from "./pages/limits.js";
+import { federationPage, shovelsPage } from "./pages/links.js";
 import { overviewPage } from "./pages/overview.js";
 import { policiesPage } from "./pages/policies.js";
 import { queuePage } from "./pages/queue.js";
@@ -18,18 +19,21 @@ import { testerPage } from "./pages/tester.js";
 import { userPage, usersPage } from "./pages/users.js";
 import { vhostPage, vhostsPage } from "./pages/vhosts.js";
 
+/** @import { Role } from "./core/session.js" */
+
 /** @typedef {(...names: string[]) => Promise<import("./core/dom.js").Child>} Page */
 
 /**
- * Of its pages, the one is shown that takes as many names as follow in the path.
- * @typedef {{ path: string, title: string, pages: Page[], role?: import("./core/session.js").Role }} Section
+ * Of its pages, the one is shown that takes as many names as follow in the path. It needs one of
+ * its `roles`, if it has any.
+ * @typedef {{ path: string, title: string, pages: Page[], roles?: Role[] }} Section
  */
 
 /** @type {Record<string, Section[]>} */
 export const GROUPS = {
   "": [
     { path: "", title: "Overview", pages: [overviewPage] },
-    { path: "shards", title: "Shards", pages: [shardsPage], role: "monitoring" },
+    { path: "shards", title: "Shards", pages: [shardsPage], roles: ["monitoring"] },
   ],
   Routing: [
     { path: "queues", title: "Queues", pages: [queuesPage, queuePage] },
@@ -42,14 +46,36 @@ export const GROUPS = {
     { path: "channels", title: "Channels", pages: [channelsPage, channelPage] },
     { path: "consumers", title: "Consumers", pages: [consumersPage, consumerPage] },
   ],
+  Links: [
+    {
+      path: "shovels",
+      title: "Shovels",
+      pages: [shovelsPage],
+      roles: ["policymaker", "monitoring"],
+    },
+    {
+      path: "federation",
+      title: "Federation",
+      pages: [federationPage],
+      roles: ["policymaker", "monitoring"],
+    },
+  ],
   Admin: [
-    { path: "users", title: "Users", pages: [usersPage, userPage], role: "administrator" },
+    { path: "users", title: "Users", pages: [usersPage, userPage], roles: ["administrator"] },
     { path: "vhosts", title: "Virtual hosts", pages: [vhostsPage, vhostPage] },
     { path: "policies", title: "Policies", pages: [policiesPage] },
     { path: "limits", title: "Limits", pages: [limitsPage] },
-    { path: "definitions", title: "Definitions", pages: [definitionsPage], role: "administrator" },
+    {
+      path: "definitions",
+      title: "Definitions",
+      pages: [definitionsPage],
+      roles: ["administrator"],
+    },
   ],
 };
+
+/** @param {Section} section */
+export const isOpen = ({ roles }) => !roles || roles.some(can);
 
 /** @param {string[]} path */
 export function pageAt([first, ...names]) {
@@ -57,7 +83,7 @@ export function pageAt([first, ...names]) {
     .flat()
     .find(({ path }) => path === first);
   const page = section?.pages.find((page) => page.length === names.length);
-  if (!page) throw new ApiError(404, "", "There is no page at this address.");
-  if (section?.role && !can(section.role)) throw new Error(`It needs the ${section.role} tag.`);
+  if (!section || !page) throw new ApiError(404, "", "There is no page at this address.");
+  if (!isOpen(section)) throw new Error(`It needs the ${section.roles?.join(" or ")} tag.`);
   return page(...names);
 }

@@ -4,11 +4,11 @@ import { here, href } from "./core/address.js";
 import { find, h } from "./core/dom.js";
 import { bytes, compact } from "./core/format.js";
 import { paused, poll, togglePause } from "./core/poller.js";
-import { can, logOut, user } from "./core/session.js";
+import { logOut, user } from "./core/session.js";
 import { icon } from "./parts/icons.js";
 import { chosenVhost } from "./parts/table.js";
 import { banner, iconButton } from "./parts/widgets.js";
-import { GROUPS } from "./sections.js";
+import { GROUPS, isOpen } from "./sections.js";
 
 /**
  * While another page is `awaited`, or another view of this one, `content` is still the old one.
@@ -50,7 +50,7 @@ function navigation({ pulse }) {
     );
   };
   const groups = Object.entries(GROUPS).map(([title, sections]) => {
-    const links = sections.filter(({ role }) => can(role ?? "management")).map(link);
+    const links = sections.filter(isOpen).map(link);
     return links.length > 0 && [title && h("h2", {}, title), links];
   });
   return h(

@@ -91,4 +91,18 @@
 /** @typedef {{ user: string, vhost: string, exchange?: string, configure?: string, write: string, read: string }} Permission */
 /** @typedef {Named & { pattern: string, "apply-to": string, priority: number, definition: Table }} Policy */
 
+/** @typedef {{ vhost: string, forwarded: number, pending: number, failures: number, last_error: string | null }} Link */
+/**
+ * @typedef {Link & {
+ *   name: string, state: string, src_uri: string, src_queue?: string, src_exchange?: string,
+ *   dest_uri: string, dest_queue?: string, dest_exchange?: string,
+ * }} Shovel
+ */
+/**
+ * @typedef {Link & {
+ *   id: string, node: string, type: string, status: string, upstream: string, uri: string,
+ *   queue?: string, exchange?: string,
+ * }} FederationLink
+ */
+
 export {};

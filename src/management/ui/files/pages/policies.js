@@ -24,7 +24,14 @@ const KINDS = {
     noun: "policy",
     role: "policymaker",
     targets: ["all", "exchanges", ...QUEUE_TARGETS],
-    offered: { ...QUEUE_SETTINGS, "delivery-limit": 20, "max-age": "7D", "alternate-exchange": "" },
+    offered: {
+      ...QUEUE_SETTINGS,
+      "delivery-limit": 20,
+      "max-age": "7D",
+      "alternate-exchange": "",
+      "federation-upstream": "",
+      "federation-upstream-set": "all",
+    },
     help: "A policy gives settings to every queue or exchange whose name matches, with no change to clients.",
   },
   Operator: {
