@@ -78,13 +78,13 @@ impl Routes {
 
 /// RabbitMQ ignores a slash at the end, and takes an empty segment for the default exchange.
 ///
-/// A browser resolves the segments `.` and `..` however they are escaped. So a segment may begin
-/// with `%FF`, which is in no UTF-8 text, and is dropped.
+/// A browser resolves the segments `.` and `..` however they are escaped. So they may have `%FF`
+/// in front, which is in no UTF-8 text, and is dropped.
 async fn tidy(mut request: Request) -> Request {
     let (path, query) = (request.uri().path(), request.uri().query().unwrap_or(""));
-    if path.len() > 1 && (path.ends_with('/') || path.contains("//") || path.contains("/%FF")) {
+    if path.len() > 1 && (path.ends_with('/') || path.contains("//") || path.contains("/%FF.")) {
         let path = path.trim_end_matches('/').replace("//", "/amq.default/");
-        let path = path.replace("/%FF", "/");
+        let path = path.replace("/%FF.", "/.");
         if let Ok(uri) = format!("{path}?{query}").parse() {
             *request.uri_mut() = uri;
         }
