@@ -50,6 +50,8 @@ pub struct Access {
     permission: Option<Arc<Permission>>,
     /// By exchange.
     topics: Box<[Arc<TopicPermission>]>,
+    /// What `{client_id}` stands for in those.
+    client_id: Option<Box<str>>,
     publishes_freely: bool,
     generation: u64,
 }
@@ -66,7 +68,7 @@ impl Access {
             && topics.iter().all(|it| it.write.grants_everything());
         let (user, vhost, generation) =
             (user.clone(), vhost.def().clone(), catalog.access_generation());
-        Self { user, vhost, permission, topics, publishes_freely, generation }
+        Self { user, vhost, permission, topics, client_id: None, publishes_freely, generation }
     }
 
     /// Admits a connection to a vhost. It counts against the limits until the claims are dropped.
@@ -96,6 +98,16 @@ impl Access {
             ))
         })?;
         Ok((access, [in_vhost, of_user]))
+    }
+
+    /// Fills in `{client_id}`, now and whenever the rules are renewed.
+    pub fn name_client(&mut self, client_id: &str) {
+        for topics in &mut self.topics {
+            if let Some(named) = topics.for_client(client_id) {
+                *topics = Arc::new(named);
+            }
+        }
+        self.client_id = Some(client_id.into());
     }
 
     pub fn vhost_name(&self) -> &Arc<str> {
@@ -130,6 +142,9 @@ impl Access {
         let user = Identity::of(&self.user).current(catalog);
         let user = user.ok_or_else(|| deleted("user", &self.user.name))?;
         let old = std::mem::replace(self, Self::new(catalog, user, vhost));
+        if let Some(client_id) = &old.client_id {
+            self.name_client(client_id);
+        }
         Ok(old.pattern(Right::Read) != self.pattern(Right::Read))
     }
 

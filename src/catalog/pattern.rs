@@ -42,6 +42,10 @@ impl Pattern {
         Self { text: ".*".into(), test: Test::Anything }
     }
 
+    pub(super) fn nothing() -> Self {
+        Self { text: "^$".into(), test: Test::OnlyEmpty }
+    }
+
     /// Each `{name}` stands for its value, taken literally.
     pub(super) fn expand(text: &str, variables: &[(&str, &str)]) -> Result<Self, Fault> {
         // Escaping also keeps one value from being read as the next variable.

@@ -119,6 +119,25 @@ impl TopicPermission {
         let (user, vhost, exchange) = (user.into(), vhost.into(), exchange.into());
         Ok(Self { user, vhost, exchange, write: write?, read: read? })
     }
+
+    /// With `{client_id}` filled in too, if either pattern has it. One that then cannot be compiled
+    /// grants nothing.
+    pub fn for_client(&self, client_id: &str) -> Option<Self> {
+        let is_personal = |pattern: &Pattern| pattern.as_str().contains("{client_id}");
+        let variables =
+            [("username", &*self.user), ("vhost", &*self.vhost), ("client_id", client_id)];
+        let fill = |pattern: &Pattern| match is_personal(pattern) {
+            true => {
+                Pattern::expand(pattern.as_str(), &variables).unwrap_or_else(|_| Pattern::nothing())
+            }
+            false => pattern.clone(),
+        };
+        (is_personal(&self.write) || is_personal(&self.read)).then(|| Self {
+            write: fill(&self.write),
+            read: fill(&self.read),
+            ..self.clone()
+        })
+    }
 }
 
 #[derive(Deserialize)]

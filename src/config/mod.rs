@@ -105,6 +105,19 @@ settings! {
     stomp: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
     /// Where to listen for STOMP over TLS, usually on port 61614
     stomps: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// The user of an MQTT client that shows neither a name nor a certificate, or off
+    mqtt_anonymous_user: Option<String> = "guest", "NAME", off(values::short_string);
+    /// That user's password
+    mqtt_anonymous_pass: Secret = "guest", "PASSWORD", text;
+    /// The virtual host of an MQTT client that does not log in as VHOST:USER
+    mqtt_vhost: String = "/", "NAME", values::short_string;
+    /// The topic exchange behind MQTT's topics
+    mqtt_exchange: String = "amq.topic", "NAME", values::short_string;
+    /// The longest that an MQTT session outlives its connection, or off
+    mqtt_max_session_expiry: Option<Duration> = "1day", "TIME",
+        off(duration(Duration::ZERO..=Duration::from_secs(100 * 365 * 86_400)));
+    /// The most messages that an MQTT client is sent ahead of its acknowledgements
+    mqtt_max_in_flight: u16 = "1024", "N", number(1..=16_384);
     /// The user of a STOMP client that names none, or off
     stomp_default_user: Option<String> = "guest", "NAME", off(values::short_string);
     /// That user's password

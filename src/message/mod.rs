@@ -5,6 +5,7 @@
 
 mod batch;
 mod builder;
+mod kept;
 mod notes;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use bytes::Bytes;
 
 pub use batch::{Batch, Span};
 pub use builder::BatchBuilder;
+pub use kept::Kept;
 pub use notes::Notes;
 
 /// What a message costs beyond its own bytes: its entry here, and its framing on the wire.

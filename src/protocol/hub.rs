@@ -29,6 +29,9 @@ const RETRY_COST: usize = 8;
 /// One sweep serves every heartbeat and time limit.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
+/// How long a session without a socket may keep the broker from stopping.
+const LAST_LINGER: Duration = Duration::from_secs(2);
+
 /// Other shards free memory without telling this one.
 const BLOCKED_POLL: Duration = Duration::from_millis(5);
 
@@ -52,6 +55,8 @@ struct Entry {
     retry_listed: bool,
     blocked_listed: bool,
     drop_signalled: bool,
+    /// When its socket went, if it lingers.
+    vanished: Option<Duration>,
 }
 
 pub struct Hub {
@@ -87,6 +92,10 @@ impl Hub {
 
     pub fn shard(&mut self) -> &mut Shard {
         &mut self.shard
+    }
+
+    pub fn catalog(&self) -> &Reader {
+        &self.catalog
     }
 
     pub fn proxies(&mut self) -> (&mut Proxies, &mut Shard) {
@@ -147,6 +156,7 @@ impl Hub {
             retry_listed: false,
             blocked_listed: false,
             drop_signalled: false,
+            vanished: None,
         }) as u32
     }
 
@@ -164,9 +174,13 @@ impl Hub {
     /// Ends a session whose socket is gone.
     pub fn disconnect(&mut self, slot: u32) {
         self.shard.metrics().connections_closed.add(1);
-        let mut session = self.remove(slot);
+        let Entry { session, vanished, .. } = &mut self.sessions[slot as usize];
         tracing::debug!(peer = %session.peer().address, "a connection ended");
         session.vanish(&mut Context::new(&mut self.shard, &self.catalog.enter(), &self.config));
+        *vanished = Some(self.shard.clock().now);
+        if !session.lingers() {
+            self.remove(slot);
+        }
     }
 
     fn remove(&mut self, slot: u32) -> Box<dyn Session> {
@@ -249,7 +263,11 @@ impl Hub {
     fn sweep(&mut self) {
         let short = self.shard.is_short_of_memory();
         let review_memory = std::mem::replace(&mut self.memory_was_short, short) || short;
-        for (slot, entry) in &mut self.sessions {
+        if self.shard.is_stopping() {
+            let now = self.shard.clock().now;
+            self.sessions.retain(|_, it| it.vanished.is_none_or(|then| now < then + LAST_LINGER));
+        }
+        for (slot, entry) in self.sessions.iter_mut().filter(|(_, it)| it.vanished.is_none()) {
             if review_memory {
                 entry.session.review_memory(&mut self.shard);
             }
@@ -295,6 +313,12 @@ impl Hub {
                 continue;
             };
             entry.session.handle(event, &mut self.shard);
+            if entry.vanished.is_some() {
+                if !entry.session.lingers() {
+                    self.remove(slot);
+                }
+                continue;
+            }
             if entry.session.pause().is_some_and(|pause| pause != Pause::Room) {
                 entry.list_retry(slot, &mut self.retries);
             }

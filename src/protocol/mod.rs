@@ -5,6 +5,7 @@
 pub mod amqp;
 pub mod common;
 mod hub;
+pub mod mqtt;
 mod output;
 pub mod proxy;
 mod session;

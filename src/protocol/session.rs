@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::amqp::{self, Traveller};
-use super::common::Peer;
+use super::common::{Peer, Spoken};
+use super::mqtt::Mqtt;
 use super::{Context, Filled, Output, websocket};
 use crate::config::Config;
 use crate::ids::ShardId;
@@ -30,8 +31,9 @@ impl Protocol {
     ) -> Box<dyn Session> {
         match self {
             Self::Amqp => Box::new(amqp::Session::new(slot, peer, shard, config)),
-            Self::Mqtt => Box::new(amqp::Session::new(slot, peer, shard, config)),
-
+            Self::Mqtt => {
+                Box::new(Spoken::new(Mqtt::new(shard, config), slot, peer, shard, config))
+            }
             Self::Stomp => Box::new(super::stomp::session(slot, peer, shard, config)),
             Self::WebSocket => Box::new(websocket::Session::new(slot, peer, shard, config)),
         }
@@ -94,8 +96,13 @@ pub trait Session {
     /// Begins to close because the broker is stopping.
     fn shut_down(&mut self, shard: &mut Shard);
 
-    /// The socket is gone, and the session is about to be dropped.
+    /// The socket is gone, and the session is about to be dropped unless it lingers.
     fn vanish(&mut self, cx: &mut Context<'_>);
+
+    /// After that: whether it still needs its events in order to finish closing.
+    fn lingers(&self) -> bool {
+        false
+    }
 
     /// Answers [`Pause::Move`]. Unless it is `welcome` and can still go, it stays for good.
     fn depart(&mut self, _welcome: bool, _shard: &mut Shard) -> Option<Traveller> {

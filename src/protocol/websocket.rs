@@ -175,6 +175,10 @@ impl super::Session for Session {
         self.inner.vanish(cx);
     }
 
+    fn lingers(&self) -> bool {
+        self.inner.lingers()
+    }
+
     fn depart(&mut self, _welcome: bool, shard: &mut Shard) -> Option<Traveller> {
         self.inner.depart(false, shard)
     }

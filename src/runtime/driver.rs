@@ -250,6 +250,9 @@ impl Driver {
         while let Some(request) = shard.poll_catalog_request() {
             fleet.catalog.submit(request);
         }
+        if let Some(requests) = shard.take_keeper_requests() {
+            fleet.keeper.submit(requests);
+        }
         self.submit_disk_operations();
     }
 

@@ -31,7 +31,7 @@ use crate::ids::ShardId;
 use crate::metrics::Metrics;
 use crate::protocol::amqp::Traveller;
 use crate::protocol::{Hub, Protocol};
-use crate::services::CatalogHandle;
+use crate::services::{CatalogHandle, KeeperHandle};
 use crate::shard::{Asker, Parcel};
 use crate::store::Folder;
 use crate::transport::tls::Tls;
@@ -72,6 +72,7 @@ pub enum Report {
 pub struct Fleet {
     pub inboxes: Arc<[Inbox<Mail>]>,
     pub catalog: CatalogHandle<Asker>,
+    pub keeper: KeeperHandle,
     pub folder: Arc<Folder>,
     pub metrics: Arc<Metrics>,
     /// How many shards may still have sessions. It falls only at shutdown.

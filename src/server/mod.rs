@@ -1,6 +1,7 @@
 //! Wires the parts into a running broker, and hands out a handle to it.
 
 mod handle;
+mod keeper;
 mod opening;
 mod port;
 mod reset;
@@ -25,7 +26,7 @@ use crate::ids::ShardId;
 use crate::metrics::Metrics;
 use crate::protocol::{Hub, Protocol};
 use crate::runtime::{self, Acceptor, Fleet, Inbox, Mail, Report};
-use crate::services::{DatabaseError, RunningCatalog};
+use crate::services::{DatabaseError, KeeperHandle, RunningCatalog, RunningKeeper};
 use crate::shard::{Asker, Common, Limits, Shard, UnfinishedPool};
 use crate::store::{self, Store};
 use crate::transport::tls::Certificates;
@@ -69,6 +70,7 @@ pub struct Server {
     handle: Handle,
     acceptors: Vec<Acceptor>,
     catalog: RunningCatalog<Asker>,
+    keeper: Option<RunningKeeper>,
     common: Common,
     inboxes: Arc<[Inbox<Mail>]>,
     reports: Receiver<Report>,
@@ -112,11 +114,13 @@ impl Server {
         };
         common.metrics.memory_limit.set(resources.memory_limit);
         let inboxes: Arc<[_]> = std::iter::repeat_with(Inbox::default).take(shard_count).collect();
-        let catalog = catalog.run(post_to(inboxes.clone()))?;
+        let (keeper, keeper_inbox) = KeeperHandle::new();
+        let catalog = catalog.run(post_to(inboxes.clone(), keeper.clone()))?;
         let (report, reports) = mpsc::channel();
         let fleet = Fleet {
             inboxes: inboxes.clone(),
             catalog: catalog.handle(),
+            keeper,
             folder: Arc::new(folder),
             metrics: common.metrics.clone(),
             serving: Arc::new(AtomicUsize::new(shard_count)),
@@ -136,6 +140,7 @@ impl Server {
         }
         // Recovery worked on this thread, which will allocate no more.
         host::memory::trim();
+        let keeper = keeper::start(&config, &fleet, &common, reader.clone(), keeper_inbox)?;
         let handle = Handle::new(config, fleet, reader);
         side::give_name(&handle);
         prepare(&handle).map_err(ServerError::Unprepared)?;
@@ -144,7 +149,7 @@ impl Server {
             let (listener, tls) = port.listen(&handle)?;
             acceptors.push(Acceptor::start(protocol, listener, tls, inboxes.clone(), most)?);
         }
-        Ok(Self { handle, acceptors, catalog, common, inboxes, reports })
+        Ok(Self { handle, acceptors, catalog, keeper, common, inboxes, reports })
     }
 
     pub fn handle(&self) -> &Handle {
@@ -159,13 +164,17 @@ impl Server {
         let reports = self.reports.iter().take(self.inboxes.len());
         let unsynced =
             reports.filter(|report| !matches!(report, Report::Stopped { synced: true })).count();
+        self.keeper.into_iter().for_each(RunningKeeper::stop);
         self.catalog.stop();
         if unsynced == 0 { Ok(()) } else { Err(ServerError::Unsynced) }
     }
 }
 
-fn post_to(inboxes: Arc<[Inbox<Mail>]>) -> impl FnMut(Output<Asker>) {
+fn post_to(inboxes: Arc<[Inbox<Mail>]>, keeper: KeeperHandle) -> impl FnMut(Output<Asker>) {
     move |output| {
+        if let Output::Reconfigured { shard: ShardId(0) } = output {
+            keeper.reconfigured();
+        }
         if let Some(shard) = output.shard() {
             inboxes[shard.index()].push_patiently(Mail::Catalog(output.into()));
         }

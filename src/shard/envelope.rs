@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::keeping::Told;
 use super::routes::{Refused, Routes};
 use crate::amqp::Fault;
 use crate::catalog::Reply;
@@ -133,6 +134,8 @@ pub enum Notice<R = Hand> {
     Woken,
     /// The page at the front of the outbox is back in memory, or cannot be read.
     Loaded(Result<(), Box<Fault>>),
+    /// From the keeper, for the session itself.
+    Told(Box<Told>),
 }
 
 #[derive(Clone, Copy)]
@@ -155,6 +158,7 @@ impl<R> Event<R> {
             Notice::Starved { subscription } => Notice::Starved { subscription },
             Notice::Woken => Notice::Woken,
             Notice::Loaded(result) => Notice::Loaded(result),
+            Notice::Told(told) => Notice::Told(told),
         };
         Event { to: self.to, notice }
     }

@@ -30,6 +30,7 @@ pub(super) struct Mail {
     staged: Vec<Staged>,
     destinations: Vec<ShardId>,
     pub for_catalog: VecDeque<CatalogRequest<Asker>>,
+    pub for_keeper: Vec<(ChannelRef, super::keeping::Ask)>,
     /// What the queue that is dispatching has handed out.
     pub dealt: Dealt,
 }
@@ -43,6 +44,7 @@ impl Mail {
             staged: std::iter::repeat_with(Staged::default).take(shard_count).collect(),
             destinations: Vec::new(),
             for_catalog: VecDeque::new(),
+            for_keeper: Vec::new(),
             dealt: Dealt::default(),
         }
     }

@@ -9,6 +9,7 @@ mod deletion;
 mod envelope;
 mod inspection;
 mod intake;
+pub mod keeping;
 mod mail;
 mod meters;
 mod outside;
@@ -176,6 +177,10 @@ impl Shard {
     #[inline]
     pub fn metrics(&self) -> &ShardMetrics {
         self.works.metrics()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.works.is_stopping()
     }
 
     pub fn store(&mut self) -> &mut Store {

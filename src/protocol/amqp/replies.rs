@@ -80,7 +80,7 @@ impl Session {
             };
         };
         let result = match channel.core.handle(event.notice, shard) {
-            Update::Nothing => Ok(()),
+            Update::Nothing | Update::Told(_) => Ok(()),
             Update::Answer(answer) => channel.answered(answer, &self.peer, shard),
             Update::Ended(label) => {
                 let understood = self.peer.capabilities.cancel_notify;

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use super::input::Input;
 use super::{Admission, Outgoing, Peer, Pulse, publish_for};
-use crate::amqp::{BASIC_CLASS, ContentHeader, Fault, split_address};
+use crate::amqp::{BASIC_CLASS, ContentHeader, Fault, Table, split_address};
 use crate::auth::FAILED_LOGIN_DELAY;
 use crate::catalog::{Claim, Command};
 use crate::config::Config;
+use crate::message::Message;
 use crate::protocol::{Context, Pause};
+use crate::shard::channel::Origin;
 use crate::shard::{Channel, Shard};
 
 /// What operators see as the number of its channel.
@@ -112,6 +114,25 @@ impl Conversation {
         let weight = publish_for(&mut self.channel, message, sender, cx.config, cx.shard)?;
         self.admission.note_published(weight, cx.shard);
         Ok(())
+    }
+
+    /// The same for a message whose size and properties the dialect vouches for, and whose headers
+    /// ask for nothing. Returns whether any queue is to have it, if confirms are on.
+    #[inline]
+    pub fn publish_valid(
+        &mut self,
+        message: Message<'_>,
+        headers: Table<'_>,
+        cx: &mut Context<'_>,
+    ) -> Result<bool, Fault> {
+        let (grant, vhost) = (self.peer.grant(), cx.vhost()?);
+        if !grant.access.publishes_freely() {
+            grant.permits.borrow_mut().check(&grant.access, vhost, message.address)?;
+        }
+        let origin = Origin { buffer: None, headers, copies: None, mandatory: false };
+        self.channel.publish(message, origin, vhost, cx.shard)?;
+        self.admission.note_published(message.weight(), cx.shard);
+        Ok(self.channel.was_routed())
     }
 
     /// The checks alone, for a message that will be published later.

@@ -86,6 +86,15 @@ pub trait Dialect {
     /// The socket is gone. Unless the conversation is ending, its channel is still open.
     fn vanish(&mut self, _talk: &mut Conversation, _cx: &mut Context<'_>) {}
 
+    /// Whether closing is to take its usual course even if the socket is gone.
+    fn outlives_socket(&self) -> bool {
+        false
+    }
+
+    /// The closed channel has given everything back, and the exclusive queues are gone. It may be
+    /// called more than once.
+    fn let_go(&mut self, _shard: &mut Shard) {}
+
     /// For operators.
     fn prefetch(&self) -> u16;
 }
@@ -113,6 +122,9 @@ impl<D: Dialect> Spoken<D> {
         }
         if matches!(talk.phase, Phase::Closing { .. }) {
             talk.continue_closing(dialect.delays_closing(), dialect.has_output(talk), shard);
+            if talk.channel.is_quiet() && !dialect.delays_closing() {
+                dialect.let_go(shard);
+            }
         }
     }
 
@@ -204,6 +216,7 @@ impl<D: Dialect> Session for Spoken<D> {
                 // Its outbox cannot be written, and a packet may be half out, so nothing more is.
                 self.conclude(Err(*fault), shard);
                 self.talk.release_queues(shard);
+                self.dialect.let_go(shard);
                 self.talk.channel = Channel::new(shard.new_address(event.to.session, 0));
                 self.talk.phase = Phase::Over { farewell: Vec::new() };
                 return self.talk.pulse.await_hang_up(shard.clock().now);
@@ -272,6 +285,14 @@ impl<D: Dialect> Session for Spoken<D> {
         cx.vhost = cx.catalog.vhost(&self.talk.peer.vhost);
         self.dialect.vanish(&mut self.talk, cx);
         self.talk.close(Vec::new(), cx.shard);
-        self.talk.release_queues(cx.shard);
+        if self.lingers() {
+            self.conclude(Ok(()), cx.shard);
+        } else {
+            self.talk.release_queues(cx.shard);
+        }
+    }
+
+    fn lingers(&self) -> bool {
+        self.dialect.outlives_socket()
     }
 }

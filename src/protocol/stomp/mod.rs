@@ -211,7 +211,7 @@ impl Dialect for Stomp {
         match update {
             Update::Answer(answer) => return self.answered(answer, talk, shard),
             Update::Ended(label) => self.subscription_ended(&label, talk),
-            Update::Nothing | Update::Failed(_) => {}
+            Update::Nothing | Update::Told(_) | Update::Failed(_) => {}
         }
         Ok(())
     }

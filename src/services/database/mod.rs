@@ -32,10 +32,16 @@ const DELETE_DANGLING_BINDINGS: &str = "
                 OR EXISTS (SELECT 1 FROM exchanges WHERE vhost = b.vhost AND name = b.destination))";
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot open the catalog database {}: {cause}", path.display())]
+#[error("cannot open the database {}: {cause}", path.display())]
 pub struct DatabaseError {
     path: PathBuf,
     cause: Cause,
+}
+
+impl DatabaseError {
+    pub(super) fn new(path: &Path, cause: Cause) -> Self {
+        Self { path: path.into(), cause }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,7 +79,7 @@ impl Database {
                 load::load(&database.connection, shard_count)?;
             Ok((Self { unfinished, ..database }, stored))
         });
-        opened.map_err(|cause| DatabaseError { path: path.into(), cause })
+        opened.map_err(|cause| DatabaseError::new(path, cause))
     }
 
     fn connect(path: &Path, seed: Option<&Seed>) -> Result<Self, Cause> {
@@ -156,7 +162,7 @@ impl Database {
     }
 }
 
-fn open_file(path: &Path) -> rusqlite::Result<Connection> {
+pub(super) fn open_file(path: &Path) -> rusqlite::Result<Connection> {
     Connection::open_with_flags(
         path,
         OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,

@@ -134,6 +134,12 @@ impl Channel {
         self.tickets.unstored_bytes < UNSTORED_BYTES
     }
 
+    /// With confirms on and straight after a publish: whether any queue is to have it.
+    #[inline]
+    pub fn was_routed(&self) -> bool {
+        self.tickets.unrouted.last() != Some(&self.tickets.published)
+    }
+
     /// Whether a batch has failed since this was last asked.
     pub fn take_failure(&mut self) -> bool {
         std::mem::take(&mut self.tickets.failed)

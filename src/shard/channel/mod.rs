@@ -27,6 +27,7 @@ pub use timeouts::Review;
 
 use super::Shard;
 use super::envelope::{Answer, Asker, Cause, Event, Notice, Op, Question, Request};
+use super::keeping::Told;
 use crate::amqp::Fault;
 use crate::catalog::{Command, QueueDef, Request as CatalogRequest};
 use crate::ids::{ChannelRef, ConnectionId, QueueId, QueueRef, ShardId};
@@ -47,6 +48,7 @@ pub enum Update {
     Answer(Answer),
     /// The queue of the consumer with this label was deleted.
     Ended(Rc<[u8]>),
+    Told(Box<Told>),
     /// The connection cannot go on.
     Failed(Box<Fault>),
 }
@@ -117,6 +119,10 @@ impl Channel {
     /// Whether every question is answered and every publish stored.
     pub fn is_quiet(&self) -> bool {
         self.questions == 0 && self.tickets.is_empty()
+    }
+
+    pub fn has_questions(&self) -> bool {
+        self.questions > 0
     }
 
     /// What another shard needs to take the channel over, if but for its outbox that is all there is.
@@ -254,6 +260,7 @@ impl Channel {
             Notice::Woken => self.woken(shard),
             Notice::Loaded(Ok(())) => self.outbox.loaded(),
             Notice::Loaded(Err(fault)) => return Update::Failed(fault),
+            Notice::Told(told) => return Update::Told(told),
         }
         Update::Nothing
     }

@@ -131,6 +131,26 @@ impl Channel {
         self.outbox.push(item);
     }
 
+    /// Takes the confirms at the back, for a session that must not have them wait behind deliveries.
+    /// It gets them all if it calls this after each event and each flush.
+    #[inline]
+    pub fn take_confirms(&mut self, mut each: impl FnMut(u64, bool)) {
+        let Outbox { items, congestion, .. } = &mut self.outbox;
+        let count = items.iter().rev().take_while(|it| matches!(it, Item::Confirms { .. })).count();
+        for item in items.drain(items.len() - count..) {
+            *congestion -= item.congestion();
+            if let Item::Confirms { through, ok, .. } = item {
+                each(through, ok);
+            }
+        }
+    }
+
+    /// The tag of the first message that has yet to reach the outbox.
+    pub fn tag_after_outbox(&self) -> u64 {
+        let count = |item: &Item| if let Item::Messages(hand, _) = item { hand.count() } else { 0 };
+        self.next_tag() + self.outbox.items.iter().map(count).map(u64::from).sum::<u64>()
+    }
+
     /// Whether the message that answers a get is still to be written.
     pub fn owes_get(&self) -> bool {
         let is_got = |item: &Item| matches!(item, Item::Messages(_, Kind::Got { .. }));

@@ -1,0 +1,167 @@
+//! Sending a new subscription its retained messages, a page at a time and at the client's pace.
+//!
+//! They are looked up only once the binding exists, and all that the queue delivers waits behind
+//! them. So whatever a lookup is too early for comes from the queue, and comes after it.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::Mqtt;
+use super::acknowledging::mark;
+use super::delivering::{Packet, awaited};
+use super::flights::Flight;
+use super::subscriptions::{Options, Terms};
+use super::topics::Filter;
+use super::translation::{self, Rendition};
+use crate::message::Kept;
+use crate::protocol::Output;
+use crate::protocol::common::Conversation;
+use crate::shard::Shard;
+use crate::shard::keeping::Ask;
+use crate::store::Resident;
+
+/// No more is looked up while this much awaits acknowledgement.
+const MOST_SENT_BYTES: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Lookup {
+    filter: Filter,
+    options: Options,
+    from: Option<Vec<u8>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Found {
+    message: Kept,
+    options: Options,
+    /// Once it has been sent.
+    id: Option<u16>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Retained {
+    lookups: VecDeque<Lookup>,
+    found: VecDeque<Found>,
+    /// What a persistent session has to send again unless it is acknowledged.
+    sent: VecDeque<Found>,
+    #[serde(skip)]
+    sent_bytes: usize,
+    #[serde(skip)]
+    is_asking: bool,
+}
+
+impl Retained {
+    pub fn look_for(&mut self, filter: Filter, options: Options) {
+        self.lookups.push_back(Lookup { filter, options, from: None });
+    }
+
+    pub fn lookup_count(&self) -> usize {
+        self.lookups.len()
+    }
+
+    #[inline]
+    pub fn is_in_progress(&self) -> bool {
+        !self.lookups.is_empty() || self.has_found()
+    }
+
+    #[inline]
+    pub fn has_found(&self) -> bool {
+        !self.found.is_empty()
+    }
+
+    pub fn resume(&mut self) {
+        self.sent.append(&mut self.found);
+        self.found = std::mem::take(&mut self.sent);
+    }
+
+    pub fn forget(&mut self, id: u16) {
+        let index = self.sent.iter().position(|sent| sent.id == Some(id));
+        if let Some(sent) = index.and_then(|index| self.sent.remove(index)) {
+            self.sent_bytes -= sent.message.as_bytes().len();
+        }
+    }
+}
+
+impl Mqtt {
+    #[inline]
+    pub(super) fn look_up_retained(&mut self, talk: &Conversation, shard: &mut Shard) {
+        let Some(retained) = &mut self.retained else { return };
+        if retained.is_asking || retained.has_found() || retained.sent_bytes > MOST_SENT_BYTES {
+            return;
+        }
+        let is_given_up = |it: &mut Lookup| self.subscriptions.get(&it.filter).is_none();
+        while retained.lookups.pop_front_if(is_given_up).is_some() {}
+        match retained.lookups.front() {
+            Some(Lookup { filter, from, .. }) => {
+                retained.is_asking = true;
+                let lookup = Ask::Lookup { key: filter.key.clone(), from: from.clone() };
+                shard.ask_keeper(talk.channel.address(), lookup);
+            }
+            None if retained.sent.is_empty() => self.retained = None,
+            None => {}
+        }
+    }
+
+    pub(super) fn found_retained(&mut self, messages: Vec<Kept>, next: Option<Vec<u8>>) {
+        let Some(retained) = &mut self.retained else { return };
+        let Some(lookup) = retained.lookups.front_mut() else { return };
+        let options = lookup.options;
+        (retained.is_asking, lookup.from) = (false, next);
+        retained.lookups.pop_front_if(|lookup| lookup.from.is_none());
+        let is_wanted = |kept: &Kept| {
+            !(options.no_local && translation::is_from(&kept.message(), &self.client_id))
+        };
+        let wanted = messages.into_iter().filter(is_wanted);
+        retained.found.extend(wanted.map(|message| Found { message, options, id: None }));
+    }
+
+    #[inline(never)]
+    pub(super) fn write_retained(
+        &mut self,
+        talk: &Conversation,
+        out: &mut Output,
+        shard: &mut Shard,
+    ) {
+        let (is_persistent, now_ms) = (self.is_persistent(), shard.clock().unix_ms);
+        let Some(retained) = &mut self.retained else { return };
+        let mut rendered = Vec::new();
+        while out.has_room()
+            && let Some(found) = retained.found.front()
+        {
+            let message = found.message.message();
+            rendered.clear();
+            Rendition::render(&message, self.speaker.v5, &mut rendered);
+            let terms = Terms { retain_as_published: true, ..found.options.into() };
+            let (rendition, is_repeat) = (Rendition::read(&rendered), found.id.is_some());
+            let Some(packet) =
+                Packet::new(&message, rendition, &terms, is_repeat, now_ms, self.speaker)
+            else {
+                retained.found.pop_front();
+                continue;
+            };
+            let (id, awaits) =
+                (found.id.unwrap_or_else(|| self.flights.other_id()), awaited(packet.qos));
+            if let Some(awaits) = awaits {
+                if self.flights.room_from(id) == 0 {
+                    self.stalled = true;
+                    break;
+                }
+                self.flights.push(Flight {
+                    id,
+                    count: 1,
+                    awaits,
+                    tag: None,
+                    mark: mark(now_ms, id.into()),
+                });
+            }
+            packet.write(id, &Resident::new(found.message.to_batch().into()), 0, out);
+            let sent = retained.found.pop_front().filter(|_| is_persistent && awaits.is_some());
+            if let Some(sent) = sent {
+                retained.sent_bytes += sent.message.as_bytes().len();
+                retained.sent.push_back(Found { id: Some(id), ..sent });
+            }
+        }
+        self.look_up_retained(talk, shard);
+    }
+}

@@ -1,0 +1,96 @@
+//! What MQTT's sessions ask of the *keeper*, and what it tells them.
+//!
+//! The keeper is one thread beside the shards. It knows which connection has each client id, and
+//! stores what outlives a connection but is not in a queue: sessions, wills and retained messages.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Notice, Shard};
+use crate::ids::ChannelRef;
+use crate::message::Kept;
+
+/// The expiry of a session that has none.
+pub const NEVER_EXPIRES: u32 = u32::MAX;
+
+/// A connection's requests are served in order.
+pub enum Ask {
+    /// Answered by [`Told::Attached`] once any earlier connection with the id has let go.
+    Attach(Box<Attach>),
+    /// Answered by [`Told::Changed`], and with `sync` only when they are on disk.
+    Change { changes: Vec<Change>, sync: bool },
+    /// For the retained messages that a binding key matches. Answered by [`Told::Found`].
+    Lookup {
+        key: String,
+        /// Where the last answer left off. Without it, the answer takes in every retained message
+        /// that was routed before the asker's bindings could be seen.
+        from: Option<Vec<u8>>,
+    },
+    /// The connection holds nothing any more, and asks nothing after this.
+    Detach { expiry_secs: u32, publishes_will: bool },
+}
+
+pub struct Attach {
+    pub vhost: Arc<str>,
+    pub client_id: Arc<str>,
+    /// Whether an earlier session is to end.
+    pub clean: bool,
+    pub expiry_secs: u32,
+    pub will: Option<Box<Will>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Will {
+    pub message: Kept,
+    pub retain: bool,
+    pub delay_secs: u32,
+    /// It is published with this user's rights as they are then.
+    pub user: Arc<str>,
+}
+
+pub enum Change {
+    /// One without a body only removes what its routing key had.
+    Retain(Kept),
+    /// A record of the session, which the keeper does not read.
+    Put {
+        key: String,
+        value: String,
+    },
+    Delete {
+        key: String,
+    },
+    /// A queue that sessions share lasts for as long as any of them holds it.
+    Hold(Arc<str>),
+    Release(Arc<str>),
+}
+
+pub enum Told {
+    /// With the values of the session's records, in the order of their keys, if it is resumed.
+    Attached(Option<Vec<String>>),
+    /// Another connection wants the client id.
+    Superseded,
+    Changed,
+    Found {
+        messages: Vec<Kept>,
+        /// Where to go on, unless these are the last.
+        next: Option<Vec<u8>>,
+    },
+    /// Stands for any answer.
+    Failed(String),
+}
+
+impl Shard {
+    pub fn ask_keeper(&mut self, from: ChannelRef, ask: Ask) {
+        self.works.mail.for_keeper.push((from, ask));
+    }
+
+    pub fn take_keeper_requests(&mut self) -> Option<Vec<(ChannelRef, Ask)>> {
+        let requests = &mut self.works.mail.for_keeper;
+        (!requests.is_empty()).then(|| std::mem::take(requests))
+    }
+
+    pub fn keeper_told(&mut self, to: ChannelRef, told: Told) {
+        self.works.mail.notify(to, Notice::Told(told.into()));
+    }
+}
