@@ -140,9 +140,11 @@ settings! {
     tls_key: Option<PathBuf> = "off", "FILE", off(text);
     /// The authorities that clients' certificates are checked against, in PEM
     tls_client_ca: Option<PathBuf> = "off", "FILE", off(text);
-    /// Clients' certificates on every TLS port but HTTPS: required, optional or off; auto requires
+    /// AMQP, MQTT and STOMP clients' certificates: required, optional or off; auto requires
     /// them if there is a CA
     tls_client_cert: Option<ClientCert> = "auto", "DEMAND", auto(values::client_cert);
+    /// WebSocket clients' certificates; auto requires them if the other clients' are, and is else off
+    wss_client_cert: Option<ClientCert> = "auto", "DEMAND", auto(values::client_cert);
     /// HTTPS clients' certificates: required, optional or off
     https_client_cert: ClientCert = "off", "DEMAND", values::client_cert;
     /// What names the user in an EXTERNAL login: off, distinguished_name, common_name, or an

@@ -94,8 +94,9 @@ impl Server {
             (Protocol::Stomp, ("stomp", config.stomp), ("stomps", config.stomps)),
             (Protocol::WebSocket, ("ws", config.ws), ("wss", config.wss)),
         ] {
-            let pair =
-                [(plain.0, plain.1, None), (secure.0, secure.1, certificates.messaging.clone())];
+            let is_web = protocol == Protocol::WebSocket;
+            let tls = if is_web { &certificates.wss } else { &certificates.messaging };
+            let pair = [(plain.0, plain.1, None), (secure.0, secure.1, tls.clone())];
             ports.extend(Port::bind(pair)?.into_iter().map(|port| (protocol, port)));
         }
         let Opened { folder, catalog, reader, recovered, .. } =

@@ -29,25 +29,26 @@ impl Listener {
 /// Has a [`Listener`] for each TLS port that is on.
 pub struct Certificates {
     config: Config,
-    /// For every protocol but HTTP.
+    /// For AMQP, MQTT and STOMP.
     pub messaging: Option<Listener>,
+    pub wss: Option<Listener>,
     pub https: Option<Listener>,
 }
 
 impl Certificates {
     pub fn load(config: &Config) -> Result<Self, TlsError> {
         let listener = |server| Listener(Arc::new(RwLock::new(server)));
-        let [messaging, https] = read(config)?.map(|server| server.map(listener));
-        Ok(Self { config: config.clone(), messaging, https })
+        let [messaging, wss, https] = read(config)?.map(|server| server.map(listener));
+        Ok(Self { config: config.clone(), messaging, wss, https })
     }
 
     pub fn is_used(&self) -> bool {
-        self.messaging.is_some() || self.https.is_some()
+        self.messaging.is_some() || self.wss.is_some() || self.https.is_some()
     }
 
     /// Changes nothing unless every file is good.
     pub fn reload(&self) -> Result<(), TlsError> {
-        for pair in [&self.messaging, &self.https].into_iter().zip(read(&self.config)?) {
+        for pair in [&self.messaging, &self.wss, &self.https].into_iter().zip(read(&self.config)?) {
             if let (Some(listener), Some(server)) = pair {
                 *listener.0.write().unwrap_or_else(PoisonError::into_inner) = server;
             }
@@ -56,27 +57,34 @@ impl Certificates {
     }
 }
 
-/// For messaging and for HTTP.
-fn read(config: &Config) -> Result<[Option<Arc<ServerConfig>>; 2], TlsError> {
+/// In the order of the fields of [`Certificates`].
+fn read(config: &Config) -> Result<[Option<Arc<ServerConfig>>; 3], TlsError> {
     let ports = [
         (config.amqps, "--amqps"),
         (config.mqtts, "--mqtts"),
         (config.stomps, "--stomps"),
         (config.wss, "--wss"),
+        (config.https, "--https"),
     ];
-    let in_use = ports.into_iter().find_map(|(address, flag)| address.and(Some(flag)));
-    let Some(needer) = in_use.or(config.https.and(Some("--https"))) else {
-        return Ok([None, None]);
+    let Some(needer) = ports.into_iter().find_map(|(address, flag)| address.and(Some(flag))) else {
+        return Ok(Default::default());
     };
     let certificate = given(&config.tls_cert, needer, CERT)?;
     let identity = read_identity(certificate, given(&config.tls_key, needer, KEY)?)?;
     // The first random bytes of a process are slow to come, and no shard should wait for them.
     _ = provider().secure_random.fill(&mut [0]);
     let usual = if config.tls_client_ca.is_some() { ClientCert::Required } else { ClientCert::Off };
-    let server = |demand, flag| server_config(&identity, demand, flag, &config.tls_client_ca);
-    let messaging = || server(config.tls_client_cert.unwrap_or(usual), "--tls-client-cert");
-    let https = || server(config.https_client_cert, "--https-client-cert");
-    Ok([in_use.map(|_| messaging()).transpose()?, config.https.map(|_| https()).transpose()?])
+    let messaging = config.tls_client_cert.unwrap_or(usual);
+    // Chromium gives up a WebSocket when it is asked for a certificate that it need not have.
+    let usual = if messaging == ClientCert::Optional { ClientCert::Off } else { messaging };
+    let server = |address: Option<_>, demand, flag| {
+        address.map(|_| server_config(&identity, demand, flag, &config.tls_client_ca)).transpose()
+    };
+    Ok([
+        server(config.amqps.or(config.mqtts).or(config.stomps), messaging, "--tls-client-cert")?,
+        server(config.wss, config.wss_client_cert.unwrap_or(usual), "--wss-client-cert")?,
+        server(config.https, config.https_client_cert, "--https-client-cert")?,
+    ])
 }
 
 fn given<'a>(
