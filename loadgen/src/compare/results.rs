@@ -4,7 +4,7 @@ use procfs::{CpuInfo, Current};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Workload;
+use crate::{Protocol, Workload};
 
 pub const MISSED_RATE: &str = "missed its rate";
 
@@ -38,6 +38,8 @@ pub struct Case {
     pub persistent: bool,
     #[serde(default)]
     pub quorum: bool,
+    #[serde(default)]
+    pub mqtt: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,9 +84,14 @@ pub enum Outcome {
 
 impl Broker {
     /// What its confirm means in a scenario. RabbitMQ syncs a quorum queue, and no other.
+    /// LavinMQ sends a PUBACK without waiting for a sync.
     pub fn confirm_in(&self, case: &Case) -> &str {
-        let is_rabbitmq = product_of(&self.name).eq_ignore_ascii_case("RabbitMQ");
-        if case.quorum && is_rabbitmq { "synced" } else { &self.confirm }
+        let is = |product| product_of(&self.name).eq_ignore_ascii_case(product);
+        match case {
+            Case { quorum: true, .. } if is("RabbitMQ") => "synced",
+            Case { mqtt: true, .. } if is("LavinMQ") => "not synced",
+            _ => &self.confirm,
+        }
     }
 }
 
@@ -173,6 +180,7 @@ impl Case {
                 && workload.confirms.max(workload.tx) > 0,
             persistent: workload.persistent,
             quorum: workload.features.is_quorum(),
+            mqtt: workload.protocol() == Protocol::Mqtt,
         }
     }
 

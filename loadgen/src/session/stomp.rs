@@ -161,7 +161,9 @@ impl Stomp {
                 }
             },
             (b"CONNECTED", State::Connecting) => {
-                self.server = text("server").unwrap_or("a STOMP broker".into()).replace('/', " ");
+                // shardmq gives RabbitMQ's name here, for the sake of clients that depend on it.
+                let name = text("server").map(|name| format!(" that calls itself {name}"));
+                self.server = format!("a STOMP broker{}", name.unwrap_or_default());
                 *state = if self.subscribe.is_empty() { State::Open } else { State::Subscribing };
                 sink.output().append(&mut self.subscribe);
             }

@@ -1,6 +1,7 @@
 //! TLS and the scenarios of the extensions, against the real broker.
 
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Stdio};
 
@@ -11,6 +12,7 @@ use tempfile::TempDir;
 pub struct Broker {
     process: Child,
     pub url: String,
+    http: String,
     _log: Lines<BufReader<ChildStderr>>,
     _folder: TempDir,
 }
@@ -32,11 +34,28 @@ impl Broker {
         let mut process = command.spawn().expect("run `cargo build` or `cargo test --workspace`");
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
         let events = log.by_ref().map_while(Result::ok);
-        let mut events = events.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
-        let listening =
-            events.find(|event| event["protocol"] == protocol).expect("it never listened");
-        let url = format!("{protocol}://{}", listening["address"].as_str().unwrap());
-        Self { process, url, _log: log, _folder: folder }
+        let events = events.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
+        let ours = |event: &Value| event["protocol"] == protocol || event["protocol"] == "http";
+        let listening = Vec::from_iter(events.filter(ours).take(2));
+        let [url, http] = [protocol, "http"].map(|name| {
+            let event = listening.iter().find(|it| it["protocol"] == name);
+            event.expect("it never listened")["address"].as_str().unwrap().to_owned()
+        });
+        Self { process, url: format!("{protocol}://{url}"), http, _log: log, _folder: folder }
+    }
+
+    /// Creates something through the management API.
+    pub fn put(&self, path: &str, body: Value) {
+        let (mut socket, body) = (TcpStream::connect(&self.http).unwrap(), body.to_string());
+        let request = format!(
+            "PUT /api/{path} HTTP/1.1\r\nHost: {}\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\
+             Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
+            self.http,
+            body.len()
+        );
+        socket.write_all(request.as_bytes()).unwrap();
+        let answer = std::io::read_to_string(socket).unwrap();
+        assert!(answer.starts_with("HTTP/1.1 201"), "{path}: {answer}");
     }
 
     pub fn report(&self, flags: &str) -> Value {
