@@ -3,6 +3,7 @@
 use serde_json::json;
 use shardmq::amqp::{Method, Properties, TableBuf};
 
+use crate::proxy::Proxy;
 use crate::support::frames::{self, DURABLE, TRANSIENT};
 use crate::support::{eventually, noise};
 use crate::{SHOVEL, start, uri, with};
@@ -113,6 +114,24 @@ fn what_a_full_destination_refuses_is_offered_again() {
     numbers.extend(broker.consumer("from").numbers(10));
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(0..60));
+}
+
+#[test]
+fn it_waits_while_its_destination_has_an_alarm() {
+    let (here, mut there) = (start(), start());
+    there.client().declare("to", DURABLE);
+    there.stop();
+    there.restart(1, &["--disk-free-limit=1PB"]);
+    let proxy = Proxy::to(there.amqp);
+    here.client().declare("from", DURABLE);
+    here.set_shovel(json!({"dest-uri": uri(proxy.address)}));
+    here.publish_numbers("", "from", 0..20);
+    here.await_first("shovels", "state", "blocked");
+    here.await_depth("from", 20);
+    there.kill();
+    there.restart(1, &[]);
+    proxy.retarget(there.amqp);
+    there.consumer("to").await_numbers(0..20);
 }
 
 #[test]

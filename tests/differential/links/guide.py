@@ -87,12 +87,22 @@ def follow(old: Site, new: Site, application: Application, folder: Path) -> None
 
     shell(copy)
     shell(federate)
-    definition = new.api.must("GET", "queues/shop/orders")["policy"]
-    assert definition == "migrating-cap", definition
+    with new.channel("shop") as channel:
+        assert channel.queue_declare("orders", passive=True).method.message_count == 0
     for role in ("consumers", "publishers"):
         setattr(application, f"{role}_at", new)
         eventually(f"the {role} have moved", lambda role=role: application.at[role] is new)
         application.await_service()
+    with old.channel("shop") as channel:
+        unread = channel.queue_declare("audit", passive=True).method.message_count
+    audit = "queues/shop/audit"
+    eventually(
+        "its counts are current", lambda: old.api.must("GET", audit).get("messages") == unread
+    )
+    effective = "queues/shop/orders"
+    eventually(
+        "the policy holds", lambda: new.api.must("GET", effective)["policy"] == "migrating-cap"
+    )
     eventually("the old queues are empty", lambda: shell(drain) and shell(is_drained, check=False))
     shell(remove)
     assert [it["name"] for it in new.api.must("GET", "policies")] == ["cap"]

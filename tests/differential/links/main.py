@@ -7,6 +7,7 @@ from pathlib import Path
 import faults
 import guide
 import launch
+import speed
 from api import Api
 from sites import Site
 
@@ -19,6 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     launch.add_options(parser)
     parser.add_argument("--kill-rabbitmq", action="store_true", help="which takes a minute more")
+    parser.add_argument("--speed", type=int, metavar="N", help="only time N x 10,000 messages")
     options = parser.parse_args()
     if options.rabbitmq and options.kill_rabbitmq:
         parser.error("only a RabbitMQ that this starts can be killed")
@@ -37,6 +39,8 @@ def main() -> None:
             site.start()
         if options.rabbitmq:
             stack.callback(theirs.api.clear)
+        if options.speed:
+            return speed.run(ours, theirs, options.speed)
         victims = [None, ours, None, ours] + [theirs, None, theirs] * options.kill_rabbitmq
         faults.run(ours, theirs, victims)
         # The guide moves a whole broker, which must therefore be this run's own.

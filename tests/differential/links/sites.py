@@ -36,7 +36,8 @@ class Site:
         self.port = self.amqp_ports()[0]
 
     def amqp_ports(self) -> list[int]:
-        listeners = self.api.send("GET", "overview")[1].get("listeners", [])
+        status, overview = self.api.send("GET", "overview")
+        listeners = overview["listeners"] if status == 200 else []
         return [it["port"] for it in listeners if it["protocol"] == "amqp"]
 
     def kill(self) -> None:
