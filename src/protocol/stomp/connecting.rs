@@ -151,7 +151,6 @@ impl Stomp {
             // A close cannot fail, so this is what vouches for the acknowledgements.
             self.replies.await_effects(talk, shard)?;
         }
-        self.transactions = Default::default();
         talk.close(receipt.unwrap_or_default(), shard);
         Ok(())
     }

@@ -109,6 +109,7 @@ impl Stomp {
             };
             *input = &input[len..];
         }
+        self.transactions = Transactions::default();
         *input = &[];
         Ok(0)
     }
@@ -144,9 +145,7 @@ impl Stomp {
             Ok(()) => Ok(()),
             Err(Halt::Pause(pause)) => Err(pause.into()),
             Err(Halt::Complaint(complaint)) => {
-                self.declared_target = false;
-                self.replies.complain(&complaint, frame, talk);
-                Ok(())
+                Ok(self.replies.complain(&complaint, frame, talk, cx.shard)?)
             }
             Err(Halt::Fault(fault)) => {
                 self.replies.blame(frame);
@@ -176,7 +175,7 @@ impl Stomp {
         shard: &mut Shard,
     ) -> Result<(), Fault> {
         match answer {
-            Answer::Refused(fault) => return Err(*fault),
+            Answer::Refused(fault) => Err(*fault),
             Answer::Catalog(reply) => {
                 if let Some(declared) = reply.map_err(|refusal| refusal.fault)? {
                     self.known_queues.declared(declared, shard);

@@ -15,10 +15,11 @@ const MOST_AWAITED_BYTES: usize = 1 << 20;
 const RECEIPT_OVERHEAD_BYTES: usize = 64;
 const MOST_OWED: usize = 1024;
 
-/// An error that spoils only its frame. As in RabbitMQ, the connection goes on.
+/// An error that is told in STOMP's own words.
 pub(super) struct Complaint {
     message: Cow<'static, str>,
     detail: String,
+    ends_connection: bool,
 }
 
 /// Why a frame has not taken effect.
@@ -31,12 +32,17 @@ pub(super) enum Halt {
 impl Complaint {
     #[cold]
     pub fn new(message: &'static str, detail: impl Into<String>) -> Self {
-        Self { message: message.into(), detail: detail.into() }
+        Self { message: message.into(), detail: detail.into(), ends_connection: true }
+    }
+
+    /// For a frame that may only have crossed with the end of its subscription.
+    pub fn tolerated(message: &'static str, detail: String) -> Self {
+        Self { ends_connection: false, ..Self::new(message, detail) }
     }
 
     pub fn log(&self, peer: &Peer) {
-        let Self { message, detail } = self;
-        tracing::debug!(peer = %peer.address, error = %message, ?detail, "refused a STOMP frame");
+        let (peer, reason) = (peer.address, &self.detail);
+        tracing::warn!(%peer, error = %self.message, ?reason, "closed a connection");
     }
 }
 
@@ -141,9 +147,22 @@ impl Replies {
         self.owe(self.receipt_for(frame));
     }
 
-    pub fn complain(&mut self, complaint: &Complaint, frame: Frame<'_>, talk: &Conversation) {
-        complaint.log(&talk.peer);
-        self.owed.push(self.error_for_receipt(complaint, frame.header("receipt").as_deref()));
+    pub fn complain(
+        &mut self,
+        complaint: &Complaint,
+        frame: Frame<'_>,
+        talk: &mut Conversation,
+        shard: &mut Shard,
+    ) -> Result<(), Pause> {
+        let error = self.error_for_receipt(complaint, frame.header("receipt").as_deref());
+        if complaint.ends_connection {
+            self.release(talk, shard)?;
+            complaint.log(&talk.peer);
+            talk.close(error, shard);
+        } else {
+            self.owed.push(error);
+        }
+        Ok(())
     }
 
     pub fn blame(&mut self, frame: Frame<'_>) {
@@ -152,7 +171,7 @@ impl Replies {
 
     pub fn last_words(&self, fault: &Fault) -> Vec<u8> {
         let message = fault.code.name().to_lowercase().into();
-        let complaint = Complaint { message, detail: fault.to_string() };
+        let complaint = Complaint { message, detail: fault.to_string(), ends_connection: true };
         self.error_for_receipt(&complaint, self.blamed.as_deref())
     }
 

@@ -205,12 +205,7 @@ impl Stomp {
         if self.subscriptions.contains_key(&label) {
             let detail =
                 format!("A subscription identified by '{}' already exists.", shown(&label));
-            let complaint = Complaint::new("Duplicated subscription identifier", detail);
-            let error =
-                self.replies.error_for_receipt(&complaint, frame.header("receipt").as_deref());
-            complaint.log(&talk.peer);
-            talk.close(error, cx.shard);
-            return Ok(());
+            return Err(complaint("Duplicated subscription identifier", detail));
         }
         let spec = match kind {
             Kind::Existing => None,
@@ -319,7 +314,7 @@ impl Stomp {
                 "UNSUBSCRIBE must refer to an existing subscription.\nSubscription to {} not found.",
                 describe(&label)
             );
-            return Err(complaint("No subscription found", detail));
+            return Err(Complaint::tolerated("No subscription found", detail).into());
         };
         let deletes = subscription.is_to_topic && durability(frame) == Some(true);
         match talk.channel.queue_of(&label).filter(|_| deletes) {

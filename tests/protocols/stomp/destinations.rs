@@ -117,3 +117,20 @@ fn a_subscriber_hears_that_its_queue_was_deleted() {
     assert_eq!(stomp.error("Server cancelled subscription").header("subscription"), "1");
     stomp.subscribe("1", "/queue/q", &[]);
 }
+
+#[test]
+fn a_stream_is_read_from_the_offset_that_is_asked_for() {
+    let broker = start(&[]);
+    let (mut stomp, stream) = (Stomp::connect(&broker), ("x-queue-type", "stream"));
+    for body in ["a", "b", "c"] {
+        stomp.publish("/queue/log", &[stream, ("receipt", body)], body);
+        stomp.expect("RECEIPT");
+    }
+    let reading = [("ack", "client"), ("prefetch-count", "1"), ("x-stream-offset", "offset=1")];
+    stomp.subscribe("1", "/amq/queue/log", &reading);
+    for expected in [["1", "b"], ["2", "c"]] {
+        let got = stomp.message();
+        assert_eq!([got.header("x-stream-offset"), got.text()], expected);
+        stomp.send("ACK", &[("id", got.header("ack"))]);
+    }
+}
