@@ -61,9 +61,9 @@ impl Access {
     pub fn new(catalog: &Snapshot, user: &Arc<User>, vhost: &Vhost) -> Self {
         let permission = match Arc::ptr_eq(user, &LINK_USER) {
             true => Some(Permission::full(&user.name, vhost.name()).into()),
-            false => vhost.permission(&user.name).cloned(),
+            false => user.permission(vhost).cloned(),
         };
-        let topics: Box<[_]> = vhost.topic_permissions_of(&user.name).cloned().collect();
+        let topics = user.topic_permissions(vhost);
         let publishes_freely = permission.as_ref().is_some_and(|it| it.write.grants_everything())
             && topics.iter().all(|it| it.write.grants_everything());
         let (user, vhost, generation) =
@@ -139,8 +139,8 @@ impl Access {
         let vhost = (catalog.vhost(&self.vhost.name))
             .filter(|vhost| vhost.def().connections.is(&self.vhost.connections))
             .ok_or_else(|| deleted("vhost", &self.vhost.name))?;
-        let user = Identity::of(&self.user).current(catalog);
-        let user = user.ok_or_else(|| deleted("user", &self.user.name))?;
+        let identity = Identity::of(&self.user);
+        let user = identity.current(catalog).ok_or_else(|| deleted("user", &self.user.name))?;
         let old = std::mem::replace(self, Self::new(catalog, user, vhost));
         if let Some(client_id) = &old.client_id {
             self.name_client(client_id);

@@ -11,6 +11,7 @@ pub const MECHANISMS_WITH_EXTERNAL: &str = "PLAIN AMQPLAIN EXTERNAL";
 const EXTERNAL: &str = "EXTERNAL";
 
 /// What a peer claims. It has no `Debug`, so that a password cannot reach a log.
+#[derive(Clone)]
 pub struct Credentials {
     pub(super) mechanism: &'static str,
     pub(super) user: Vec<u8>,
@@ -62,6 +63,12 @@ impl Credentials {
     /// The name that is claimed, as far as it is worth showing.
     pub fn user(&self) -> std::borrow::Cow<'_, str> {
         String::from_utf8_lossy(&self.user[..self.user.len().min(255)])
+    }
+
+    /// The name, and the password unless a certificate has proven the name, if they are UTF-8.
+    pub fn as_text(&self) -> Option<(&str, Option<&str>)> {
+        let password = Some(str::from_utf8(&self.password).ok()?);
+        Some((str::from_utf8(&self.user).ok()?, password.filter(|_| !self.is_certified())))
     }
 
     /// Whether the name is proven already, and needs no password.

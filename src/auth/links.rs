@@ -29,14 +29,16 @@ pub fn link_login(user: Option<&str>) -> (String, String) {
     (user.unwrap_or_default().into(), PASS.clone())
 }
 
-/// Who these credentials stand for, if they came from [`link_login`].
+/// Whether these credentials came from [`link_login`].
+pub(super) fn is_link_login(credentials: &Credentials) -> bool {
+    credentials.password.ct_eq(PASS.as_bytes()).into()
+}
+
+/// Who such credentials stand for.
 pub(super) fn link_identity(catalog: &Snapshot, credentials: &Credentials) -> Option<Identity> {
-    if !bool::from(credentials.password.ct_eq(PASS.as_bytes())) {
-        return None;
-    }
     match str::from_utf8(&credentials.user).ok()? {
         "" => Some(Identity::of(&LINK_USER)),
-        name => catalog.user(name).map(|user| Identity::of(user)),
+        name => catalog.user(name).map(Identity::of),
     }
 }
 
@@ -53,6 +55,10 @@ pub fn check_link(
     let refusal = |key: &str, why: &str| {
         Fault::new(ReplyCode::PreconditionFailed, format!("{key}: user \"{}\" {why}", user.name))
     };
+    if !is_administrator && !user.is_local() {
+        // It would go on running after the directory had withdrawn its author's rights.
+        return Err(refusal("link", "is a directory's, and needs the administrator tag for this"));
+    }
     let check = |key: &str, uris: &[LinkUri], need: Option<(Right, Resource<'_>)>| {
         for uri in uris {
             if !is_administrator && let Some(why) = privilege(uri, &user.name) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod credentials;
+mod groups;
 mod identity;
 mod links;
 mod password;
@@ -12,7 +13,8 @@ mod tests;
 
 pub use access::{Access, Resource, Right};
 pub use credentials::{Credentials, MECHANISMS, MECHANISMS_WITH_EXTERNAL};
-pub use identity::{FAILED_LOGIN_DELAY, Identity, login};
+pub use groups::Groups;
+pub use identity::{DirectoryAnswer, FAILED_LOGIN_DELAY, Identity, Login};
 pub use links::{check_link, link_login};
 pub use password::{Seed, hash_password};
 pub use permits::Permits;

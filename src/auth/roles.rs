@@ -35,7 +35,7 @@ impl Role {
 
 /// Whether the user has permissions there, even if they match nothing.
 pub fn may_enter(user: &User, vhost: &Vhost) -> bool {
-    vhost.permission(&user.name).is_some()
+    user.permission(vhost).is_some()
 }
 
 pub fn may_see(user: &User, vhost: &Vhost) -> bool {

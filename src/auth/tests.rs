@@ -11,7 +11,8 @@ fn catalog(stored: Stored) -> Reader {
 
 fn plain(reader: &Reader, user: &str, password: &str, peer: &str) -> Result<Identity, Fault> {
     let credentials = Credentials::parse(b"PLAIN", format!("\0{user}\0{password}").as_bytes())?;
-    login(&reader.enter(), &credentials, peer.parse().unwrap())
+    let (peer, backends) = (peer.parse().unwrap(), &[crate::config::AuthBackend::Internal]);
+    Login { credentials: &credentials, peer, backends }.begin(&reader.enter()).map(Option::unwrap)
 }
 
 #[test]

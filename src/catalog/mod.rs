@@ -9,6 +9,7 @@ mod change;
 mod command;
 mod definitions;
 mod exchange;
+mod grants;
 mod limits;
 mod links;
 mod names;
@@ -37,6 +38,7 @@ pub use command::{
 };
 pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef};
 pub use exchange::Exchange;
+pub use grants::{Grants, VhostGrant};
 pub use limits::{Claim, Limit, LimitChanges, Limits, Tally};
 pub use links::{
     AckMode, DeleteAfter, LinkDef, LinkKind, LinkUri, Login, Shovel, ShovelEnd, ShovelSource,

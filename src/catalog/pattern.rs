@@ -31,6 +31,7 @@ enum Test {
     Anything,
     OnlyEmpty,
     Regex(Arc<Regex>),
+    AnyOf(Arc<[Pattern]>),
 }
 
 impl Pattern {
@@ -47,12 +48,23 @@ impl Pattern {
     }
 
     /// Each `{name}` stands for its value, taken literally.
-    pub(super) fn expand(text: &str, variables: &[(&str, &str)]) -> Result<Self, Fault> {
+    pub fn expand(text: &str, variables: &[(&str, &str)]) -> Result<Self, Fault> {
         // Escaping also keeps one value from being read as the next variable.
         let expression = variables.iter().fold(text.to_owned(), |expression, (name, value)| {
             expression.replace(&format!("{{{name}}}"), &fancy_regex::escape(value))
         });
         Self::compile(text, &expression)
+    }
+
+    /// Grants what any of these does.
+    pub fn any_grant(mut patterns: Vec<Self>) -> Self {
+        if patterns.iter().any(Self::grants_everything) {
+            return Self::anything();
+        }
+        // The text must mean the same, since it may be expanded again.
+        patterns.retain(|pattern| !pattern.text.is_empty());
+        let texts = Vec::from_iter(patterns.iter().map(|pattern| format!("(?:{})", pattern.text)));
+        Self { text: texts.join("|").into(), test: Test::AnyOf(patterns.into()) }
     }
 
     fn compile(text: &str, expression: &str) -> Result<Self, Fault> {
@@ -79,6 +91,7 @@ impl Pattern {
             Test::Anything => true,
             Test::OnlyEmpty => name.is_empty(),
             Test::Regex(regex) => regex.is_match(name).unwrap_or(false),
+            Test::AnyOf(patterns) => patterns.iter().any(|pattern| pattern.grants(name)),
         }
     }
 

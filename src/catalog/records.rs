@@ -32,6 +32,9 @@ pub struct User {
     pub connections: Tally,
     #[serde(skip)]
     pub channels: Tally,
+    /// Only a user of a directory has them, and is in no catalog.
+    #[serde(skip)]
+    pub grants: Option<Arc<super::Grants>>,
 }
 
 impl User {

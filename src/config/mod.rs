@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use sources::{CONFIG_VARIABLE, ConfigError, Sources};
-pub use values::{ClientCert, LogFormat, LoginFrom, Secret, core_list};
+pub use values::{AuthBackend, ClientCert, LogFormat, LoginFrom, Secret, core_list};
 use values::{address, auto, duration, heartbeat, number, off, size, text};
 
 pub const MAX_SHARDS: usize = 1024;
@@ -152,6 +152,47 @@ settings! {
     tls_login_from: Option<LoginFrom> = "off", "FIELD", values::login_from;
     /// Which of the alternative names of that type, counting from 0
     tls_login_san_index: usize = "0", "N", number(0..=1000);
+    /// Who checks logins: any of internal, ldap and ldap+internal
+    auth_backends: Vec<AuthBackend> = "internal", "LIST", values::auth_backends;
+    /// The LDAP servers, each a host or HOST:PORT; the next is tried if one fails
+    auth_ldap_servers: Vec<String> = "none", "LIST", values::words;
+    /// The port of those that name none; auto is 389, or 636 with auth_ldap_use_ssl
+    auth_ldap_port: Option<u16> = "auto", "N", auto(number(1..=u16::MAX));
+    /// Whether to connect with LDAPS
+    auth_ldap_use_ssl: bool = "false", "BOOL", values::boolean;
+    /// Whether to connect with StartTLS
+    auth_ldap_use_starttls: bool = "false", "BOOL", values::boolean;
+    /// The authorities that vouch for the servers, in PEM; auto is the host's own
+    auth_ldap_ssl_cacertfile: Option<PathBuf> = "auto", "FILE", auto(text);
+    /// Whether passwords may go to another host without TLS
+    auth_ldap_allow_plain: bool = "false", "BOOL", values::boolean;
+    /// A user's DN, with ${username} in place of the name
+    auth_ldap_user_dn_pattern: Option<String> = "off", "DN", off(text);
+    /// Where to search for users, if there is no pattern
+    auth_ldap_dn_lookup_base: Option<String> = "off", "DN", off(text);
+    /// The attribute that holds a user's name in that search, such as uid
+    auth_ldap_dn_lookup_attribute: Option<String> = "off", "NAME", off(text);
+    /// The broker's own account, with which it reads users and groups
+    auth_ldap_dn_lookup_bind_user_dn: Option<String> = "off", "DN", off(text);
+    /// That account's password
+    auth_ldap_dn_lookup_bind_password: Option<Secret> = "off", "PASSWORD", off(text);
+    /// Without that account, what a user binds as for the search, with ${username}
+    auth_ldap_user_bind_pattern: Option<String> = "off", "PATTERN", off(text);
+    /// A TOML file of the tags, virtual hosts and permissions that groups grant
+    auth_ldap_groups: Option<PathBuf> = "off", "FILE", off(text);
+    /// What a user's group matches; auto tests member, uniqueMember and memberUid
+    auth_ldap_group_filter: Option<String> = "auto", "FILTER", auto(text);
+    /// How long a login waits for the servers in all
+    auth_ldap_timeout: Duration = "5s", "TIME",
+        duration(Duration::from_millis(1)..=Duration::from_secs(3600));
+    /// The most connections to the servers at once
+    auth_ldap_connection_pool_size: usize = "64", "N", number(1..=1024);
+    /// How often the users who are logged in are looked up again
+    auth_ldap_review_interval: Duration = "5m", "TIME",
+        duration(Duration::from_millis(100)..=Duration::from_secs(86_400));
+    /// How long an LDAP login is remembered; 0 remembers none
+    auth_cache_ttl: Duration = "15s", "TIME",
+        duration(Duration::ZERO..=Duration::from_secs(86_400));
     /// How to write the log: text or json
     log_format: LogFormat = "text", "FORMAT", values::log_format;
     /// The least severe events to log: error, warn, info, debug or trace

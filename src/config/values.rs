@@ -41,6 +41,29 @@ pub enum LoginFrom {
     OtherName,
 }
 
+/// Who checks a password, and who then says what the user may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AuthBackend {
+    Internal,
+    Ldap,
+    /// The directory checks the password of a local user.
+    LdapThenInternal,
+}
+
+impl AuthBackend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Internal => "internal",
+            Self::Ldap => "ldap",
+            Self::LdapThenInternal => "ldap+internal",
+        }
+    }
+
+    pub fn uses_ldap(self) -> bool {
+        self != Self::Internal
+    }
+}
+
 /// Text that cannot be printed by accident.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -191,6 +214,17 @@ pub fn core_list(value: &str) -> Parsed<Vec<usize>> {
 
 pub(super) fn boolean(value: &str) -> Parsed<bool> {
     choice(value, &[("true", true), ("false", false)])
+}
+
+pub(super) fn auth_backends(value: &str) -> Parsed<Vec<AuthBackend>> {
+    let all = [AuthBackend::Internal, AuthBackend::Ldap, AuthBackend::LdapThenInternal];
+    value.split(',').map(|name| choice(name, &all.map(|it| (it.name(), it)))).collect()
+}
+
+/// Separated by commas, or `none`. Whoever uses them checks them.
+pub(super) fn words(value: &str) -> Parsed<Vec<String>> {
+    let words = value.split(',').map(str::trim).filter(|word| !matches!(*word, "" | "none"));
+    Ok(words.map(String::from).collect())
 }
 
 pub(super) fn log_format(value: &str) -> Parsed<LogFormat> {

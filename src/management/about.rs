@@ -33,8 +33,13 @@ pub(super) fn cluster_name(broker: &Handle) -> String {
 }
 
 async fn whoami(call: Call) -> Result {
-    let user = &call.caller().user;
-    call.reply(json!({"name": user.name, "tags": user.tags, "is_internal_user": true}))
+    let super::Caller { user, identity } = call.caller();
+    call.reply(json!({
+        "name": user.name,
+        "tags": user.tags,
+        "is_internal_user": !identity.backend.uses_ldap(),
+        "auth_backend": identity.backend.name(),
+    }))
 }
 
 async fn version(call: Call) -> Result {

@@ -7,12 +7,18 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use tokio::sync::Semaphore;
 
 use super::tokens::{self, Tokens};
 use super::{Error, Result};
-use crate::auth::{self, Credentials, FAILED_LOGIN_DELAY, Identity, Role, may_enter};
+use crate::auth::{Credentials, FAILED_LOGIN_DELAY, Identity, Login, Role, may_enter};
 use crate::catalog::{User, Vhost};
+use crate::config::AuthBackend;
+use crate::protocol::survey::Link;
 use crate::server::Handle;
+
+/// A directory that hangs must leave some of the server's connections to local users.
+static AWAITING_DIRECTORY: Semaphore = Semaphore::const_new(super::http::MAX_CONNECTIONS * 3 / 4);
 
 /// What a route asks of its caller. An administrator may use them all, in every virtual host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +58,10 @@ impl Caller {
             return broker.read(|catalog| tokens.caller(&key, peer, catalog)).ok_or_else(refused);
         }
         let credentials = basic_credentials(headers).ok_or_else(refused)?;
-        let caller = broker.read(|catalog| {
-            let identity = auth::login(catalog, &credentials, peer).ok()?;
-            Some(Self { user: identity.current(catalog)?.clone(), identity })
+        let identity = identify(broker, &credentials, peer).await;
+        let caller = identity.and_then(|identity| {
+            let user = broker.read(|catalog| identity.current(catalog).cloned())?;
+            Some(Self { identity, user })
         });
         if caller.is_none() {
             tokio::time::sleep(FAILED_LOGIN_DELAY).await;
@@ -64,6 +71,16 @@ impl Caller {
 
     pub fn name(&self) -> &Arc<str> {
         &self.user.name
+    }
+
+    /// Its name, if a stored user has that name and is the caller.
+    pub fn local_name(&self) -> Option<&Arc<str>> {
+        self.user.is_local().then_some(self.name())
+    }
+
+    /// Whether a connection is its own, and not that of a namesake from another backend.
+    pub fn owns(&self, link: &Link) -> bool {
+        link.user == *self.name() && self.user.is_local() == (link.backend != AuthBackend::Ldap)
     }
 
     /// Whether it has that tag, or one that includes it.
@@ -93,6 +110,18 @@ impl Caller {
         };
         if is_allowed { Ok(()) } else { Err(Error::not_authorised(reason)) }
     }
+}
+
+async fn identify(broker: &Handle, credentials: &Credentials, peer: IpAddr) -> Option<Identity> {
+    let login = Login { credentials, peer, backends: &broker.config().auth_backends };
+    if let Some(identity) = broker.read(|catalog| login.begin(catalog)).ok()? {
+        return Some(identity);
+    }
+    let answer = match AWAITING_DIRECTORY.try_acquire() {
+        Ok(_place) => broker.directory()?.log_in(credentials.clone()).await,
+        Err(_) => Err("too many HTTP requests are waiting for the directory".into()),
+    };
+    broker.read(|catalog| login.finish(catalog, answer)).ok()
 }
 
 fn basic_credentials(headers: &HeaderMap) -> Option<Credentials> {

@@ -26,7 +26,7 @@ use crate::transport::tls;
 
 /// More clients wait in the backlog, so that they cannot take the descriptors that storage needs.
 /// A browser keeps up to six.
-const MAX_CONNECTIONS: usize = 64;
+pub(super) const MAX_CONNECTIONS: usize = 64;
 
 /// How long a new connection is safe from giving way to one that waits.
 const GRACE: Duration = Duration::from_secs(1);

@@ -66,7 +66,10 @@ impl Tokens {
     fn add(&self, key: Key, login: Login) {
         let (mut logins, now) = (self.logins(), Instant::now());
         logins.retain(|_, login| now < login.ends);
-        let is_own = |other: &Login| other.caller.name() == login.caller.name();
+        let is_own = |other: &Login| {
+            other.caller.name() == login.caller.name()
+                && other.caller.identity.backend == login.caller.identity.backend
+        };
         if logins.values().filter(|other| is_own(other)).count() >= MOST_PER_USER {
             let oldest = logins.values().position(is_own).expect("there are some");
             logins.shift_remove_index(oldest);

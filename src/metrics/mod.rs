@@ -189,6 +189,19 @@ impl ShardMetrics {
     }
 }
 
+/// What has come of the logins that went to the directory.
+#[derive(Debug, Default)]
+pub struct LdapMetrics {
+    pub accepted: Counter,
+    /// Those of the accepted that the cache answered.
+    pub cached: Counter,
+    pub refused: Counter,
+    /// No server gave an answer.
+    pub failed: Counter,
+    /// Users who lost rights while they were logged in.
+    pub withdrawn: Counter,
+}
+
 #[derive(Debug)]
 pub struct Metrics {
     pub shards: Box<[ShardMetrics]>,

@@ -11,12 +11,14 @@ use bytes::Bytes;
 use slab::Slab;
 
 use super::amqp::{self, Traveller};
+use super::common::Inquiry;
 use super::common::{Direction, Peer};
 use super::proxy::Proxies;
 use super::{Context, Filled, Output, Pause, Protocol, Session};
+use crate::auth::{Credentials, DirectoryAnswer, Identity};
 use crate::catalog::Reader;
 use crate::config::Config;
-use crate::ids::ShardId;
+use crate::ids::{ConnectionId, ShardId};
 use crate::queue::threshold;
 use crate::shard::{Clock, Conditions, Shard, VhostMeters};
 
@@ -48,6 +50,15 @@ pub enum Signal {
     Move(ShardId),
 }
 
+/// The session that waits for the directory.
+pub struct Inquirer {
+    slot: u32,
+    connection: ConnectionId,
+}
+
+/// Must not block. The answer comes through [`Hub::directory_answered`].
+pub type AskDirectory = Box<dyn Fn(Inquirer, Credentials)>;
+
 struct Entry {
     session: Box<dyn Session>,
     vhost_meters: Option<Rc<RefCell<VhostMeters>>>,
@@ -65,6 +76,7 @@ pub struct Hub {
     config: Arc<Config>,
     sessions: Slab<Entry>,
     proxies: Proxies,
+    directory: Option<AskDirectory>,
     signals: VecDeque<(u32, Signal)>,
     /// Paused sessions that may be able to go on.
     retries: VecDeque<u32>,
@@ -82,6 +94,7 @@ impl Hub {
             config,
             sessions: Slab::new(),
             proxies: Proxies::default(),
+            directory: None,
             signals: VecDeque::new(),
             retries: VecDeque::new(),
             blocked: Vec::new(),
@@ -144,6 +157,8 @@ impl Hub {
         let session = amqp::Session::arrive(slot, traveller, &mut self.shard, &self.config);
         self.insert(Box::new(session));
         self.sessions[slot as usize].list_retry(slot, &mut self.retries);
+        // On its way, it was at no shard.
+        self.dismiss_if_withdrawn(slot);
         slot
     }
 
@@ -211,6 +226,16 @@ impl Hub {
             Some(Pause::Move(to)) => self.signals.push_back((slot, Signal::Move(to))),
             Some(Pause::Room) if !std::mem::replace(&mut entry.blocked_listed, true) => {
                 self.blocked.push(slot);
+            }
+            Some(Pause::Channel) => {
+                if let Some(ask) = &self.directory
+                    && let Some(credentials) = entry.session.peer_mut().take_inquiry()
+                {
+                    ask(
+                        Inquirer { slot, connection: entry.session.peer().connection },
+                        credentials,
+                    );
+                }
             }
             _ => {}
         }
@@ -353,6 +378,30 @@ impl Hub {
     pub fn review_access(&mut self) {
         for (slot, entry) in &mut self.sessions {
             entry.list_retry(slot as u32, &mut self.retries);
+        }
+    }
+
+    pub fn set_directory(&mut self, ask: AskDirectory) {
+        self.directory = Some(ask);
+    }
+
+    pub fn directory_answered(&mut self, to: Inquirer, answer: DirectoryAnswer) {
+        let entry = self.sessions.get_mut(to.slot as usize);
+        if let Some(entry) = entry.filter(|it| it.session.peer().connection == to.connection) {
+            entry.session.peer_mut().inquiry = Some(Inquiry::Answered(answer).into());
+            entry.list_retry(to.slot, &mut self.retries);
+        }
+    }
+
+    /// Closes the connections of users who have lost rights in the directory.
+    pub fn dismiss_withdrawn(&mut self) {
+        (0..self.session_slots()).for_each(|slot| self.dismiss_if_withdrawn(slot));
+    }
+
+    fn dismiss_if_withdrawn(&mut self, slot: u32) {
+        let session = self.session(slot).map(|found| found.0).filter(|session| session.is_open());
+        if session.is_some_and(|it| it.peer().identity.iter().any(Identity::is_withdrawn)) {
+            self.dismiss(slot, "the directory has withdrawn rights from this user");
         }
     }
 

@@ -13,7 +13,7 @@ mod stomp;
 pub mod survey;
 mod websocket;
 
-pub use hub::{Hub, Signal};
+pub use hub::{AskDirectory, Hub, Inquirer, Signal};
 pub use output::Output;
 pub use session::{OpenChannel, Pause, Protocol, Session};
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Hub, Pause, Session};
 use crate::amqp::TableBuf;
+use crate::config::AuthBackend;
 use crate::ids::{ConnectionId, ShardId};
 use crate::metrics::Readings;
 use crate::queue::Subscriber;
@@ -20,6 +21,7 @@ pub struct Link {
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub user: Arc<str>,
+    pub backend: AuthBackend,
     pub vhost: Arc<str>,
 }
 
@@ -35,6 +37,7 @@ impl Link {
             peer: canonical(peer.address),
             local: canonical(peer.local),
             user: identity.user.clone(),
+            backend: identity.backend,
             vhost: peer.vhost.clone(),
         })
     }

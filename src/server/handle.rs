@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::DirectoryHandle;
 use crate::catalog::{
     BindingDef, BindingFilter, Command, Reader, Reply, Request, Snapshot, Watcher,
 };
@@ -58,6 +59,7 @@ pub struct Handle(Arc<Shared>);
 struct Shared {
     config: Arc<Config>,
     fleet: Fleet,
+    directory: Option<DirectoryHandle>,
     /// Those not in use, of which there is always one. A reader serves one thread at a time.
     readers: Mutex<Vec<Reader>>,
     listeners: Mutex<Vec<Listener>>,
@@ -70,10 +72,16 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Handle {
-    pub(super) fn new(config: Arc<Config>, fleet: Fleet, reader: Reader) -> Self {
+    pub(super) fn new(
+        config: Arc<Config>,
+        fleet: Fleet,
+        reader: Reader,
+        directory: Option<DirectoryHandle>,
+    ) -> Self {
         Self(Arc::new(Shared {
             config,
             fleet,
+            directory,
             readers: Mutex::new(vec![reader]),
             listeners: Mutex::default(),
             requests: AtomicU64::new(0),
@@ -87,6 +95,11 @@ impl Handle {
 
     pub fn metrics(&self) -> &Arc<Metrics> {
         &self.0.fleet.metrics
+    }
+
+    /// If any of `auth_backends` asks one.
+    pub fn directory(&self) -> Option<&DirectoryHandle> {
+        self.0.directory.as_ref()
     }
 
     pub fn uptime(&self) -> Duration {

@@ -1,5 +1,6 @@
 //! Wires the parts into a running broker, and hands out a handle to it.
 
+mod directory;
 mod handle;
 mod keeper;
 mod opening;
@@ -13,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{self, Receiver};
 
+pub use directory::DirectoryHandle;
 pub use handle::{Handle, Listener};
 pub use opening::salvage;
 pub use port::Port;
@@ -26,7 +28,7 @@ use crate::ids::ShardId;
 use crate::metrics::Metrics;
 use crate::protocol::{Hub, Protocol};
 use crate::runtime::{self, Acceptor, Fleet, Inbox, Mail, Report};
-use crate::services::{DatabaseError, KeeperHandle, RunningCatalog, RunningKeeper};
+use crate::services::{DatabaseError, Directory, KeeperHandle, RunningCatalog, RunningKeeper};
 use crate::shard::{Asker, Common, Limits, Shard, UnfinishedPool};
 use crate::store::{self, Store};
 use crate::transport::tls::Certificates;
@@ -84,6 +86,7 @@ impl Server {
         prepare: impl FnOnce(&Handle) -> Result<(), String>,
     ) -> Result<Self, ServerError> {
         let config = Arc::new(config);
+        let directory = Directory::new(&config).map_err(ServerError::Unprepared)?;
         let resources = Resources::resolve(&config)?;
         let shard_count = resources.cores.len();
         host::preflight(shard_count)?;
@@ -142,7 +145,9 @@ impl Server {
         // Recovery worked on this thread, which will allocate no more.
         host::memory::trim();
         let keeper = keeper::start(&config, &fleet, &common, reader.clone(), keeper_inbox)?;
-        let handle = Handle::new(config, fleet, reader);
+        let directory = directory.map(DirectoryHandle::start).transpose()?;
+        let handle = Handle::new(config, fleet, reader, directory);
+        handle.directory().inspect(|directory| directory.serve(&handle));
         side::give_name(&handle);
         prepare(&handle).map_err(ServerError::Unprepared)?;
         let (mut acceptors, most) = (Vec::new(), resources.max_connections);

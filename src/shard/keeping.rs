@@ -46,7 +46,10 @@ pub struct Will {
     pub retain: bool,
     pub delay_secs: u32,
     /// It is published with this user's rights as they are then.
-    pub user: Arc<str>,
+    pub user: Option<Arc<str>>,
+    /// In its place, a user of the directory, whose rights do not outlast the process.
+    #[serde(skip)]
+    pub vouched: Option<Arc<crate::catalog::User>>,
 }
 
 pub enum Change {

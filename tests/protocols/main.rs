@@ -1,6 +1,7 @@
-//! The protocols besides AMQP, frame by frame, on the real binary. tests/interop has real clients.
+//! The protocols besides AMQP, frame by frame, and LDAP, on the real binary. tests/interop has real clients.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod ldap;
 mod stomp;

@@ -48,7 +48,7 @@ impl Things {
             }
             Self::Exchanges => "vhost name type durable auto_delete internal arguments",
             Self::Bindings => "vhost source destination_type destination routing_key arguments",
-            Self::Connections => "name vhost user state channels ssl",
+            Self::Connections => "name vhost user auth_backend state channels ssl",
             Self::Channels => "name vhost user consumer_count messages_unacknowledged confirm",
             Self::Consumers => {
                 "queue.vhost queue.name consumer_tag channel_details.name prefetch_count"

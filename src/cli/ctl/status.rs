@@ -54,6 +54,9 @@ pub fn show(cx: &Context) -> Result {
             ]),
         ),
     ];
+    if let Some(backends) = overview["auth_backends"].as_array() {
+        lines.push(("logins", Vec::from_iter(backends.iter().map(shown)).join(", ")));
+    }
     if let Some(node) = &node {
         let size = |name: &str| ByteSize(node[name].as_u64().unwrap_or(0));
         let alarms = [("mem_alarm", "memory"), ("disk_free_alarm", "disk")];

@@ -171,7 +171,8 @@ impl Import {
         into: Option<Arc<str>>,
         user: Option<&Arc<User>>,
     ) -> Result<Plan> {
-        let (mut plan, importer) = (Plan::default(), user.map(|user| &*user.name));
+        let (mut plan, importer) =
+            (Plan::default(), user.filter(|user| user.is_local()).map(|user| &*user.name));
         if into.is_none() {
             let algorithm = unnamed_algorithm(self.rabbit_version.as_deref().unwrap_or(""));
             plan.add("users", self.users, |it| it.name.clone(), |it| it.commands(algorithm))?;

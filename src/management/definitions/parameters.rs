@@ -41,8 +41,10 @@ fn matching(call: &Call) -> Result<Vec<Value>> {
     let fits = |segment, actual: &str| call.optional(segment).is_none_or(|wanted| wanted == actual);
     let wanted = |it: &Parameter| fits("component", &it.component) && fits("name", &it.name);
     let caller = call.caller();
-    let reveals =
-        |it: &LinkDef| caller.is(Role::Administrator) || it.author.as_ref() == Some(caller.name());
+    let reveals = |it: &LinkDef| {
+        caller.is(Role::Administrator)
+            || it.author.as_ref().is_some_and(|it| Some(it) == caller.local_name())
+    };
     call.gather(|vhost| vhost.parameters(reveals).filter(wanted).map(|it| json!(it)).collect())
 }
 

@@ -113,7 +113,7 @@ async fn get(call: Call) -> Result {
 async fn put(call: Call) -> Result {
     let item = VhostItem { name: call.param("vhost").into(), ..call.json().await? };
     let existed = find(&call).is_ok();
-    let maker = (!existed).then(|| &**call.caller().name());
+    let maker = call.caller().local_name().filter(|_| !existed).map(|name| &**name);
     super::put(&call, existed, item.commands(maker)?).await
 }
 

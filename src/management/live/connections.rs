@@ -27,9 +27,9 @@ pub fn routes() -> Routes {
         .delete("/api/connections/username/{user}", Access::Management, close_for_user)
 }
 
-/// Refuses a caller who is not `owner`, unless it has that role.
-fn check_owner(call: &Call, owner: Option<&str>, role: Role) -> Result<()> {
-    match call.caller().is(role) || owner == Some(&**call.caller().name()) {
+/// Refuses a caller who is not the owner, unless it has that role.
+fn check_owner(call: &Call, is_owner: bool, role: Role) -> Result<()> {
+    match call.caller().is(role) || is_owner {
         true => Ok(()),
         false => Err(Error::not_authorised("User not authorised to access object")),
     }
@@ -37,17 +37,17 @@ fn check_owner(call: &Call, owner: Option<&str>, role: Role) -> Result<()> {
 
 /// Does an errand with the connections that the path names and the caller may see.
 pub(super) async fn survey_visible(call: &Call, errand: Errand) -> Result<Findings> {
+    let role =
+        if matches!(errand, Errand::Close(_)) { Role::Administrator } else { Role::Monitoring };
     let vhost = call.optional("vhost").map(|_| call.vhost().map_err(|_| Error::no_object()));
     let vhost = vhost.transpose()?;
-    let user = match call.optional("user") {
-        Some(user) => {
-            check_owner(call, Some(user), Role::Monitoring).map(|()| Some(user.into()))?
-        }
-        None => (!call.caller().is(Role::Monitoring)).then(|| call.caller().name().clone()),
-    };
+    let (caller, user) = (call.caller().clone(), call.optional("user").map(Arc::<str>::from));
+    check_owner(call, user.as_ref().is_none_or(|user| user == caller.name()), role)?;
+    let sees_all = caller.is(role);
     let wanted = move |link: &Link| {
         vhost.as_ref().is_none_or(|vhost| *vhost == link.vhost)
-            && user.as_ref().is_none_or(|user: &Arc<str>| *user == link.user)
+            && user.as_ref().is_none_or(|user| *user == link.user)
+            && (sees_all || caller.owns(link))
     };
     Ok(survey(&call.broker, errand, wanted).await)
 }
@@ -60,7 +60,7 @@ pub(super) async fn find(call: &Call, name: &str, role: Role) -> Result<Connecti
     });
     let wanted = move |link: &Link| Some((link.peer, link.local)) == ends;
     let found = survey(&call.broker, Errand::Connections, wanted).await.connections.pop();
-    check_owner(call, found.as_ref().map(|it| &*it.link.user), role)?;
+    check_owner(call, found.as_ref().is_some_and(|it| call.caller().owns(&it.link)), role)?;
     found.ok_or_else(Error::no_object)
 }
 
@@ -99,7 +99,6 @@ async fn close(call: Call) -> Result {
 }
 
 async fn close_for_user(call: Call) -> Result {
-    check_owner(&call, Some(call.param("user")), Role::Administrator)?;
     survey_visible(&call, closing(&call)).await?;
     no_content()
 }
@@ -119,6 +118,7 @@ fn render(report: &ConnectionReport) -> Value {
         "type": "network",
         "protocol": format!("{}{}", if report.websocket { "Web " } else { "" }, report.protocol),
         "auth_mechanism": report.mechanism,
+        "auth_backend": link.backend.name(),
         "connected_at": report.connected_ms,
         "host": link.local.ip(),
         "port": link.local.port(),

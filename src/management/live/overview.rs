@@ -133,6 +133,7 @@ async fn show(call: Call) -> Result {
         "product_version": config.product_version,
         "management_version": config.product_version,
         "cluster_name": cluster_name(broker),
+        "auth_backends": Vec::from_iter(config.auth_backends.iter().map(|it| it.name())),
         "cluster_tags": {},
         "node_tags": {},
         "rates_mode": "basic",

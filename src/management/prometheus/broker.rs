@@ -9,7 +9,7 @@ use super::text::{Labels, heading};
 use crate::config::Config;
 use crate::host::{self, memory};
 use crate::management::about::node_name;
-use crate::metrics::{Kind, Latencies, Metrics, SHARD_SERIES};
+use crate::metrics::{Kind, Latencies, LdapMetrics, Metrics, SHARD_SERIES};
 
 /// The upper bounds of the latency buckets.
 const BUCKETS_MICROS: [u64; 17] = [
@@ -34,6 +34,7 @@ const BUCKETS_MICROS: [u64; 17] = [
 
 pub(super) struct Page<'a> {
     pub metrics: &'a Metrics,
+    pub ldap: Option<&'a LdapMetrics>,
     pub config: &'a Config,
     pub uptime: Duration,
     /// Each shard's, or none if one of them did not answer.
@@ -45,6 +46,7 @@ pub(super) struct Page<'a> {
 impl Display for Page<'_> {
     fn fmt(&self, page: &mut Formatter) -> fmt::Result {
         self.process(page)?;
+        self.ldap(page)?;
         self.shards(page)?;
         self.latencies(page)
     }
@@ -89,6 +91,21 @@ impl Page<'_> {
         gauges.into_iter().try_for_each(|(name, help, value)| {
             value.map_or(Ok(()), |value| self.single(page, name, Kind::Gauge, help, value))
         })
+    }
+
+    fn ldap(&self, page: &mut Formatter) -> fmt::Result {
+        let Some(ldap) = self.ldap else { return Ok(()) };
+        for (name, help, counter) in [
+            ("logins_accepted", "Logins that the directory vouched for", &ldap.accepted),
+            ("logins_cached", "Those of them that the cache answered", &ldap.cached),
+            ("logins_refused", "Logins with a wrong name or password", &ldap.refused),
+            ("logins_failed", "Logins refused because no server gave an answer", &ldap.failed),
+            ("users_withdrawn", "Users who lost rights while logged in", &ldap.withdrawn),
+        ] {
+            let name = format!("shardmq_ldap_{name}_total");
+            self.single(page, &name, Kind::Counter, help, counter.get())?;
+        }
+        Ok(())
     }
 
     fn shards(&self, page: &mut Formatter) -> fmt::Result {
@@ -151,7 +168,8 @@ mod tests {
 
     fn page_of(metrics: &Metrics) -> String {
         let (config, latencies) = (&Config::default(), &[Latencies::default()]);
-        Page { metrics, config, uptime: Duration::ZERO, latencies, queue_sums: true }.to_string()
+        Page { metrics, ldap: None, config, uptime: Duration::ZERO, latencies, queue_sums: true }
+            .to_string()
     }
 
     #[test]

@@ -49,7 +49,9 @@ async fn broker_page(call: &Call, queue_sums: bool) -> String {
     let links = links::states(&call.links.reports().await);
     aside(move || {
         let (metrics, config, uptime) = (broker.metrics(), broker.config(), broker.uptime());
-        Page { metrics, config, uptime, latencies: &latencies, queue_sums }.to_string() + &links
+        let ldap = broker.directory().map(|directory| directory.metrics());
+        Page { metrics, ldap, config, uptime, latencies: &latencies, queue_sums }.to_string()
+            + &links
     })
     .await
 }

@@ -101,8 +101,7 @@ impl Session {
                 Method::ConnectionStartOk { client_properties, mechanism, response, .. },
             ) => {
                 self.introduce(client_properties, mechanism);
-                self.log_in(mechanism, response, cx);
-                Ok(())
+                self.log_in(mechanism, response, cx).map_err(Stop::Pause)
             }
             (
                 Phase::AwaitTuneOk,
@@ -152,18 +151,31 @@ impl Session {
             known.find(|it| it.as_bytes().eq_ignore_ascii_case(mechanism)).unwrap_or("");
     }
 
-    fn log_in(&mut self, mechanism: &[u8], response: &[u8], cx: &mut Context<'_>) {
+    fn log_in(
+        &mut self,
+        mechanism: &[u8],
+        response: &[u8],
+        cx: &mut Context<'_>,
+    ) -> Result<(), Pause> {
         let credentials = match (mechanism, self.peer.tls.as_deref()) {
             (b"EXTERNAL", Some(tls)) => Credentials::certified(tls, cx.config),
             _ => Credentials::parse(mechanism, response),
         };
-        match credentials.and_then(|credentials| self.peer.log_in(&credentials, cx)) {
-            Ok(()) => {}
+        let outcome = match credentials {
+            Ok(credentials) => self.peer.log_in(&credentials, cx)?,
+            Err(fault) => Err(fault),
+        };
+        match outcome {
+            Ok(()) => self.offer_tuning(cx),
             Err(fault) if fault.code == ReplyCode::AccessRefused => {
-                return self.refuse_login(fault, cx.shard);
+                self.refuse_login(fault, cx.shard)
             }
-            Err(fault) => return self.end_login(&fault, cx.shard),
+            Err(fault) => self.end_login(&fault, cx.shard),
         }
+        Ok(())
+    }
+
+    fn offer_tuning(&mut self, cx: &Context<'_>) {
         self.phase = Phase::AwaitTuneOk;
         self.say(Method::ConnectionTune {
             channel_max: cx.config.channel_max,

@@ -6,8 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Inquiry;
 use crate::amqp::{Fault, ReplyCode, TableBuf};
-use crate::auth::{self, Access, Credentials, Identity, Permits, Resource, Right};
+use crate::auth::{Access, Identity, Permits, Resource, Right};
 use crate::catalog::{Claim, check_utf8};
 use crate::ids::{ConnectionId, QueueRef};
 use crate::metrics::Meter;
@@ -56,6 +57,8 @@ pub struct Peer {
     pub frame_max: u32,
     pub channel_max: u16,
     pub heartbeat: Duration,
+    /// While its login is with the directory.
+    pub inquiry: Option<Box<Inquiry>>,
     pub identity: Option<Identity>,
     /// From when it has entered a vhost.
     pub grant: Option<Grant>,
@@ -83,6 +86,7 @@ impl Peer {
             frame_max: 0,
             channel_max: 0,
             heartbeat: Duration::ZERO,
+            inquiry: None,
             identity: None,
             grant: None,
             vhost: Arc::default(),
@@ -99,11 +103,6 @@ impl Peer {
     #[inline]
     pub fn access(&self) -> &Access {
         &self.grant().access
-    }
-
-    pub fn log_in(&mut self, credentials: &Credentials, cx: &Context<'_>) -> Result<(), Fault> {
-        self.identity = Some(auth::login(cx.catalog, credentials, self.address.ip())?);
-        Ok(())
     }
 
     pub fn enter(&mut self, vhost: &[u8], cx: &mut Context<'_>) -> Result<(), Fault> {

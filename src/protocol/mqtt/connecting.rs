@@ -19,8 +19,8 @@ use crate::auth::{Credentials, Resource, Right};
 use crate::catalog::generate_name;
 use crate::config::Config;
 use crate::message::{Body, Kept};
-use crate::protocol::Context;
 use crate::protocol::common::{Conversation, Peer};
+use crate::protocol::{Context, Pause};
 use crate::shard::keeping::{Ask, Attach, NEVER_EXPIRES, Will};
 
 /// RabbitMQ's global parameters that name a vhost for a certificate's user, and for a port.
@@ -33,12 +33,13 @@ pub fn capped_expiry(secs: u32, config: &Config) -> u32 {
 }
 
 impl Mqtt {
+    /// After a pause, which is for the directory, the packet must be offered again.
     pub(super) fn connect(
         &mut self,
         content: &[u8],
         talk: &mut Conversation,
         cx: &mut Context<'_>,
-    ) -> Result<(), Problem> {
+    ) -> Result<Option<Pause>, Problem> {
         let (version, flags_at) = Version::of(content)?;
         self.stage = Stage::Connecting;
         let text = "the versions of MQTT on offer are 3.1, 3.1.1 and 5";
@@ -54,17 +55,20 @@ impl Mqtt {
         (peer.protocol, peer.client_properties) = (version.name(), Arc::new(described));
         peer.heartbeat = Duration::from_secs(connect.keep_alive.into());
         talk.silence_limit = peer.heartbeat * 3 / 2;
-        let vhost = match log_in(&connect, peer, cx) {
-            Ok(vhost) => vhost,
-            Err(fault) => {
-                let refusal = self.speaker.refusal(Reason::BAD_CREDENTIALS, &fault.text);
-                talk.refuse_login(refusal, cx.shard);
-                return Ok(());
-            }
+        let outcome = match credentials(&connect, peer, cx.config).map(|it| peer.log_in(&it, cx)) {
+            Ok(Err(pause)) => return Ok(Some(pause)),
+            Ok(Ok(outcome)) => outcome,
+            Err(fault) => Err(fault),
         };
-        let user = peer.identity.as_ref().expect("it has logged in").user.clone();
+        if let Err(fault) = outcome {
+            let refusal = self.speaker.refusal(Reason::BAD_CREDENTIALS, &fault.text);
+            talk.refuse_login(refusal, cx.shard);
+            return Ok(None);
+        }
+        let identity = peer.identity.clone().expect("it has logged in");
+        let (vhost, user) = (vhost_name(&connect, peer, cx), identity.current(cx.catalog));
         talk.open(vhost.as_bytes(), cx).map_err(|fault| {
-            let reason = match cx.catalog.vhost(&vhost).map(|vhost| vhost.permission(&user)) {
+            let reason = match cx.catalog.vhost(&vhost).map(|vhost| user?.permission(vhost)) {
                 None => Reason::BAD_CREDENTIALS,
                 Some(None) => Reason::NOT_AUTHORIZED,
                 Some(Some(_)) => Reason::QUOTA_EXCEEDED,
@@ -84,7 +88,9 @@ impl Mqtt {
 
         let will = connect.last_will.as_ref().zip(will).map(|(will, message)| {
             let delay_secs = will.will_delay_interval_sec.unwrap_or(0);
-            Box::new(Will { message, retain: will.retain, delay_secs, user })
+            let vouched = user.filter(|user| !user.is_local()).cloned();
+            let user = vouched.is_none().then(|| identity.user.clone());
+            Box::new(Will { message, retain: will.retain, delay_secs, user, vouched })
         });
         let (vhost, client_id) = (talk.peer.vhost.clone(), self.client_id.clone());
         let (clean, expiry_secs) = (connect.clean_start, self.expiry_secs);
@@ -92,7 +98,7 @@ impl Mqtt {
         self.attached = Some(talk.channel.address());
         cx.shard.ask_keeper(talk.channel.address(), Ask::Attach(attach.into()));
         self.job = Some(Job::awaiting_session(Reply::Connack(connack.into())));
-        Ok(())
+        Ok(None)
     }
 
     /// Takes the client's terms, and returns the broker's.
@@ -206,15 +212,19 @@ impl Mqtt {
     }
 }
 
-/// Returns the name of the vhost. A name and a password count before a certificate.
-fn log_in(connect: &Connect, peer: &mut Peer, cx: &Context<'_>) -> Result<String, Fault> {
-    let config = cx.config;
-    let certified = peer.tls.as_ref().filter(|tls| tls.certificate.is_some());
-    let certified = certified.filter(|_| config.tls_login_from.is_some());
-    let named = connect.username.as_deref().map(|name| match name.rsplit_once(':') {
+/// The vhost, if it is given, and the user.
+fn split_username(connect: &Connect) -> Option<(Option<&str>, &str)> {
+    connect.username.as_deref().map(|name| match name.rsplit_once(':') {
         Some((vhost, user)) => (Some(vhost), user),
         None => (None, name),
-    });
+    })
+}
+
+/// A name and a password count before a certificate.
+fn credentials(connect: &Connect, peer: &mut Peer, config: &Config) -> Result<Credentials, Fault> {
+    let certified = peer.tls.as_ref().filter(|tls| tls.certificate.is_some());
+    let certified = certified.filter(|_| config.tls_login_from.is_some());
+    let named = split_username(connect);
     let (mechanism, credentials) = match (named, &connect.password, certified) {
         (None, None, Some(tls)) => ("EXTERNAL", Credentials::certified(tls, config)?),
         (None, None, None) => {
@@ -227,12 +237,15 @@ fn log_in(connect: &Connect, peer: &mut Peer, cx: &Context<'_>) -> Result<String
         }
     };
     peer.mechanism = mechanism;
-    peer.log_in(&credentials, cx)?;
+    Ok(credentials)
+}
+
+fn vhost_name(connect: &Connect, peer: &Peer, cx: &Context<'_>) -> String {
     let mapped =
         |parameter, key: &str| cx.catalog.global_parameter(parameter)?.value.get(key)?.as_str();
-    let user = peer.identity.as_ref().filter(|_| mechanism == "EXTERNAL");
-    let vhost = (named.and_then(|(vhost, _)| vhost))
+    let user = peer.identity.as_ref().filter(|_| peer.mechanism == "EXTERNAL");
+    let vhost = (split_username(connect).and_then(|(vhost, _)| vhost))
         .or_else(|| mapped(VHOSTS_BY_USER, &user?.user))
         .or_else(|| mapped(VHOSTS_BY_PORT, &peer.local.port().to_string()));
-    Ok(vhost.unwrap_or(&config.mqtt_vhost).into())
+    vhost.unwrap_or(&cx.config.mqtt_vhost).into()
 }

@@ -33,7 +33,10 @@ impl Mqtt {
                 return Ok(Pause::Channel.into());
             }
             let [first, ref rest @ ..] = **input else { break };
-            self.check_first_byte(first)?;
+            // A CONNECT that waits for the directory has been through this.
+            if talk.peer.inquiry.is_none() {
+                self.check_first_byte(first)?;
+            }
             let Some((len, len_bytes)) = wire::varint(rest)? else { break };
             let is_publish = first & 0xF0 == PUBLISH;
             let most_payload = if is_publish { cx.config.max_message_size as usize } else { 0 };
@@ -55,6 +58,10 @@ impl Mqtt {
                 let id = wire::check_id(u16::from_be_bytes([high, low]))?;
                 let count = 1 + take_following_acks(id, &mut after);
                 self.acknowledged(id, count, talk, cx.shard)?;
+            } else if first == CONNECT {
+                if let Some(pause) = self.connect(content, talk, cx)? {
+                    return Ok(pause.into());
+                }
             } else {
                 self.act(first, content, talk, cx)?;
             }
@@ -87,7 +94,6 @@ impl Mqtt {
         cx: &mut Context<'_>,
     ) -> Result<(), Problem> {
         let (id, reason) = match (first, content) {
-            (CONNECT, _) => return self.connect(content, talk, cx),
             (PINGREQ, []) => {
                 self.control.extend([PINGRESP, 0]);
                 return Ok(());

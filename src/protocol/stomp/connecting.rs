@@ -93,7 +93,7 @@ impl Stomp {
             .ok_or_else(|| bad("The heart-beat header is not two numbers and a comma".into()))?;
         let credentials = credentials(frame, &talk.peer, cx.config)
             .ok_or_else(|| bad("Missing login or passcode header(s)".into()))?;
-        if talk.peer.log_in(&credentials, cx).is_err() {
+        if talk.peer.log_in(&credentials, cx)?.is_err() {
             return Err(bad(format!("Access refused for user '{}'", credentials.user())).into());
         }
         let host = frame.header("host");

@@ -14,7 +14,9 @@ use crate::shard::keeping::Will;
 
 fn check(will: &Will, (vhost, client_id): &Key, catalog: &Snapshot) -> Result<(), Fault> {
     let gone = || Fault::new(ReplyCode::AccessRefused, "its user or its vhost has been deleted");
-    let (user, vhost) = catalog.user(&will.user).zip(catalog.vhost(vhost)).ok_or_else(gone)?;
+    let vouched = || will.vouched.as_ref().filter(|user| !user.is_withdrawn());
+    let user = will.user.as_ref().map_or_else(vouched, |name| catalog.user(name));
+    let (user, vhost) = user.zip(catalog.vhost(vhost)).ok_or_else(gone)?;
     let mut access = Access::new(catalog, user, vhost);
     access.name_client(&as_word(client_id));
     let address = will.message.message().address;

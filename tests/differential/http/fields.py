@@ -22,13 +22,14 @@ LEFT_OUT = {
 }
 
 ADDED = {
-    "overview": "shardmq_version",
+    "overview": "shardmq_version auth_backends",
+    "whoami": "auth_backend",
     "nodes": "shardmq_version mem_resident",
     # RabbitMQ has these only once there has been traffic.
     "vhosts": "message* recv_oct* send_oct*",
     "exchanges": "effective_policy_definition operator_policy",
     "queues": "shard",
-    "connections": "shard",
+    "connections": "shard auth_backend",
     "channels": "shard global_prefetch_count",
 }
 

@@ -81,7 +81,7 @@ fn clients_are_listed_and_closed() {
     let name = format!("{} -> {}", client.socket().local_addr().unwrap(), broker.amqp);
     for scope in ["", " -V /"] {
         let rows = |things| ctl.rows(&format!("list {things}{scope}"));
-        assert_eq!(rows("connections"), [format!("{name} / guest running 1 false")]);
+        assert_eq!(rows("connections"), [format!("{name} / guest internal running 1 false")]);
         assert_eq!(rows("channels"), [format!("{name} (1) / guest 1 0 false")]);
         assert_eq!(rows("consumers"), [format!("/ q worker {name} (1) 0")]);
     }

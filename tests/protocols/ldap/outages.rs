@@ -1,0 +1,64 @@
+//! A directory that is down, or hangs.
+
+use std::net::TcpListener;
+
+use rustix::process::Signal;
+
+use super::slapd::{Slapd, unused_address};
+use super::{
+    CHAIN, GROUPS, PATTERN, WITH_ACCOUNT, assert_refused, await_log, knock_as, log_in, outcome,
+    start, start_with,
+};
+use crate::support::frames::PLAIN;
+
+#[test]
+fn while_it_is_down_only_remembered_logins_succeed_and_open_connections_stay() {
+    let mut slapd = Slapd::start();
+    let flags = ["--auth-cache-ttl=1h", "--auth-ldap-review-interval=100ms"];
+    let broker = start(&slapd, &[&flags[..], &WITH_ACCOUNT].concat());
+    let mut open = log_in(&broker, "ann", "secret").unwrap();
+    slapd.kill();
+    assert!(log_in(&broker, "ann", "secret").is_ok());
+    assert_refused(&broker, &[("ann", "other"), ("bob", "secret")]);
+    await_log(&broker, "could not look a user up again");
+    open.declare("q", PLAIN);
+    let count = |name| broker.metric(&format!("shardmq_ldap_logins_{name}_total"));
+    assert_eq!(["cached", "failed"].map(count), [1, 2]);
+}
+
+#[test]
+fn while_it_hangs_others_are_served_and_those_who_wait_get_in_when_it_answers() {
+    let slapd = Slapd::start();
+    let patient = ["--auth-ldap-timeout=1h", "--handshake-timeout=1h"];
+    let broker = start(&slapd, &[&patient[..], &["--auth-ldap-connection-pool-size=2"]].concat());
+    slapd.signal(Signal::STOP);
+    let mut waiting = Vec::from_iter((0..20).map(|_| knock_as(&broker, "bob", "secret", "/")));
+    waiting.iter_mut().for_each(|client| _ = client.expect("connection.start"));
+    waiting.truncate(15);
+    broker.client().declare("q", PLAIN);
+    assert_eq!(broker.api().get("/api/whoami")["name"], "guest");
+    slapd.signal(Signal::CONT);
+    assert!(waiting.into_iter().all(|client| outcome(client).is_ok()));
+    broker.await_metric("shardmq_ldap_logins_cached_total", 18);
+}
+
+#[test]
+fn a_server_that_never_answers_refuses_the_login_in_the_end() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    for mode in ["--auth-ldap-use-starttls=false", "--auth-ldap-use-starttls=true"] {
+        let flags = [CHAIN, GROUPS, PATTERN, mode, "--auth-ldap-timeout=100ms"];
+        let broker = start_with(&[silent.local_addr().unwrap()], &flags);
+        assert_refused(&broker, &[("ann", "secret")]);
+        await_log(&broker, "no answer in time");
+    }
+}
+
+#[test]
+fn the_next_server_is_asked_when_one_is_down_or_silent() {
+    let (slapd, silent) = (Slapd::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let servers = [silent.local_addr().unwrap(), unused_address(), slapd.plain];
+    let broker = start_with(&servers, &[CHAIN, GROUPS, PATTERN]);
+    assert!(["ann", "bob"].into_iter().all(|user| log_in(&broker, user, "secret").is_ok()));
+    silent.set_nonblocking(true).unwrap();
+    assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
+}
