@@ -31,7 +31,7 @@ import { openPublish } from "./publish.js";
 
 /** @import { Exchange, Overview } from "../core/types.js" */
 
-const STATS = { In: "publish_in", Out: "publish_out" };
+const STATS = { Published: "publish_in", Routed: "publish_out" };
 const DELAYED = "x-delayed-message";
 
 async function newExchange() {

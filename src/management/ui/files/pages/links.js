@@ -188,7 +188,7 @@ const restartButton = (name, path) =>
   );
 
 const COUNTS = [
-  countColumn("Moved", "forwarded"),
+  countColumn("Moved", "forwarded", true),
   countColumn("Pending", "pending", true),
   countColumn("Failures", "failures", true),
 ];
@@ -221,7 +221,7 @@ const LINK_COLUMNS = [
     ],
   },
   { ...vhostColumn, minor: true },
-  { title: "Upstream", cell: (it) => end(it.uri, it.upstream), sort: "upstream" },
+  { title: "Upstream", cell: (it) => end(it.uri, it.upstream), sort: "upstream", minor: true },
   { title: "State", cell: (it) => health(it.status, it.last_error), sort: "status" },
   ...COUNTS,
   {
