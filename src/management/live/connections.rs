@@ -74,7 +74,8 @@ async fn list(call: Call) -> Result {
     let found = survey_visible(&call, Errand::Connections).await?.connections;
     let named = Vec::from_iter(found.into_iter().map(|report| (report.link.name(), report)));
     let found = call.list()?.search(named, |(name, it), matches| {
-        let given = it.client_properties.as_table().get(b"connection_name");
+        let properties = it.client_properties.as_table();
+        let given = properties.get(b"connection_name").or(properties.get(b"client_id"));
         let given = given.and_then(|name| name.as_bytes()).unwrap_or_default();
         matches(name) || matches(&it.link.user) || matches(&String::from_utf8_lossy(given))
     });

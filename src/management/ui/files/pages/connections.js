@@ -39,8 +39,12 @@ import { CHANNELS } from "./channels.js";
 /** @import { Connection } from "../core/types.js" */
 /** @typedef {import("../parts/table.js").Column<Connection>} Column */
 
+/** What the client calls itself, which over MQTT is its identifier. @param {Connection} connection */
+const givenName = (connection) =>
+  literal(connection.user_provided_name ?? connection.client_properties.client_id ?? "");
+
 /** @param {Connection} connection */
-const titleOf = ({ user_provided_name: given, name }) => (given ? literal(given) : peerOf(name));
+const titleOf = (connection) => givenName(connection) || peerOf(connection.name);
 
 /** @param {number} value */
 const bytesPerSecond = (value) => `${bytes(value)}/s`;
@@ -60,7 +64,7 @@ const COLUMNS = [
     title: "Client",
     cell: (it) => [
       connectionLink(it.name, titleOf(it)),
-      !!it.user_provided_name && h("small", {}, peerOf(it.name)),
+      givenName(it) && h("small", {}, peerOf(it.name)),
     ],
     sort: "name",
   },
