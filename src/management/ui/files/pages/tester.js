@@ -25,6 +25,7 @@ import { badge, banner, blank, card, code, heading } from "../parts/widgets.js";
  */
 /** @typedef {{ routed: boolean, queue_count: number, queues: string[], steps: Step[], steps_left_out: boolean }} Answer */
 
+const MOST_NAMED = 20;
 const DRAWN = { followed: 12, passedOver: 4 };
 
 /** @param {string} vhost @param {string} key @param {Answer} answer */
@@ -116,7 +117,8 @@ function reason(
 
 /** @param {string} vhost @param {string} key @param {Answer} answer */
 function verdict(vhost, key, answer) {
-  const { routed, queue_count, queues, steps } = answer;
+  const { routed, queue_count, steps } = answer;
+  const queues = answer.queues.slice(0, MOST_NAMED);
   const more = queue_count - queues.length;
   const lead =
     queue_count > 0
