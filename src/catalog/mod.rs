@@ -45,8 +45,8 @@ pub use links::{
     Upstream,
 };
 pub use names::{
-    REPLY_PREFIX, check_exchange_may_be_deleted, check_not_default_exchange, check_utf8,
-    generate_name, parse_name,
+    MQTT_SESSION_PREFIX, REPLY_PREFIX, check_exchange_may_be_deleted, check_not_default_exchange,
+    check_utf8, generate_name, parse_name,
 };
 pub use parameters::Parameter;
 pub use pattern::Pattern;

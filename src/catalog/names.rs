@@ -19,6 +19,9 @@ pub(super) const DELAY_PREFIX: &str = "amq.delay.";
 /// Begins the name of each hidden queue that direct replies pass through.
 pub const REPLY_PREFIX: &str = "amq.rabbitmq.reply-to.";
 
+/// Begins the name of the queue of an MQTT session, as in RabbitMQ.
+pub const MQTT_SESSION_PREFIX: &str = "mqtt-subscription-";
+
 /// A name as RabbitMQ reads it in a declare (passive too), delete, bind or unbind: UTF-8, with
 /// carriage returns and line feeds dropped. Publish, consume, get and purge take names as they are.
 pub fn parse_name(bytes: &[u8]) -> Result<Arc<str>, Fault> {

@@ -60,6 +60,11 @@ impl Expiry {
         through(self.live.end)
     }
 
+    /// Lets these live for as long as they are next in line.
+    pub fn spare(&mut self, seqs: Range<u64>) {
+        (self.live, self.live_until_ms) = (seqs, NEVER);
+    }
+
     /// When the message that is next in line should be looked at.
     pub fn next_look_ms(&self, seq: u64, page: &Page, ttl_ms: Option<u64>) -> u64 {
         if ttl_ms.is_none() && !page.may_expire() {

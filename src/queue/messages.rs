@@ -61,7 +61,7 @@ struct Returned {
 pub(super) struct Head {
     pub run: Run,
     pub batch: Resident,
-    redelivered: bool,
+    pub redelivered: bool,
     pub returned: bool,
 }
 

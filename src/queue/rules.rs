@@ -14,7 +14,7 @@ use super::messages::{Head, Messages, Size};
 use super::quorum::{self, Quorum};
 use super::{Letter, PagedOut, Reason, Taken, threshold};
 use crate::amqp::Properties;
-use crate::catalog::{Overflow, QueueDef, QueueKind, QueueSettings};
+use crate::catalog::{MQTT_SESSION_PREFIX, Overflow, QueueDef, QueueKind, QueueSettings};
 use crate::message::{Batch, Message};
 use crate::store::{Page, Run, Store};
 
@@ -252,6 +252,13 @@ impl Ruled<'_> {
         while *budget > 0
             && let Some(mut head) = self.next_in_line(store)?
         {
+            // MQTT completes a delivery that it has begun.
+            if head.returned
+                && head.redelivered
+                && self.rules.def.name.starts_with(MQTT_SESSION_PREFIX)
+            {
+                self.rules.expiry.spare(head.run.seq..head.run.end_seq());
+            }
             match self.rules.expiry.judge(&head, self.rules.def.settings().message_ttl_ms, now_ms) {
                 Verdict::Live(count) => {
                     head.run.count = count;

@@ -66,7 +66,8 @@ impl<'a> Packet<'a> {
             if waited_ms > ttl_ms.max(LEAST_LIFE_MS) && !is_repeat {
                 return None;
             }
-            let left_secs = (ttl_ms / 1000).saturating_sub(waited_ms / 1000);
+            // Some clients take zero for no expiry, and others for a malformed packet.
+            let left_secs = (ttl_ms / 1000).saturating_sub(waited_ms / 1000).max(ttl_ms.min(1));
             varying.push(wire::MESSAGE_EXPIRY);
             varying.extend(left_secs.try_into().unwrap_or(u32::MAX).to_be_bytes());
         }

@@ -6,20 +6,20 @@
 use std::sync::Arc;
 
 use super::problem::{Problem, Reason};
+use crate::catalog::MQTT_SESSION_PREFIX;
 
 /// The most that a routing key, a binding key or a queue's name can hold.
 const MOST_KEY_BYTES: usize = 255;
 
-const QUEUE_PREFIX: &str = "mqtt-subscription-";
 const SHARED_QUEUE_PREFIX: &str = "mqtt-shared-";
 const SHARE: &str = "$share/";
-pub const MOST_CLIENT_ID_BYTES: usize = MOST_KEY_BYTES - QUEUE_PREFIX.len() - "qos0".len();
+pub const MOST_CLIENT_ID_BYTES: usize = MOST_KEY_BYTES - MQTT_SESSION_PREFIX.len() - "qos0".len();
 
 const ESCAPES: [(u8, &[u8]); 3] = [(b'.', b"%2E"), (b'*', b"%2A"), (b'%', b"%25")];
 
 /// The names that a session's queue can have. Its first subscriptions choose: QoS 0, or more.
 pub fn queue_names(client_id: &str) -> [String; 2] {
-    [0, 1].map(|qos| format!("{QUEUE_PREFIX}{client_id}qos{qos}"))
+    [0, 1].map(|qos| format!("{MQTT_SESSION_PREFIX}{client_id}qos{qos}"))
 }
 
 /// The byte whose escape `text` begins with.
