@@ -20,13 +20,12 @@ pub enum Ask {
     Attach(Box<Attach>),
     /// Answered by [`Told::Changed`], and with `sync` only when they are on disk.
     Change { changes: Vec<Change>, sync: bool },
-    /// For the retained messages that a binding key matches. Answered by [`Told::Found`].
-    Lookup {
-        key: String,
-        /// Where the last answer left off. Without it, the answer takes in every retained message
-        /// that was routed before the asker's bindings could be seen.
-        from: Option<Vec<u8>>,
-    },
+    /// Answered by [`Told::Version`] once the keeper has every retained message that was routed
+    /// before the asker's bindings could be seen. So its queue gets all of a later version.
+    Version,
+    /// For a page of the retained messages that a binding key matches, up to a version, from where
+    /// the last page left off. Answered by [`Told::Found`].
+    Lookup { key: String, version: u64, from: Vec<u8> },
     /// The connection holds nothing any more, and asks nothing after this.
     Detach { expiry_secs: u32, publishes_will: bool },
 }
@@ -74,6 +73,8 @@ pub enum Told {
     /// Another connection wants the client id.
     Superseded,
     Changed,
+    /// That of the latest retained message. Zero if there is none.
+    Version(u64),
     Found {
         messages: Vec<Kept>,
         /// Where to go on, unless these are the last.

@@ -17,7 +17,7 @@ use crate::protocol::Context;
 use crate::protocol::common::Conversation;
 use crate::shard::Answer;
 use crate::shard::channel::Subscribe;
-use crate::shard::keeping::Change;
+use crate::shard::keeping::{Ask, Change};
 
 /// What one member of a shared subscription may hold, so that a slow one cannot hoard.
 const SHARED_PREFETCH: u16 = 128;
@@ -32,7 +32,9 @@ pub enum Step {
         shared: bool,
     },
     Cancel(Arc<str>),
-    Adopt(Vec<Wish>),
+    /// That of the latest retained message, for the step after it.
+    AskVersion,
+    Adopt(Vec<Wish>, u64),
     Forget(Vec<Filter>),
 }
 
@@ -45,7 +47,7 @@ pub enum Reply {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Awaits {
     Nothing,
-    Session,
+    Keeper,
     Answer,
     Changes(u64),
 }
@@ -62,7 +64,14 @@ impl Job {
     }
 
     pub fn awaiting_session(reply: Reply) -> Box<Self> {
-        Box::new(Self { steps: VecDeque::new(), reply, awaits: Awaits::Session })
+        Box::new(Self { steps: VecDeque::new(), reply, awaits: Awaits::Keeper })
+    }
+
+    pub fn has_version(&mut self, told: u64) {
+        self.awaits = Awaits::Nothing;
+        if let Some(Step::Adopt(_, version)) = self.steps.front_mut() {
+            *version = told;
+        }
     }
 
     pub fn has_session(&mut self) {
@@ -82,7 +91,7 @@ impl Mqtt {
             let waits = match job.awaits {
                 Awaits::Nothing => talk.channel.has_questions(),
                 Awaits::Changes(batch) => batch > self.changes.answered,
-                Awaits::Session | Awaits::Answer => true,
+                Awaits::Keeper | Awaits::Answer => true,
             };
             if waits {
                 self.job = Some(job);
@@ -145,7 +154,11 @@ impl Mqtt {
                 return Ok(Awaits::Answer);
             }
             Step::Cancel(_) => {}
-            Step::Adopt(wishes) => self.adopt(wishes),
+            Step::AskVersion => {
+                cx.shard.ask_keeper(talk.channel.address(), Ask::Version);
+                return Ok(Awaits::Keeper);
+            }
+            Step::Adopt(wishes, version) => self.adopt(wishes, version),
             Step::Forget(filters) => filters.iter().for_each(|it| self.subscriptions.remove(it)),
         }
         Ok(Awaits::Nothing)

@@ -19,7 +19,7 @@ mod retained;
 mod subscribing;
 mod subscriptions;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod topics;
 mod translation;
 mod wire;
@@ -146,6 +146,7 @@ impl Mqtt {
                 self.changes.answered += 1;
                 self.release_recorded(talk, shard)?;
             }
+            Told::Version(version) => self.job.iter_mut().for_each(|job| job.has_version(version)),
             Told::Found { messages, next } => self.found_retained(messages, next),
             Told::Superseded => {
                 let text = "another connection has taken over the client id";

@@ -1,7 +1,7 @@
 //! Sending a new subscription its retained messages, a page at a time and at the client's pace.
 //!
-//! They are looked up only once the binding exists, and all that the queue delivers waits behind
-//! them. So whatever a lookup is too early for comes from the queue, and comes after it.
+//! They are those that the keeper had between the binding and the SUBACK. Any later one comes from
+//! the queue, all of whose deliveries wait behind them.
 
 use std::collections::VecDeque;
 
@@ -28,7 +28,8 @@ const MOST_SENT_BYTES: usize = 1 << 20;
 struct Lookup {
     filter: Filter,
     options: Options,
-    from: Option<Vec<u8>>,
+    version: u64,
+    from: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,8 +53,8 @@ pub struct Retained {
 }
 
 impl Retained {
-    pub fn look_for(&mut self, filter: Filter, options: Options) {
-        self.lookups.push_back(Lookup { filter, options, from: None });
+    pub fn look_for(&mut self, filter: Filter, options: Options, version: u64) {
+        self.lookups.push_back(Lookup { filter, options, version, from: Vec::new() });
     }
 
     pub fn lookup_count(&self) -> usize {
@@ -93,9 +94,10 @@ impl Mqtt {
         let is_given_up = |it: &mut Lookup| self.subscriptions.get(&it.filter).is_none();
         while retained.lookups.pop_front_if(is_given_up).is_some() {}
         match retained.lookups.front() {
-            Some(Lookup { filter, from, .. }) => {
+            Some(Lookup { filter, version, from, .. }) => {
                 retained.is_asking = true;
-                let lookup = Ask::Lookup { key: filter.key.clone(), from: from.clone() };
+                let lookup =
+                    Ask::Lookup { key: filter.key.clone(), version: *version, from: from.clone() };
                 shard.ask_keeper(talk.channel.address(), lookup);
             }
             None if retained.sent.is_empty() => self.retained = None,
@@ -107,8 +109,11 @@ impl Mqtt {
         let Some(retained) = &mut self.retained else { return };
         let Some(lookup) = retained.lookups.front_mut() else { return };
         let options = lookup.options;
-        (retained.is_asking, lookup.from) = (false, next);
-        retained.lookups.pop_front_if(|lookup| lookup.from.is_none());
+        match next {
+            Some(from) => lookup.from = from,
+            None => drop(retained.lookups.pop_front()),
+        }
+        retained.is_asking = false;
         let is_wanted = |kept: &Kept| {
             !(options.no_local && translation::is_from(&kept.message(), &self.client_id))
         };

@@ -145,19 +145,22 @@ impl Mqtt {
         let stored = wishes.iter().filter(|_| self.is_persistent());
         let records = stored.map(|it| Record::Subscription(it.filter.clone(), it.options).put());
         let mut steps = plan.into_steps();
-        steps.extend([Step::Keep(records.collect()), Step::Adopt(wishes)]);
+        steps.push(Step::Keep(records.collect()));
+        let wants_retained = wishes.iter().any(|it| it.retained != RetainHandling::NoAtSubscribe);
+        steps.extend(wants_retained.then_some(Step::AskVersion));
+        steps.push(Step::Adopt(wishes, 0));
         self.job = Some(Job::new(steps, Reply::Suback(packet.packet_id, reasons)));
         Ok(())
     }
 
-    pub(super) fn adopt(&mut self, wishes: Vec<Wish>) {
+    pub(super) fn adopt(&mut self, wishes: Vec<Wish>, version: u64) {
         for Wish { filter, options, retained } in wishes {
             let is_new = self.subscriptions.get(&filter).is_none();
             self.subscriptions.insert(&filter, options);
-            if retained == RetainHandling::AtSubscribe
-                || (retained == RetainHandling::AtSubscribeNew && is_new)
-            {
-                self.retained.get_or_insert_default().look_for(filter, options);
+            let wants_retained = retained == RetainHandling::AtSubscribe
+                || (retained == RetainHandling::AtSubscribeNew && is_new);
+            if wants_retained && version > 0 {
+                self.retained.get_or_insert_default().look_for(filter, options, version);
             }
         }
     }

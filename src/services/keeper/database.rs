@@ -14,6 +14,8 @@ pub struct Database {
     connection: Connection,
     /// Why a write has failed since the last commit, which then keeps none of them.
     failure: Option<String>,
+    /// That of the latest retained message.
+    pub version: u64,
 }
 
 impl Database {
@@ -35,7 +37,9 @@ impl Database {
             SCHEMA_VERSION => {}
             newer => return Err(Cause::Newer(newer)),
         }
-        Ok(Self { connection, failure: None })
+        let sql = "SELECT ifnull(max(version), 0) FROM retained";
+        let version = connection.query_row(sql, [], |row| row.get::<_, i64>(0))? as u64;
+        Ok(Self { connection, failure: None, version })
     }
 
     /// A failure is reported by the next commit.

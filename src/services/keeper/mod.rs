@@ -43,13 +43,10 @@ const TIMERS_PER_STEP: usize = 256;
 
 pub type Errand = Box<dyn FnOnce(&mut Hub) + Send>;
 
-/// A connection, a binding key, and where to go on from.
-type Lookup = (ChannelRef, String, Vec<u8>);
-
 enum Event {
     Requests(Vec<(ChannelRef, Ask)>),
-    /// Every shard has begun a turn since these were asked.
-    Passed(Vec<Lookup>),
+    /// Every shard has begun a turn since these asked for the version.
+    Passed(Vec<ChannelRef>),
     /// With the channel that is now to be closed.
     WillPublished(Key, Option<(ShardId, ProxyId)>),
     Reconfigured,
@@ -105,16 +102,16 @@ pub struct Keeper {
     /// What this step has come to: queues to drop, and answers, some of which rest on the disk.
     doomed: Vec<QueueId>,
     answers: Vec<(ChannelRef, Told, bool)>,
-    lookups: Vec<Lookup>,
+    version_askers: Vec<ChannelRef>,
     must_sync: bool,
     commit_due_ms: Option<u64>,
 }
 
-/// Sends its lookups back when the last shard drops it.
+/// Sends its askers back when the last shard drops it.
 ///
 /// A shard sends all that it has for the keeper before its turn ends. So by then the keeper has been
 /// sent every retained message that was routed without the bindings that the askers have made.
-struct Barrier(Vec<Lookup>, KeeperHandle);
+struct Barrier(Vec<ChannelRef>, KeeperHandle);
 
 impl Drop for Barrier {
     fn drop(&mut self) {
@@ -152,7 +149,7 @@ impl Keeper {
                 will_count: 0,
                 doomed: Vec::new(),
                 answers: Vec::new(),
-                lookups: Vec::new(),
+                version_askers: Vec::new(),
                 must_sync: false,
                 commit_due_ms: Some(0),
             };
@@ -194,7 +191,10 @@ impl Keeper {
                 Event::Requests(all) => {
                     all.into_iter().for_each(|(from, ask)| self.serve(from, ask))
                 }
-                Event::Passed(all) => all.into_iter().for_each(|lookup| self.look_up(lookup)),
+                Event::Passed(all) => {
+                    let version = self.database.version;
+                    all.into_iter().for_each(|to| self.tell(to, Told::Version(version), false));
+                }
                 Event::WillPublished(key, channel) => {
                     if let Some((at, proxy)) = channel {
                         self.post(at, move |hub| {
@@ -219,8 +219,8 @@ impl Keeper {
             Ask::Detach { expiry_secs, publishes_will } => {
                 self.detach(from, expiry_secs, publishes_will)
             }
-            Ask::Lookup { key, from: None } => self.lookups.push((from, key, Vec::new())),
-            Ask::Lookup { key, from: Some(path) } => self.look_up((from, key, path)),
+            Ask::Version => self.version_askers.push(from),
+            Ask::Lookup { key, version, from: path } => self.look_up(from, &key, version, path),
             Ask::Change { changes, sync } => {
                 let Some(key) = self.key_of(from) else { return };
                 changes.into_iter().for_each(|change| self.change(&key, change));
@@ -229,9 +229,9 @@ impl Keeper {
         }
     }
 
-    fn look_up(&mut self, (to, key, from): Lookup) {
+    fn look_up(&mut self, to: ChannelRef, key: &str, version: u64, from: Vec<u8>) {
         let Some((vhost, _)) = self.key_of(to) else { return };
-        let told = match self.database.look_up(&vhost, &key, from, self.now_ms) {
+        let told = match self.database.look_up(&vhost, key, version, from, self.now_ms) {
             Ok((messages, next)) => Told::Found { messages, next },
             Err(error) => Told::Failed(format!("cannot read retained messages: {error}")),
         };
@@ -293,8 +293,9 @@ impl Keeper {
 
     /// Queues go before the sessions that they were for, so that a crash leaves no queue behind.
     fn conclude(&mut self) {
-        if !self.lookups.is_empty() {
-            let barrier = Arc::new(Barrier(std::mem::take(&mut self.lookups), self.handle.clone()));
+        if !self.version_askers.is_empty() {
+            let barrier =
+                Arc::new(Barrier(std::mem::take(&mut self.version_askers), self.handle.clone()));
             for shard in (0..self.surroundings.shard_count as u16).map(ShardId) {
                 let barrier = barrier.clone();
                 self.post(shard, move |_| drop(barrier));

@@ -57,10 +57,16 @@ impl Database {
         }
         let ttl_ms = Properties::try_parse(message.properties).and_then(|it| it.ttl_ms());
         let expires_ms = ttl_ms.map(|ttl_ms| message.published_ms + ttl_ms);
+        self.version += 1;
         self.write(
-            "INSERT INTO retained VALUES (?1, ?2, ?3, ?4)
-             ON CONFLICT DO UPDATE SET expires_ms = ?3, message = ?4",
-            params![vhost, path, expires_ms.map(|ms| ms as i64), kept.as_bytes()],
+            "REPLACE INTO retained VALUES (?, ?, ?, ?, ?)",
+            params![
+                self.version as i64,
+                vhost,
+                path,
+                expires_ms.map(|ms| ms as i64),
+                kept.as_bytes()
+            ],
         );
         expires_ms
     }
@@ -70,12 +76,13 @@ impl Database {
         &self,
         vhost: &str,
         key: &str,
+        version: u64,
         mut from: Vec<u8>,
         now_ms: u64,
     ) -> rusqlite::Result<(Vec<Kept>, Option<Vec<u8>>)> {
         let (mut found, mut bytes) = (Vec::new(), 0);
         for _ in 0..PAGE_SEEKS {
-            let sql = "SELECT path, rowid FROM retained WHERE vhost = ? AND path >= ? ORDER BY path LIMIT 1";
+            let sql = "SELECT path, version FROM retained WHERE vhost = ? AND path >= ? ORDER BY path LIMIT 1";
             let next: Vec<(Vec<u8>, i64)> =
                 self.read(sql, params![vhost, from], |row| row.try_into())?;
             let Some((path, row)) = next.into_iter().next() else { return Ok((found, None)) };
@@ -83,9 +90,11 @@ impl Database {
                 from = onward;
                 continue;
             }
-            let sql =
-                "SELECT message FROM retained WHERE rowid = ?1 AND ifnull(expires_ms > ?2, 1)";
-            for message in self.read(sql, [row, now_ms as i64], |row| row.get::<_, Vec<u8>>(0))? {
+            let sql = "SELECT message FROM retained
+                       WHERE version = ?1 AND ?1 <= ?2 AND ifnull(expires_ms > ?3, 1)";
+            for message in self
+                .read(sql, [row, version as i64, now_ms as i64], |row| row.get::<_, Vec<u8>>(0))?
+            {
                 bytes += message.len();
                 found.push(Kept::from_bytes(message).ok_or(rusqlite::Error::InvalidQuery)?);
             }
@@ -100,7 +109,7 @@ impl Database {
     /// Removes some that have expired, and returns when the next does.
     pub fn expire_retained(&mut self, now_ms: u64) -> Option<u64> {
         let sql = "DELETE FROM retained
-                   WHERE rowid IN (SELECT rowid FROM retained WHERE expires_ms <= ? LIMIT ?)";
+                   WHERE version IN (SELECT version FROM retained WHERE expires_ms <= ? LIMIT ?)";
         self.write(sql, [now_ms as i64, EXPIRED_PER_STEP as i64]);
         self.next_expiry()
     }

@@ -23,6 +23,7 @@ CREATE TABLE holds (
 
 -- A path is a routing key with a zero byte after each word, so that paths sort level by level.
 CREATE TABLE retained (
+    version INTEGER PRIMARY KEY,
     vhost TEXT NOT NULL,
     path BLOB NOT NULL,
     expires_ms INTEGER,
