@@ -4,4 +4,5 @@
 mod support;
 
 mod ldap;
+mod mqtt;
 mod stomp;

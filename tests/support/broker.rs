@@ -109,7 +109,8 @@ impl Broker {
     #[track_caller]
     pub fn listener(&self, protocol: &str) -> SocketAddr {
         let log = self.log();
-        let mut events = log.lines().filter_map(|line| serde_json::from_str(line).ok());
+        let lines = log.lines().filter(|line| line.contains("listening"));
+        let mut events = lines.filter_map(|line| serde_json::from_str(line).ok());
         let is_it =
             |it: &serde_json::Value| it["message"] == "listening" && it["protocol"] == protocol;
         events.rfind(is_it).expect("no such port")["address"].as_str().unwrap().parse().unwrap()
