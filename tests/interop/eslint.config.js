@@ -1,6 +1,12 @@
 const { configs } = require("@eslint/js");
 
+const known = (...names) => Object.fromEntries(names.map((name) => [name, false]));
+
 module.exports = [
   configs.recommended,
-  { languageOptions: { sourceType: "commonjs", globals: { Buffer: false, process: false } } },
+  {
+    files: ["**/*.js"],
+    languageOptions: { sourceType: "commonjs", globals: known("__dirname", "Buffer", "process") },
+  },
+  { files: ["**/*.mjs"], languageOptions: { globals: known("TextEncoder", "WebSocket", "window") } },
 ];
