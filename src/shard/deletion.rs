@@ -16,8 +16,7 @@ impl Works {
         if_unused: bool,
         if_empty: bool,
     ) {
-        let is_empty = owned.queue.ready_count() == 0 && owned.queue.uncommitted().is_empty();
-        let obstacle = if if_empty && !is_empty {
+        let obstacle = if if_empty && owned.queue.message_count() > 0 {
             "not empty"
         } else if if_unused && owned.queue.consumer_count() > 0 {
             "in use"
@@ -73,7 +72,7 @@ impl Shard {
         let works = &mut self.works;
         works.spend(4);
         works.disarm(&owned);
-        let message_count = owned.queue.ready_count();
+        let message_count = owned.queue.message_count();
         let lost = message_count + works.drop_parked(&mut owned);
         works.metrics().deleted.add(lost);
         works.metrics().queues.sub(owned.meters.is_listed().into());

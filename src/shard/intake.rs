@@ -10,7 +10,7 @@ use super::relay::Wait;
 use super::routes::{Placement, Refused};
 use super::{Shard, Works};
 use crate::catalog::QueueKind;
-use crate::ids::{QueueId, RELAY_SESSION};
+use crate::ids::{ChannelRef, QueueId, RELAY_SESSION};
 use crate::message::Batch;
 use crate::metrics::Stat;
 use crate::queue::Size;
@@ -49,7 +49,7 @@ impl Selection {
 /// Messages that go to the same queues.
 struct Arrival<'a> {
     page: &'a Rc<Page>,
-    batch: &'a Batch,
+    batch: &'a Arc<Batch>,
     range: Range<u32>,
     /// Where they were in the batch as it was published.
     placements: &'a [Placement],
@@ -58,15 +58,37 @@ struct Arrival<'a> {
 }
 
 /// What the answer to a publish says, and waits for.
-#[derive(Default)]
-struct Receipt {
+pub(super) struct Receipt {
+    to: ChannelRef,
+    ticket: u64,
     sync: bool,
+    /// Whether some of the messages are waiting for their turn in a stream.
+    appends: bool,
     refused: Vec<Refused>,
     /// A queue whose overflow is leaving more slowly than it comes.
     flooded: Option<QueueId>,
 }
 
 impl Works {
+    /// `paging` says that the messages fed a queue that pages.
+    #[inline]
+    pub(super) fn give_receipt(&mut self, receipt: Receipt, paging: bool) {
+        let Receipt { to, ticket, sync, refused, flooded, .. } = receipt;
+        let notice = Notice::Stored { ticket, ok: true, refused };
+        // Dead letters can go round, so the relay must never wait for itself.
+        if let Some(queue) = flooded.filter(|_| to.session != RELAY_SESSION) {
+            self.wait_for_letters(Wait::Receipt { queue, to, sync, notice });
+        } else if !sync && self.is_behind(paging) {
+            self.upkeep.withheld.push((to, notice));
+        } else {
+            self.answer_when(sync, to, notice);
+        }
+    }
+
+    pub(super) fn refuse_receipt(&mut self, Receipt { to, ticket, refused, .. }: Receipt) {
+        self.mail.notify(to, Notice::Stored { ticket, ok: false, refused });
+    }
+
     #[inline(never)]
     fn take_in_by_rules(
         &mut self,
@@ -78,8 +100,8 @@ impl Works {
         let (mut range, def) = (arrival.range.clone(), owned.queue.def());
         let (queue, settings) = (def.reference(), def.settings());
         if owned.queue.is_stream() {
-            receipt.sync = true;
-            return self.append(owned, batch, range);
+            (receipt.sync, receipt.appends) = (true, true);
+            return self.announce(owned, batch, range);
         }
         let limited = settings.is_limited();
         if settings.kind == QueueKind::Quorum && !page.is_durable() {
@@ -91,7 +113,7 @@ impl Works {
             receipt.sync = true;
         }
         let mut indexes = (0..).zip(placements.iter().flat_map(|p| p.messages.clone()));
-        self.admit(owned, (page, batch), range, |positions| {
+        self.admit(owned, (page, batch.as_ref()), range, |positions| {
             let from_first = indexes.by_ref().skip_while(|(at, _)| *at < positions.start);
             for (_, index) in from_first.take(positions.len()) {
                 match receipt.refused.last_mut() {
@@ -129,7 +151,9 @@ impl Shard {
         });
 
         let mut paging = false;
-        let mut receipt = Receipt { sync: selections[1].is_some(), ..Receipt::default() };
+        let (sync, refused) = (selections[1].is_some(), Vec::new());
+        let mut receipt =
+            Receipt { to: from, ticket, sync, appends: false, refused, flooded: None };
         let alike = |one: &Placement, other: &Placement| {
             one.persistent == other.persistent && routes.targets_of(one) == routes.targets_of(other)
         };
@@ -161,15 +185,10 @@ impl Shard {
         }
         works.spend(routes.placements.len() / 8);
 
-        let Receipt { sync, refused, flooded } = receipt;
-        let notice = Notice::Stored { ticket, ok: true, refused };
-        // Dead letters can go round, so the relay must never wait for itself.
-        if let Some(queue) = flooded.filter(|_| from.session != RELAY_SESSION) {
-            works.wait_for_letters(Wait::Receipt { queue, to: from, sync, notice });
-        } else if !sync && works.is_behind(paging) {
-            works.upkeep.withheld.push((from, notice));
+        if receipt.appends {
+            works.appends.hold(receipt);
         } else {
-            works.answer_when(sync, from, notice);
+            works.give_receipt(receipt, paging);
         }
     }
 }

@@ -4,6 +4,7 @@
 //! client's side, which a session of any protocol embeds: publish, consume, settle, and an outbox.
 //! The two talk only through envelopes, even when they are on the same core.
 
+mod appends;
 pub mod channel;
 mod deletion;
 mod envelope;
@@ -94,7 +95,7 @@ struct Works {
     pressure: pressure::Pressure,
     relay: Relay,
     timers: ruling::Timers,
-    appends: streams::Appends,
+    appends: appends::Appends,
     /// Queues that can dispatch, and will once the requests in hand are served.
     due: VecDeque<QueueId>,
     /// Queues that the catalog is to be asked to drop.
@@ -144,7 +145,7 @@ impl Shard {
             pressure: pressure::Pressure::default(),
             relay: Relay::default(),
             timers: ruling::Timers::new(),
-            appends: streams::Appends::default(),
+            appends: appends::Appends::default(),
             due: VecDeque::new(),
             doomed: Vec::new(),
             budget: 0,
@@ -236,6 +237,7 @@ impl Shard {
                 Request::Dropped(queue) => self.bury(queue),
             }
         }
+        self.append_some();
         // Dispatch gets a budget of its own, or a steady stream of requests could starve it.
         let left = std::mem::replace(&mut self.works.budget, owner::DISPATCH_BUDGET);
         for _ in 0..self.works.due.len() {
@@ -253,7 +255,11 @@ impl Shard {
 
     /// Whether [`serve`](Self::serve) or [`poll_event`](Self::poll_event) has something to do.
     pub fn has_work(&self) -> bool {
-        self.works.mail.has_local() || !self.works.due.is_empty() || self.works.relay.has_work()
+        let works = &self.works;
+        works.mail.has_local()
+            || !works.due.is_empty()
+            || works.relay.has_work()
+            || works.can_append()
     }
 
     /// The next event for one of this shard's channels.

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::ops::Range;
 
 use ahash::AHashMap;
 
@@ -185,8 +184,7 @@ impl Works {
                 // An excess that is being read from disk is as good as gone.
                 let settings = queue.def().settings();
                 let most = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
-                let Range { start, end } = queue.uncommitted();
-                let messages = (queue.ready_count() + end - start).min(most.unwrap_or(u64::MAX));
+                let messages = queue.message_count().min(most.unwrap_or(u64::MAX));
                 Answer::Count { messages, consumers: queue.consumer_count() }
             }
             Question::Purge => {

@@ -161,8 +161,11 @@ impl Shard {
             owned.awaits_page = false;
             reader.into_iter().for_each(|key| owned.queue.resume(key, &mut self.works.consumers));
             self.works.follow_policies(owned, &self.catalog);
-            self.works.dispatch(owned);
-            self.works.groom(owned);
+            // Any number of readers can wait for one page, so the rest are served as they are due.
+            if reader.is_none() || self.works.budget > 0 {
+                self.works.dispatch(owned);
+                self.works.groom(owned);
+            }
             self.works.changed(owned);
         }
     }
@@ -248,6 +251,7 @@ impl Shard {
 
     /// Records what has been delivered, and closes the store. Nothing may be served afterwards.
     pub fn shut_down(&mut self) {
+        self.append_all();
         while self.works.upkeep.checkpoint.is_some() {
             self.checkpoint();
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, thread};
 
-use shardmq::amqp::Value;
+use shardmq::amqp::{Method, Value};
 
 use crate::files::used_bytes;
 use crate::load::KillOnPanic;
@@ -134,4 +134,34 @@ fn seeks_read_little_and_readers_all_over_a_long_log_stay_under_the_memory_limit
         readers.iter_mut().for_each(|(reader, from)| assert_eq!(next(reader), *from + step));
     }
     assert_stayed_under(LIMIT, &broker);
+}
+
+#[test]
+fn a_fan_out_to_many_streams_stays_under_the_memory_limit_and_reaches_them_all() {
+    const LEN: usize = 8 * KIB;
+    const COUNT: u64 = 256;
+    let mut broker = Broker::start(2, &["--memory-limit", &LIMIT.to_string()]);
+    let mut client = broker.client();
+    let names = Vec::from_iter((0..LIMIT / LEN / COUNT as usize).map(|index| format!("s{index}")));
+    names.iter().for_each(|name| client.declare_stream(name, &[]));
+    client.declare("classic", frames::DURABLE);
+    for name in names.iter().map(String::as_str).chain(["classic"]) {
+        client.call(1, frames::bind(name, "amq.fanout", "", frames::PLAIN));
+    }
+    // A commit hands over all of its messages at once.
+    client.call(1, Method::TxSelect {});
+    for offset in 0..COUNT {
+        client.publish("amq.fanout", "", frames::PERSISTENT, &offset.to_be_bytes().repeat(LEN / 8));
+    }
+    client.call(1, Method::TxCommit {});
+    assert_stayed_under(LIMIT, &broker);
+    broker.kill();
+    broker.restart(3, &[]);
+
+    assert_eq!(u64::from(broker.client().depth("classic")), COUNT);
+    for name in &names {
+        assert_eq!(next(&mut broker.client().read_stream(name, 1, "last".into())), COUNT - 1);
+    }
+    let mut reader = broker.client().read_stream(&names[0], 100, "first".into());
+    (0..COUNT).for_each(|offset| assert_eq!(next(&mut reader), offset));
 }

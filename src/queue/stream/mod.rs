@@ -24,6 +24,8 @@ use cache::Cache;
 
 #[derive(Default)]
 pub(super) struct Stream {
+    /// How many messages have arrived and are yet to be recorded.
+    announced: u64,
     /// Recorded, and waiting for the disk. These are never packed: a journal that cannot write
     /// forgets a page that is gone, which would leave a gap.
     unsynced: VecDeque<(Run, Size)>,
@@ -95,10 +97,6 @@ impl Stream {
         self.anchor.iter().chain(self.unsynced.iter().map(|(run, _)| run))
     }
 
-    fn next_offset(&self, synced_below: u64) -> u64 {
-        self.unsynced.back().map_or(synced_below, |(run, _)| run.end_seq())
-    }
-
     fn lift_anchor(&mut self, id: QueueId, store: &mut Store) {
         if let Some(anchor) = self.anchor.take() {
             store.record_removed(id, 0..anchor.end_seq());
@@ -112,22 +110,41 @@ impl Queue {
         self.stream.is_some()
     }
 
-    /// Records messages at the end of a stream. Readers get them after [`commit`](Self::commit).
-    pub fn append(&mut self, batch: &Batch, range: Range<u32>, now_ms: u64, store: &mut Store) {
-        let Some(stream) = &mut self.stream else { return };
-        let seq = stream.next_offset(self.content.lanes.first.next_seq());
+    /// Gives a stream's next offsets to messages that [`append`](Self::append) will be called for,
+    /// in the same order. Returns their date.
+    pub fn announce(&mut self, count: usize, now_ms: u64) -> u64 {
+        let Some(stream) = &mut self.stream else { return now_ms };
+        stream.announced += count as u64;
         stream.newest_ms = stream.newest_ms.max(now_ms);
-        let batch = stamp(batch, range, seq, stream.newest_ms);
+        stream.newest_ms
+    }
+
+    /// Records messages at the end of a stream. Readers get them after [`commit`](Self::commit).
+    pub fn append(&mut self, batch: &Batch, range: Range<u32>, date_ms: u64, store: &mut Store) {
+        let seq = self.recorded_below();
+        let Some(stream) = &mut self.stream else { return };
+        stream.announced -= range.len() as u64;
+        let batch = stamp(batch, range, seq, date_ms);
         let (count, size) = (batch.len(), Size::of(&batch, 0..batch.len()));
         let run = Run { page: store.admit_dated(Arc::new(batch)), start: 0, count, seq };
         store.record_run(self.reference.id(), &run);
         stream.unsynced.push_back((run, size));
     }
 
-    /// The offsets that have been appended and not committed.
-    pub fn uncommitted(&self) -> Range<u64> {
-        let from = self.content.lanes.first.next_seq();
-        from..self.stream.as_ref().map_or(from, |stream| stream.next_offset(from))
+    /// The offset after the last one that has been appended.
+    pub fn recorded_below(&self) -> u64 {
+        let last = self.stream.as_ref().and_then(|stream| stream.unsynced.back());
+        last.map_or(self.content.lanes.first.next_seq(), |(run, _)| run.end_seq())
+    }
+
+    /// The offset that the next message to arrive will get.
+    fn announced_below(&self) -> u64 {
+        self.recorded_below() + self.stream.as_ref().map_or(0, |stream| stream.announced)
+    }
+
+    /// The count that a client is told, which has all its own publishes in it, synced or not.
+    pub fn message_count(&self) -> u64 {
+        self.ready_count() + self.announced_below() - self.content.lanes.first.next_seq()
     }
 
     /// The messages below this offset are synced.

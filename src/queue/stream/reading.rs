@@ -75,7 +75,7 @@ impl Queue {
         now_ms: u64,
         table: &ConsumerTable,
     ) -> Result<Option<Box<Cursor>>, Fault> {
-        let end = self.uncommitted().end;
+        let end = self.announced_below();
         let Some(stream) = &mut self.stream else { return Ok(None) };
         let StreamReading { start, filter } =
             StreamReading::parse(spec.arguments.as_table(), &self.def, now_ms)?;
@@ -85,7 +85,7 @@ impl Queue {
         }
         let log = &self.content.lanes.first;
         let (offset, since_ms) = match start {
-            StreamStart::Offset(offset) => (offset.min(end), None),
+            StreamStart::Offset(offset) => (offset, None),
             StreamStart::Last => (end.saturating_sub(1), None),
             StreamStart::Since(ms) if ms <= stream.newest_ms => {
                 let older = log.fresh.partition_point(|run| run.page.date_ms() < Some(ms));

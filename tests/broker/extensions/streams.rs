@@ -37,7 +37,8 @@ fn each_consumer_reads_from_where_it_asks_and_goes_on_with_what_is_new() {
         ("next".into(), 12),
         (Value::I8(7), 7),
         (Value::I64(-5), 0),
-        (Value::I64(i64::MAX), 12),
+        (Value::I8(13), 13),
+        (Value::I64(i64::MAX), 15),
         (Value::Timestamp(0), 0),
         (Value::Timestamp(second), 10),
         (Value::Timestamp(u64::MAX), 12),
@@ -45,11 +46,13 @@ fn each_consumer_reads_from_where_it_asks_and_goes_on_with_what_is_new() {
         ("99999999999999999999999Y".into(), 0),
     ];
     let readers = starts.map(|(start, first)| (broker.client().read_stream("s", 99, start), first));
-    publisher.fill("s", 1);
+    publisher.fill("s", 3);
+    publisher.await_confirms(15);
     for (mut reader, first) in readers {
-        assert_eq!(offsets(&mut reader, 13 - first as usize), Vec::from_iter(first..13));
+        assert_eq!(offsets(&mut reader, 15 - first as usize), Vec::from_iter(first..15));
+        assert_eq!(reader.depth("s"), 15);
+        assert!(reader.take_skipped().is_empty());
     }
-    assert_eq!(publisher.depth("s"), 13);
 }
 
 #[test]
@@ -98,6 +101,18 @@ fn every_way_of_settling_gives_credit_and_none_repeats_or_removes_a_message() {
     publisher.declare_stream("s", &[]);
     publisher.fill("s", 1);
     assert_eq!(broker.client().read_stream("s", 1, "last".into()).delivery().offset(), 0);
+}
+
+#[test]
+fn a_channel_sees_its_own_publishes_before_they_are_synced() {
+    let broker = Broker::start(4, &[]);
+    let mut client = broker.client();
+    client.declare_stream("s", &[]);
+    client.fill("s", 5);
+    assert_eq!(client.depth("s"), 5);
+    client.fill("s", 5);
+    let deleted = client.call(1, delete("s"));
+    assert!(matches!(deleted.method(), Method::QueueDeleteOk { message_count: 10 }));
 }
 
 #[test]

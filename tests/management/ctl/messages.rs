@@ -102,3 +102,19 @@ fn route_explains_and_publishes_nothing() {
     ctl.fails("route amq.topic user.new", 5, "no queue");
     assert_eq!(broker.client().depth("audit"), 0);
 }
+
+#[test]
+fn a_stream_is_declared_listed_and_peeked_at_and_gives_no_message_up() {
+    let (_broker, ctl) = start();
+    ctl.run("declare queue s --type stream --arg x-max-age=1h");
+    ctl.run("declare queue q");
+    ctl.run("publish s one");
+    ctl.run("publish s two --transient --header x-stream-offset=9");
+    for words in ["get s", "purge s", "move s q"] {
+        ctl.fails(words, 1, "stream");
+    }
+    let columns = "name,type,first_offset,committed_offset,max_age_seconds";
+    assert_eq!(ctl.rows(&format!("list queues --columns {columns}"))[1], "s stream 0 1 3600");
+    assert_eq!(ctl.each("peek s", "payload"), json!(["one", "two"]));
+    assert_eq!(ctl.json("peek s")[1]["properties"]["headers"], json!({"x-stream-offset": 1}));
+}

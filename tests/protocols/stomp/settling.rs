@@ -79,3 +79,21 @@ fn the_subscriber_with_the_higher_priority_is_served_first() {
     (0..3).for_each(|_| stomp.publish("q", &[], ""));
     assert!(stomp.messages::<3>().iter().all(|got| got.header("subscription") == "high"));
 }
+
+#[test]
+fn a_stream_is_read_from_an_offset_and_a_nack_only_makes_room() {
+    let broker = start(&[]);
+    broker.client().declare_stream("s", &[]);
+    let mut stomp = Stomp::connect(&broker);
+    for body in ["a", "b", "c"] {
+        stomp.publish("/amq/queue/s", &[("x-stream-offset", "forged")], body);
+    }
+    let from = [("ack", "client"), ("prefetch-count", "1"), ("x-stream-offset", "offset=1")];
+    stomp.subscribe("1", "/amq/queue/s", &from);
+    for wanted in [("1", "b"), ("2", "c")] {
+        let got = stomp.message();
+        assert_eq!((got.header("x-stream-offset"), got.text()), wanted);
+        stomp.send("NACK", &[("id", got.header("ack"))]);
+    }
+    stomp.disconnect();
+}
