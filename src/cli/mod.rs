@@ -4,6 +4,7 @@ mod arguments;
 mod ctl;
 mod logging;
 mod new_password;
+mod panics;
 mod serve;
 mod tune;
 
@@ -22,6 +23,7 @@ type Outcome = Result<(), Box<dyn Error>>;
 const USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
+    panics::make_fatal();
     let (action, mut sources) =
         arguments::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
     // A client has no use for the broker's settings, and must not fail on them.

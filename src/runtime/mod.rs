@@ -96,16 +96,13 @@ pub fn spawn_shard(
     fleet: Fleet,
     hub: impl FnOnce() -> Hub + Send + 'static,
 ) -> io::Result<()> {
-    let run = move || {
-        let _guard = AbortOnPanic;
-        match prepare_thread(core) {
-            Ok((executor, readiness)) => executor.run(async {
-                let driver = Driver::new(hub(), fleet.clone(), readiness, spin);
-                _ = fleet.reports.send(Report::Started(Ok(())));
-                driver.run().await;
-            }),
-            Err(error) => _ = fleet.reports.send(Report::Started(Err(error.to_string()))),
-        }
+    let run = move || match prepare_thread(core) {
+        Ok((executor, readiness)) => executor.run(async {
+            let driver = Driver::new(hub(), fleet.clone(), readiness, spin);
+            _ = fleet.reports.send(Report::Started(Ok(())));
+            driver.run().await;
+        }),
+        Err(error) => _ = fleet.reports.send(Report::Started(Err(error.to_string()))),
     };
     std::thread::Builder::new().name(format!("shard-{}", id.0)).spawn(run).map(drop)
 }
@@ -117,15 +114,4 @@ fn prepare_thread(core: usize) -> Result<(LocalExecutor, Readiness), Box<dyn Err
         .preempt_timer(NEVER_PREEMPT)
         .make()?;
     Ok((executor, Readiness::new()?))
-}
-
-/// The other shards must never carry on without one of their number.
-struct AbortOnPanic;
-
-impl Drop for AbortOnPanic {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            std::process::abort();
-        }
-    }
 }

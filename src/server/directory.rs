@@ -12,6 +12,8 @@ use crate::metrics::LdapMetrics;
 use crate::protocol::Hub;
 use crate::services::Directory;
 
+pub const DIRECTORY_THREAD: &str = "ldap";
+
 /// Reaches the directory from any thread.
 #[derive(Clone)]
 pub struct DirectoryHandle {
@@ -24,7 +26,7 @@ impl DirectoryHandle {
     pub(super) fn start(directory: Directory) -> io::Result<Self> {
         let runtime = side_runtime("ldap-worker")?;
         let handle = Self { directory: directory.into(), runtime: runtime.handle().clone() };
-        let thread = std::thread::Builder::new().name("ldap".into());
+        let thread = std::thread::Builder::new().name(DIRECTORY_THREAD.into());
         thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
         Ok(handle)
     }

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{self, Receiver};
 
-pub use directory::DirectoryHandle;
+pub use directory::{DIRECTORY_THREAD, DirectoryHandle};
 pub use handle::{Handle, Listener};
 pub use opening::salvage;
 pub use port::Port;

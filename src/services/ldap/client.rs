@@ -2,6 +2,7 @@
 //! left bound as somebody else.
 
 use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -140,10 +141,13 @@ impl Client {
             let index = (first + tried) % urls.len();
             let left = deadline.saturating_duration_since(Instant::now());
             let share = left / (urls.len() - tried) as u32;
-            let reason = match timeout(share, self.ask_server(&urls[index], question)).await {
-                Ok(Err(Failure::Unavailable(reason))) => reason,
+            // `ldap3` panics on some malformed replies. All that it was changing is dropped.
+            let asked = AssertUnwindSafe(self.ask_server(&urls[index], question)).catch_unwind();
+            let reason = match timeout(share, asked).await {
+                Ok(Ok(Err(Failure::Unavailable(reason)))) => reason,
+                Ok(Err(_)) => "a malformed reply".into(),
                 Err(_) => "no answer in time".into(),
-                Ok(outcome) => {
+                Ok(Ok(outcome)) => {
                     self.preferred.store(index, Relaxed);
                     return outcome;
                 }

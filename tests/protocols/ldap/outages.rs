@@ -1,6 +1,7 @@
-//! A directory that is down, or hangs.
+//! A directory that is down, hangs or talks nonsense.
 
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener};
 
 use rustix::process::Signal;
 
@@ -54,11 +55,51 @@ fn a_server_that_never_answers_refuses_the_login_in_the_end() {
 }
 
 #[test]
-fn the_next_server_is_asked_when_one_is_down_or_silent() {
+fn the_next_server_is_asked_when_one_is_down_silent_or_broken() {
     let (slapd, silent) = (Slapd::start(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let servers = [silent.local_addr().unwrap(), unused_address(), slapd.plain];
+    let servers =
+        [silent.local_addr().unwrap(), unused_address(), reciting(&[EMPTY_MESSAGE]), slapd.plain];
     let broker = start_with(&servers, &[CHAIN, GROUPS, PATTERN]);
     assert!(["ann", "bob"].into_iter().all(|user| log_in(&broker, user, "secret").is_ok()));
     silent.set_nonblocking(true).unwrap();
     assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
+}
+
+/// A server that answers each request of a connection with the next of these.
+fn reciting(replies: &'static [&'static [u8]]) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().map_while(Result::ok) {
+            for reply in replies {
+                _ = stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(reply));
+            }
+            _ = stream.read_to_end(&mut Vec::new());
+        }
+    });
+    address
+}
+
+const EMPTY_MESSAGE: &[u8] = b"\x30\0";
+
+#[test]
+fn a_malformed_reply_refuses_the_login_and_harms_nothing_else() {
+    const BIND_WITHOUT_RESULT: &[u8] = b"\x30\x05\x02\x01\x01\x61\0";
+    const BOUND: &[u8] = b"\x30\x0c\x02\x01\x01\x61\x07\x0a\x01\0\x04\0\x04\0";
+    const ENTRY_WITHOUT_NAME: &[u8] =
+        b"\x30\x05\x02\x01\x02\x64\0\x30\x0c\x02\x01\x02\x65\x07\x0a\x01\0\x04\0\x04\0";
+    let scripts: [&[&[u8]]; 3] =
+        [&[EMPTY_MESSAGE], &[BIND_WITHOUT_RESULT], &[BOUND, ENTRY_WITHOUT_NAME]];
+    for mode in ["--auth-ldap-use-starttls=false", "--auth-ldap-use-starttls=true"] {
+        // A handshake cannot follow the third's first reply.
+        let servers = scripts.iter().take(if mode.ends_with("true") { 2 } else { 3 });
+        let servers = Vec::from_iter(servers.map(|script| reciting(script)));
+        let broker = start_with(&servers, &[CHAIN, GROUPS, PATTERN, mode]);
+        assert_refused(&broker, &[("ann", "secret")]);
+        await_log(&broker, "the directory could not be asked");
+        assert_eq!(broker.log().matches("gave up a lookup").count(), servers.len());
+        assert_eq!(broker.api().user("ann", "secret").status("/api/whoami"), 401);
+        broker.client().declare("q", PLAIN);
+        assert_eq!(broker.metric("shardmq_ldap_logins_failed_total"), 2);
+    }
 }
