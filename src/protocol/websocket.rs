@@ -20,7 +20,7 @@ const SUBPROTOCOLS: [(&str, Protocol); 6] = [
     ("v10.stomp", Protocol::Stomp),
 ];
 
-/// For a client that names none, as many do not.
+/// For a client that names none of those.
 fn protocol_of(first_bytes: &[u8]) -> Protocol {
     const MQTT_CONNECT: u8 = 0x10;
     match first_bytes {

@@ -29,7 +29,7 @@ type Refusal = (StatusCode, String);
 
 impl WebSocket {
     /// Takes the request from the start of `input`. Once it is accepted, returns what the subprotocol
-    /// stands for, if the client has named any.
+    /// stands for, if the client has named one that is offered.
     pub fn upgrade<T: Copy>(&mut self, input: &mut &[u8], upgrade: Upgrade<'_, T>) -> Option<T> {
         let earlier = self.partial.len();
         let piece = &input[..input.len().min(MOST_REQUEST_BYTES - earlier)];
@@ -80,13 +80,10 @@ impl<T: Copy> Upgrade<'_, T> {
         }
         let lists = headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter();
         let named = lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
-        let named = Vec::from_iter(named.map(<[u8]>::trim_ascii).filter(|name| !name.is_empty()));
+        let named = Vec::from_iter(named.map(<[u8]>::trim_ascii));
         let chosen = self.offered.iter().find(|(name, _)| named.contains(&name.as_bytes()));
         if let Some((name, _)) = chosen {
             response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name));
-        } else if !named.is_empty() {
-            let names = Vec::from_iter(self.offered.iter().map(|(name, _)| *name)).join(", ");
-            return Err((StatusCode::BAD_REQUEST, format!("the subprotocols are {names}")));
         }
         write_response(out, &response).map_err(bad)?;
         Ok(chosen.map(|(_, meaning)| *meaning))

@@ -118,7 +118,7 @@ fn the_best_subprotocol_is_chosen_and_a_bad_request_is_told_why() {
     let answer = |request: &[u8]| response(request, LOCAL, &Config::default());
     let named = |names| answer(&request("h", &format!("Sec-WebSocket-Protocol: {names}\r\n")));
     assert!(named("x, a, b").contains("sec-websocket-protocol: b\r\n"));
-    assert!(named("x").ends_with("the subprotocols are b, a\n"));
+    assert!(named("x").starts_with("HTTP/1.1 101") && !named("x").contains("websocket-protocol"));
     assert!(answer(b"GET / HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 400"));
     assert!(answer(b"AMQP\0\0\x09\x01").starts_with("HTTP/1.1 400"));
     let long = format!("Cookie: {}\r\n", "x".repeat(20_000));
