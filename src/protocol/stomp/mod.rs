@@ -144,7 +144,10 @@ impl Stomp {
         match result {
             Ok(()) => Ok(()),
             Err(Halt::Pause(pause)) => Err(pause.into()),
-            Err(Halt::Complaint(complaint)) => {
+            Err(Halt::Complaint(mut complaint)) => {
+                if self.transactions.would_be_spoilt_by(frame) {
+                    *complaint = complaint.fatal();
+                }
                 Ok(self.replies.complain(&complaint, frame, talk, cx.shard)?)
             }
             Err(Halt::Fault(fault)) => {
@@ -168,6 +171,15 @@ impl Stomp {
         }
     }
 
+    /// Only a subscription's task stays, to hear of a queue that is still being made for it.
+    fn abandon_task(&mut self, talk: &mut Conversation, shard: &mut Shard) {
+        match self.task.as_deref_mut() {
+            Some(Task::Subscribing(task)) => task.delete_new_queue(talk, shard),
+            _ => self.task = None,
+        }
+        self.transactions = Transactions::default();
+    }
+
     fn answered(
         &mut self,
         answer: Answer,
@@ -178,12 +190,15 @@ impl Stomp {
             Answer::Refused(fault) => Err(*fault),
             Answer::Catalog(reply) => {
                 if let Some(declared) = reply.map_err(|refusal| refusal.fault)? {
+                    if let Some(Task::Subscribing(task)) = self.task.as_deref_mut() {
+                        task.declared(&declared);
+                    }
                     self.known_queues.declared(declared, shard);
                 }
-                self.subscribing_answered(true, talk)
+                self.subscribing_answered(true, talk, shard)
             }
-            Answer::Consuming { .. } => self.subscribing_answered(true, talk),
-            Answer::Gone => self.subscribing_answered(false, talk),
+            Answer::Consuming { .. } => self.subscribing_answered(true, talk, shard),
+            Answer::Gone => self.subscribing_answered(false, talk, shard),
             _ => Ok(()),
         }
     }
@@ -224,13 +239,22 @@ impl Dialect for Stomp {
         Ok(())
     }
 
-    fn farewell(&mut self, fault: &Fault, _: &mut Conversation, _: &mut Shard) -> Vec<u8> {
-        (self.task, self.transactions) = Default::default();
+    fn farewell(&mut self, fault: &Fault, talk: &mut Conversation, shard: &mut Shard) -> Vec<u8> {
+        self.abandon_task(talk, shard);
         self.replies.last_words(fault)
     }
 
     fn vanish(&mut self, talk: &mut Conversation, cx: &mut Context<'_>) {
         self.finish_commit(talk, cx);
+        self.abandon_task(talk, cx.shard);
+    }
+
+    fn outlives_socket(&self) -> bool {
+        self.task.is_some()
+    }
+
+    fn let_go(&mut self, _: &mut Shard) {
+        self.task = None;
     }
 
     fn prefetch(&self) -> u16 {

@@ -30,14 +30,14 @@ pub(super) enum Halt {
 }
 
 impl Complaint {
+    /// As in RabbitMQ, the connection goes on without the frame.
     #[cold]
     pub fn new(message: &'static str, detail: impl Into<String>) -> Self {
-        Self { message: message.into(), detail: detail.into(), ends_connection: true }
+        Self { message: message.into(), detail: detail.into(), ends_connection: false }
     }
 
-    /// For a frame that may only have crossed with the end of its subscription.
-    pub fn tolerated(message: &'static str, detail: String) -> Self {
-        Self { ends_connection: false, ..Self::new(message, detail) }
+    pub fn fatal(self) -> Self {
+        Self { ends_connection: true, ..self }
     }
 
     pub fn log(&self, peer: &Peer) {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Stomp;
-use super::replies::{Complaint, Halt, complaint, shown};
+use super::replies::{Halt, complaint, shown};
 use super::subscribing::AckMode;
 use crate::amqp::Fault;
 use crate::protocol::Context;
@@ -46,7 +46,7 @@ impl Stomp {
         let Some((label, subscription)) = label.and_then(|it| self.subscriptions.get_key_value(it))
         else {
             let detail = format!("Message with id \"{}\" has no subscription", shown(&id));
-            return Err(Complaint::tolerated("Subscription not found", detail).into());
+            return Err(complaint("Subscription not found", detail));
         };
         let requeues = || frame.flag("requeue").unwrap_or(cx.config.stomp_default_nack_requeue);
         let outcome = match frame.command {

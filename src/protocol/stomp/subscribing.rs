@@ -9,11 +9,12 @@ use super::replies::{Complaint, Halt, bad_value, complaint, shown};
 use super::{Stomp, Task};
 use crate::amqp::{ArrayBuf, Fault, ReplyCode, Table, TableBuf, Value};
 use crate::auth::{Resource, Right};
-use crate::catalog::{BindingSpec, Command, ConsumerSettings, QueueSpec, check_utf8};
+use crate::catalog::{BindingSpec, Command, ConsumerSettings, Declared, QueueSpec, check_utf8};
+use crate::ids::QueueRef;
 use crate::protocol::common::{Conversation, Stop};
 use crate::protocol::{Context, Pause};
-use crate::shard::Question;
 use crate::shard::channel::{Item, Subscribe};
+use crate::shard::{Question, Shard};
 use crate::stomp::{Frame, parse_number};
 
 /// Begins the label of a subscription that has an id.
@@ -52,6 +53,8 @@ pub(super) struct Subscribing {
     spec: Option<QueueSpec>,
     binding: Option<BindingSpec>,
     arguments: TableBuf,
+    /// An auto-delete queue that was made for it. Only a consumer's leaving would delete that.
+    new_queue: Option<QueueRef>,
     steps: &'static [Step],
     /// Whether the first of the steps awaits its answer.
     asked: bool,
@@ -61,9 +64,20 @@ pub(super) struct Subscribing {
 impl Subscribing {
     fn new(label: Rc<[u8]>, mode: AckMode, queue: Arc<str>) -> Self {
         let subscription = Subscription { mode, settled_below: 0, queue, is_to_topic: false };
-        let (spec, binding, arguments) = Default::default();
+        let (spec, binding, arguments, new_queue, asked, attempts) = Default::default();
         let steps = &[Step::Consume];
-        Self { label, subscription, spec, binding, arguments, steps, asked: false, attempts: 0 }
+        Self { label, subscription, spec, binding, arguments, new_queue, steps, asked, attempts }
+    }
+
+    pub fn declared(&mut self, Declared { queue, created }: &Declared) {
+        self.new_queue = (*created && queue.auto_delete).then(|| queue.reference());
+    }
+
+    /// The connection is ending before the subscription is complete.
+    pub fn delete_new_queue(&mut self, talk: &mut Conversation, shard: &mut Shard) {
+        if let Some(queue) = self.new_queue.take() {
+            talk.channel.ask(shard, queue, Question::Delete { if_unused: true, if_empty: true });
+        }
     }
 
     /// A new queue is bound last, so that none can fill up with no consumer to delete it by leaving.
@@ -205,7 +219,9 @@ impl Stomp {
         if self.subscriptions.contains_key(&label) {
             let detail =
                 format!("A subscription identified by '{}' already exists.", shown(&label));
-            return Err(complaint("Duplicated subscription identifier", detail));
+            return Err(Complaint::new("Duplicated subscription identifier", detail)
+                .fatal()
+                .into());
         }
         let spec = match kind {
             Kind::Existing => None,
@@ -220,7 +236,9 @@ impl Stomp {
         let mut task = Subscribing::new(label, mode, queue.clone());
         task.arguments = consumer_arguments(frame)?;
         task.subscription.is_to_topic = kind == Kind::Topic;
-        self.prefetch = number(frame, "prefetch-count")?.unwrap_or(self.prefetch);
+        if let Some(count) = number::<u64>(frame, "prefetch-count")? {
+            self.prefetch = count.try_into().unwrap_or(u16::MAX);
+        }
         let exists = match &spec {
             Some(spec) => self.known_queues.check(spec, &talk.peer, cx)?,
             None => true,
@@ -279,8 +297,13 @@ impl Stomp {
         &mut self,
         succeeded: bool,
         talk: &mut Conversation,
+        shard: &mut Shard,
     ) -> Result<(), Fault> {
         let Some(Task::Subscribing(task)) = self.task.as_deref_mut() else { return Ok(()) };
+        if talk.is_ending() {
+            task.delete_new_queue(talk, shard);
+            return Ok(());
+        }
         task.asked = false;
         if !succeeded {
             return task.start_over(&talk.peer.vhost);
@@ -314,7 +337,7 @@ impl Stomp {
                 "UNSUBSCRIBE must refer to an existing subscription.\nSubscription to {} not found.",
                 describe(&label)
             );
-            return Err(Complaint::tolerated("No subscription found", detail).into());
+            return Err(complaint("No subscription found", detail));
         };
         let deletes = subscription.is_to_topic && durability(frame) == Some(true);
         match talk.channel.queue_of(&label).filter(|_| deletes) {

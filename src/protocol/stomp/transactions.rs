@@ -50,6 +50,13 @@ fn unknown(name: &[u8]) -> Halt {
 }
 
 impl Transactions {
+    /// Whether going on without this frame would let a commit do other than the client means: above
+    /// all, acknowledge a message without sending what was made of it.
+    pub fn would_be_spoilt_by(&self, frame: Frame<'_>) -> bool {
+        matches!(frame.command, b"SEND" | b"BEGIN")
+            && frame.header("transaction").is_some_and(|name| self.open.contains_key(&*name))
+    }
+
     fn grow(&mut self, name: &[u8], bytes: usize, shard: &Shard) -> Result<&mut Transaction, Halt> {
         let transaction = self.open.get_mut(name).ok_or_else(|| unknown(name))?;
         let weight = OVERHEAD_BYTES + bytes;
@@ -67,7 +74,7 @@ impl Transactions {
         self.open.shrink_to(room);
     }
 
-    /// Checks the message now, so that a commit does not fail halfway.
+    /// Checks the message now, so that a commit fails halfway only if an exchange or a right has gone.
     pub fn hold_message(
         &mut self,
         name: &[u8],
@@ -132,7 +139,11 @@ impl Stomp {
                     self.replies.await_effects(talk, cx.shard)?;
                     talk.channel.take_failure();
                 }
-                let transaction = transactions.open.remove(&*name).ok_or_else(|| unknown(&name))?;
+                let mut transaction =
+                    transactions.open.remove(&*name).ok_or_else(|| unknown(&name))?;
+                // Messages go first, so that a commit that is cut short has acknowledged nothing early.
+                let actions = transaction.actions.make_contiguous();
+                actions.sort_by_key(|action| matches!(action, Action::Settle(_)));
                 self.task = Some(Task::Committing(Committing(transaction)).into());
                 self.replies.blame(frame);
                 return Ok(());

@@ -122,8 +122,9 @@ fn a_malformed_or_oversized_frame_closes_only_its_connection() {
 }
 
 #[test]
-fn a_frame_that_makes_no_sense_ends_the_connection_unless_it_only_came_late() {
+fn a_frame_that_makes_no_sense_gets_an_error_and_the_connection_goes_on() {
     let broker = start(&[]);
+    let mut stomp = Stomp::connect(&broker);
     let (to, long) = (("destination", "/queue/q"), "x".repeat(256));
     for (command, headers, message) in [
         ("CONNECT", &[][..], "Bad command"),
@@ -140,19 +141,18 @@ fn a_frame_that_makes_no_sense_ends_the_connection_unless_it_only_came_late() {
         ("SUBSCRIBE", &[to, ("durable", "true")], "Missing Header"),
         ("SUBSCRIBE", &[to, ("ack", "never")], "Processing error"),
         ("UNSUBSCRIBE", &[], "Missing destination or id"),
+        ("UNSUBSCRIBE", &[("id", "1")], "No subscription found"),
         ("ACK", &[], "Missing header"),
         ("NACK", &[("id", "1")], "Invalid header"),
         ("BEGIN", &[], "Missing transaction"),
         ("COMMIT", &[("transaction", "t")], "Bad transaction"),
     ] {
-        let mut stomp = Stomp::connect(&broker);
         stomp.send(command, &[headers, &[("receipt", message)]].concat());
-        assert_eq!(stomp.fatal(message, "").header("receipt-id"), message);
+        assert_eq!(stomp.error(message).header("receipt-id"), message);
     }
-    let mut stomp = Stomp::connect(&broker);
-    stomp.send("UNSUBSCRIBE", &[("id", "1")]);
-    stomp.error("No subscription found");
-    stomp.subscribe("1", "/queue/q", &[]);
+    stomp.call("SEND", &[to, ("type", "sound")]);
+    stomp.subscribe("1", "/queue/q", &[("prefetch-count", "100000")]);
+    assert_eq!(stomp.message().header("type"), "sound");
     stomp.send("SUBSCRIBE", &[to, ("id", "1")]);
     stomp.fatal("Duplicated subscription identifier", "T_1");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Stomp, drain, start};
+use super::{Stomp, drain, frame, start};
 use crate::support::eventually;
 
 #[test]
@@ -56,6 +56,28 @@ fn what_does_not_exist_is_not_found_and_leaves_no_queue() {
         stomp.fatal("not_found", "NOT_FOUND - no ");
     }
     assert_eq!(broker.api().get("/api/queues"), json!([]));
+}
+
+#[test]
+fn a_subscription_that_is_refused_or_cut_short_leaves_no_queue() {
+    let broker = start(&[]);
+    let names = || broker.api().get("/api/queues?columns=name");
+    let mut stomp = Stomp::connect(&broker);
+    stomp.send("SUBSCRIBE", &[("destination", "/topic/t"), ("x-stream-offset", "first")]);
+    stomp.fatal("precondition_failed", "x-stream-offset");
+    assert_eq!(names(), json!([]));
+    let subscribe = |number: usize| {
+        let (id, to) = (number.to_string(), ["/topic/t", "/exchange/amq.fanout"][number % 2]);
+        let durable = ("durable", ["true", "false", "false"][number % 3]);
+        frame("SUBSCRIBE", &[("id", &id), ("destination", to), durable, ("receipt", "")], b"")
+    };
+    for client in 0..12 {
+        let mut stomp = Stomp::connect(&broker);
+        stomp.write(&Vec::from_iter((client * 100..).take(20).flat_map(subscribe)));
+        (0..client / 2).for_each(|_| _ = stomp.expect("RECEIPT"));
+    }
+    eventually("all have left", || broker.api().get("/api/connections") == json!([]));
+    eventually("no queue is left", || names() == json!([]));
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use serde_json::json;
+
 use super::{Stomp, drain, frame, start};
 use crate::support::eventually;
 
@@ -54,4 +56,33 @@ fn open_transactions_cannot_take_more_than_their_share_of_memory() {
     }
     stomp.fatal("precondition_failed", "transaction too large");
     assert_eq!(broker.client().depth("q"), 0);
+}
+
+#[test]
+fn a_message_is_not_acknowledged_by_a_transaction_that_cannot_send_what_was_made_of_it() {
+    let broker = start(&[]);
+    let within = ("transaction", "t");
+    let begin = || {
+        let mut stomp = Stomp::connect(&broker);
+        stomp.subscribe("1", "/queue/in", &[("ack", "client")]);
+        let job = stomp.message();
+        stomp.send("BEGIN", &[within]);
+        stomp.send("ACK", &[("id", job.header("ack")), within]);
+        stomp
+    };
+    Stomp::connect(&broker).call("SEND", &[("destination", "in")]);
+    for (command, message) in [("SEND", "Unknown destination"), ("BEGIN", "Bad transaction")] {
+        let mut stomp = begin();
+        stomp.send(command, &[("destination", "/nowhere/out"), within]);
+        stomp.send("COMMIT", &[within]);
+        stomp.fatal(message, "");
+    }
+    broker.api().put("/api/exchanges/%2F/out", json!({"type": "fanout"}));
+    let mut stomp = begin();
+    stomp.publish("/exchange/out", &[within], "");
+    stomp.call("BEGIN", &[("transaction", "other")]);
+    broker.api().delete("/api/exchanges/%2F/out");
+    stomp.send("COMMIT", &[within]);
+    stomp.fatal("not_found", "no exchange 'out'");
+    assert_eq!(drain(&broker, "in").len(), 1);
 }
