@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use rig::{FRAME_MAX, Rig};
 use shardmq::amqp::{Frame, FrameKind, Properties, body_frame_capacity};
+use shardmq::protocol::Protocol;
 
 thread_local! {
     /// For each thread, because tests run side by side.
@@ -42,7 +43,16 @@ const COUNTED_BATCHES: u64 = 8;
 
 /// The allocations of each batch in steady state, from its read to its last ack.
 fn allocations(subscribers: usize, messages: usize, size: usize, no_ack: bool) -> Vec<usize> {
-    let mut rig = Rig::new(subscribers, no_ack);
+    allocations_in(Rig::new(subscribers, no_ack), subscribers, messages, size, no_ack)
+}
+
+fn allocations_in(
+    mut rig: Rig,
+    subscribers: usize,
+    messages: usize,
+    size: usize,
+    no_ack: bool,
+) -> Vec<usize> {
     let read = rig::publishes(messages, Properties::NONE, &vec![7; size]);
     let batch = |number: u64| {
         let acks = rig::acks(number * messages as u64 + 1..=(number + 1) * messages as u64);
@@ -85,6 +95,19 @@ fn auto_ack_subscribers_add_no_allocation_to_a_batch() {
 #[test]
 fn acknowledging_subscribers_add_no_allocation_to_a_batch() {
     check_subscribers_cost_no_allocation(false);
+}
+
+#[test]
+fn stomp_subscribers_add_no_allocation_to_a_batch() {
+    const GREETING: &[u8] = b"CONNECT\naccept-version:1.2\n\n\0\
+        SUBSCRIBE\nid:1\ndestination:/exchange/amq.fanout\n\n\0";
+    let [one, many] = [1, 200].map(|count| {
+        let mut rig = Rig::new(0, true);
+        (0..count).for_each(|_| rig.join(Protocol::Stomp, GREETING.into()));
+        // The table of rendered pages grows in a batch that depends on its hashes.
+        allocations_in(rig, count, 20, 64, true).into_iter().min()
+    });
+    assert_eq!(many, one);
 }
 
 #[test]

@@ -14,12 +14,13 @@ use shardmq::catalog::{self, Writer};
 use shardmq::config::Config;
 use shardmq::ids::ShardId;
 use shardmq::metrics::Metrics;
-use shardmq::protocol::{Filled, Hub, Output, Signal};
+use shardmq::protocol::{Filled, Hub, Output, Protocol, Signal};
 use shardmq::shard::{Asker, Clock, Common, Conditions, Limits, Shard, UnfinishedPool};
 use shardmq::store::{self, Action, DiskDone, Folder, Store};
 
 pub const FRAME_MAX: u32 = 131_072;
 
+const CLIENT: ([u8; 4], u16) = ([127, 0, 0, 1], 1);
 const CHANNEL: u16 = 1;
 const EXCHANGE: &[u8] = b"amq.fanout";
 const WRITE_BYTES: usize = 1 << 20;
@@ -119,9 +120,17 @@ impl Rig {
         self.run(|_, output| assert!(output.is_empty(), "an ack has no reply"));
     }
 
+    /// Adds a client that says nothing after its first read.
+    #[allow(dead_code, reason = "only the tests use it")]
+    pub fn join(&mut self, protocol: Protocol, read: Bytes) {
+        let slot = self.hub.connect(protocol, CLIENT.into());
+        self.hub.receive(slot, read);
+        self.run(|_, _| {});
+    }
+
     /// Opens a connection and a channel, and sends `methods` on it.
     fn connect(&mut self, methods: &[Method<'_>]) -> u32 {
-        let slot = self.hub.connect(shardmq::protocol::Protocol::Amqp, ([127, 0, 0, 1], 1).into());
+        let slot = self.hub.connect(Protocol::Amqp, CLIENT.into());
         let endpoint = Endpoint { heartbeat: Some(0), frame_max: FRAME_MAX, ..Endpoint::default() };
         let mut peer = Peer::default();
         let mut client = Client::new(Arc::new(endpoint), &mut peer.output);

@@ -228,7 +228,9 @@ impl Output {
         write: impl FnOnce(&mut Self, &mut Self) -> R,
     ) -> R {
         let mut inner = self.inner.take().unwrap_or_default();
-        (inner.is_inner, inner.packet_ends) = (true, by_packet.then(Vec::new));
+        let mut ends = inner.packet_ends.take().unwrap_or_default();
+        ends.clear();
+        (inner.is_inner, inner.packet_ends) = (true, by_packet.then_some(ends));
         inner.begin(limit.min(self.limit));
         let result = write(&mut inner, self);
         inner.clear();
