@@ -49,3 +49,24 @@ uiTest("an upstream and a set federate an exchange, and a failing link says why"
   await ui.follow("events");
   await ui.at("events");
 });
+
+uiTest("a policymaker cannot save another's link without the login that is hidden", async (ui) => {
+  await ui.api("PUT", "users/pat", { password: "secret", tags: "policymaker" });
+  await ui.api("PUT", "permissions/%2F/pat", { configure: ".*", write: ".*", read: ".*" });
+  const [path, uri] = [
+    "parameters/federation-upstream/%2F/hq",
+    `amqp://ann:hunter2@${ui.addresses.amqp}`,
+  ];
+  await ui.api("PUT", path, { value: { uri } });
+  await ui.logIn("federation", "pat", "secret");
+  await ui.press("Edit hq");
+  await ui.press("Save", ui.dialog);
+  await ui.dialog.locator("input[name=uri]:invalid").waitFor();
+  assert.equal((await ui.api("GET", path)).value.uri, uri);
+
+  const own = uri.replace("ann:hunter2", "pat:secret");
+  await ui.submit("Save", { URI: own });
+  await ui.press("Edit hq");
+  await ui.submit("Save");
+  assert.equal((await ui.api("GET", path)).value.uri, own);
+});

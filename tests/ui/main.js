@@ -5,4 +5,5 @@ require("./links.js");
 require("./messages.js");
 require("./topology.js");
 require("./untrusted.js");
+require("./values.js");
 require("./watching.js");

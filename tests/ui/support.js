@@ -47,6 +47,13 @@ async function startBroker(t, settings) {
   return addresses;
 }
 
+/** A BigInt becomes a number with all of its digits. */
+const toJson = (value) =>
+  JSON.stringify(value, (_, it) => (typeof it === "bigint" ? `${it}n` : it))?.replaceAll(
+    /"(\d+)n"/g,
+    "$1",
+  );
+
 class Ui {
   constructor(page, addresses) {
     Object.assign(this, { page, addresses, dialog: page.getByRole("dialog") });
@@ -54,14 +61,19 @@ class Ui {
 
   /** The API, as guest. */
   async api(method, path, body) {
+    const text = await this.apiText(method, path, body);
+    return text && JSON.parse(text);
+  }
+
+  async apiText(method, path, body) {
     const response = await fetch(`http://${this.addresses.http}/api/${path}`, {
       method,
       headers: { authorization: `Basic ${btoa("guest:guest")}` },
-      body: JSON.stringify(body),
+      body: toJson(body),
     });
     const text = await response.text();
     assert.ok(response.ok, `${method} ${path}: ${text}`);
-    return text && JSON.parse(text);
+    return text;
   }
 
   async client(clientProperties) {

@@ -48,6 +48,7 @@ uiTest("markup in names, headers, client properties and bodies stays inert", asy
   await ui.follow(markup("client"));
   await shows("client", "property");
   await ui.sees("nested</b>");
+  await ui.sees("internal", ui.card("Details"));
   await ui.press("Close");
   await ui.sees(markup("client"), ui.dialog);
   await shows();

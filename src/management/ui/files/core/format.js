@@ -50,16 +50,38 @@ export const moment = (ms) =>
 /** @param {unknown} value */
 export const literal = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
-/**
- * An integer that a number cannot hold keeps its digits, which `JSON.stringify` gives back.
- * @param {string} text @returns {any}
- */
+/** An integer that a number cannot hold. It keeps its digits as text and in JSON, and is rounded in sums. */
+class LongInteger {
+  /** @param {string} digits */
+  constructor(digits) {
+    this.digits = digits;
+  }
+
+  valueOf() {
+    return Number(this.digits);
+  }
+
+  toString() {
+    return this.digits;
+  }
+
+  toJSON() {
+    return /** @type {JSON & { rawJSON: (text: string) => object }} */ (JSON).rawJSON(this.digits);
+  }
+}
+
+/** @param {string} text */
+export function parseNumber(text) {
+  const isLong = /^-?[1-9]\d+$/.test(text) && !Number.isSafeInteger(Number(text));
+  return isLong ? new LongInteger(text) : Number(text);
+}
+
+/** Like `JSON.parse`, but it rounds no integer. @param {string} text @returns {any} */
 export function parseJson(text) {
   if (!/\d{16}/.test(text)) return JSON.parse(text);
-  const { rawJSON } = /** @type {JSON & { rawJSON: (text: string) => object }} */ (JSON);
   /** @param {string} _ @param {unknown} value @param {{ source?: string }} context */
   const keep = (_, value, { source = "" } = {}) =>
-    /^-?\d+$/.test(source) && !Number.isSafeInteger(value) ? rawJSON(source) : value;
+    typeof value === "number" ? parseNumber(source) : value;
   return JSON.parse(text, keep);
 }
 

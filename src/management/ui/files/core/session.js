@@ -6,8 +6,15 @@ import { once } from "./poller.js";
 
 /** @typedef {"management" | "policymaker" | "monitoring" | "administrator"} Role */
 
-/** @type {{ name: string, tags: string[] }} */
-export let user = { name: "", tags: [] };
+/** @type {{ name: string, tags: string[], auth_backend: string }} */
+export let user = { name: "", tags: [], auth_backend: "" };
+
+/** Under any other backend, a name is that of a local user. @param {string} backend */
+export const isLocal = (backend) => backend !== "ldap";
+
+/** A local user and a directory's may share a name. @param {string} name @param {string} backend */
+export const isSelf = (name, backend = "internal") =>
+  name === user.name && isLocal(backend) === isLocal(user.auth_backend);
 
 export const hasToken = () => localStorage.getItem(TOKEN) !== null;
 

@@ -57,6 +57,7 @@
  * @typedef {Named & {
  *   user: string, user_provided_name?: unknown, state: string, protocol: string, shard: number,
  *   channels: number, connected_at: number, client_properties: Table, auth_mechanism: string,
+ *   auth_backend: string,
  *   timeout: number, frame_max: number, channel_max: number, recv_oct: number, send_oct: number,
  *   ssl: boolean, ssl_protocol?: string, ssl_cipher?: string, peer_cert_subject?: string,
  * }} Connection

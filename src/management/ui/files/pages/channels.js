@@ -1,10 +1,9 @@
 // Channels: the list, and one of them.
 
 import { get } from "../core/api.js";
-import { h } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { record } from "../core/history.js";
-import { channelLink, connectionLink, peerOf, userLink, vhostLink } from "../parts/names.js";
+import { channelLink, connectionLink, peerOf, plainName, vhostLink } from "../parts/names.js";
 import { mainTable, vhostColumn } from "../parts/table.js";
 import { FLOW, countColumn, rateColumns, ratesChart } from "../parts/traffic.js";
 import {
@@ -33,7 +32,7 @@ export const CHANNELS = {
   columns: [
     { title: "Channel", cell: (it) => [channelLink(it.name), badges(it)], sort: "name" },
     { ...vhostColumn, minor: true },
-    { title: "User", cell: (it) => h("span.name", {}, it.user), sort: "user", minor: true },
+    { title: "User", cell: (it) => plainName(it.user), sort: "user", minor: true },
     countColumn("Consumers", "consumer_count"),
     countColumn("Unacked", "messages_unacknowledged"),
     countColumn("Unconfirmed", "messages_unconfirmed", true),
@@ -68,7 +67,7 @@ export async function channelPage(name) {
         "Details",
         facts({
           Connection: connectionLink(it.connection_details.name),
-          User: userLink(it.user),
+          User: plainName(it.user),
           "Virtual host": vhostLink(it.vhost),
           Prefetch: prefetch(it.prefetch_count),
           "Shared prefetch": it.global_prefetch_count > 0 && count(it.global_prefetch_count),

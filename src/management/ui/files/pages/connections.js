@@ -14,11 +14,11 @@ import {
   utf8Bytes,
 } from "../core/format.js";
 import { record } from "../core/history.js";
-import { can, user } from "../core/session.js";
+import { can, isLocal, isSelf } from "../core/session.js";
 import { chart } from "../parts/chart.js";
 import { confirm } from "../parts/dialog.js";
 import { input } from "../parts/fields.js";
-import { connectionLink, peerOf, userLink, vhostLink } from "../parts/names.js";
+import { connectionLink, peerOf, plainName, userLink, vhostLink } from "../parts/names.js";
 import { mainTable, table, vhostColumn } from "../parts/table.js";
 import { countColumn } from "../parts/traffic.js";
 import {
@@ -69,7 +69,7 @@ const COLUMNS = [
     sort: "name",
   },
   { ...vhostColumn, minor: true },
-  { title: "User", cell: (it) => h("span.name", {}, it.user), sort: "user" },
+  { title: "User", cell: (it) => plainName(it.user), sort: "user" },
   { title: "State", cell: (it) => stateBadge(it.state), sort: "state" },
   {
     title: "Protocol",
@@ -140,7 +140,7 @@ export async function connectionPage(name) {
     empty: blank("None is open"),
     size: 20,
   });
-  const mayClose = can("administrator") || it.user === user.name;
+  const mayClose = can("administrator") || isSelf(it.user, it.auth_backend);
   return [
     detailHeading(
       "Connections",
@@ -163,7 +163,11 @@ export async function connectionPage(name) {
         "Details",
         facts({
           Addresses: it.name,
-          User: [userLink(it.user), it.auth_mechanism && muted(` by ${it.auth_mechanism}`)],
+          User: [
+            isLocal(it.auth_backend) ? userLink(it.user) : plainName(it.user),
+            it.auth_mechanism && muted(` by ${it.auth_mechanism}`),
+          ],
+          "Auth backend": it.auth_backend,
           "Virtual host": vhostLink(it.vhost),
           Protocol: it.protocol,
           TLS: it.ssl && `${it.ssl_protocol}, ${it.ssl_cipher}`,

@@ -8,8 +8,8 @@ import {
   channelLink,
   connectionLink,
   consumerLink,
+  plainName,
   queueLink,
-  userLink,
   vhostLink,
 } from "../parts/names.js";
 import { grid, mainTable, vhostColumn } from "../parts/table.js";
@@ -131,7 +131,7 @@ export async function consumerPage(channelName, tag) {
           muted(` holds ${count(channel.messages_unacknowledged)} unacked`),
         ],
         Connection: connectionLink(it.channel_details.connection_name),
-        User: userLink(it.channel_details.user),
+        User: plainName(it.channel_details.user),
         Prefetch: prefetch(it.prefetch_count),
         "Must ack within":
           it.ack_required && it.consumer_timeout > 0 && duration(it.consumer_timeout / 1000),

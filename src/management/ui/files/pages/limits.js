@@ -2,7 +2,7 @@
 
 import { get, put, remove } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count } from "../core/format.js";
+import { count, parseNumber } from "../core/format.js";
 import { can } from "../core/session.js";
 import { openForm } from "../parts/dialog.js";
 import { input, nameField, row } from "../parts/fields.js";
@@ -51,7 +51,7 @@ function edit(owner, name, present = {}) {
     async run(form) {
       for (const [limit] of limits) {
         const path = [`${owner}-limits`, name ?? form.text("name"), limit];
-        if (form.text(limit)) await put(path, { value: Number(form.text(limit)) });
+        if (form.text(limit)) await put(path, { value: parseNumber(form.text(limit)) });
         else if (limit in present) await remove(path);
       }
       return "The limits are saved.";

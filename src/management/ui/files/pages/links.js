@@ -73,7 +73,7 @@ const SHOVEL_KEYS = ["src-uri", "src-queue", "dest-uri", "dest-queue"];
 const SHOVEL = {
   component: "shovel",
   noun: "shovel",
-  loss: "It stops, and what it has not moved stays in its source queue.",
+  loss: "It stops. What it has not moved stays in its source queue, or is dropped if its source is an exchange.",
   empty: blank(
     "No shovels",
     "A shovel moves messages from one place to another, within this broker or between two.",

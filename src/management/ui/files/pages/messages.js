@@ -28,12 +28,14 @@ import { bodyView, decodeBody } from "./body.js";
 const PAGE_SIZE = 20;
 const MOST_MOVED = 100_000;
 const PREVIEW_LENGTH = 120;
+const YEAR_10000_SECONDS = 253_402_300_800;
 
 /** Its latest, if it has one. A client can put anything in that header. @param {Message} message */
 function deathOf({ properties }) {
   const deaths = properties.headers?.["x-death"];
   const { queue, reason, count } = (Array.isArray(deaths) && deaths[0]) || {};
-  return typeof queue === "string" && typeof reason === "string" && { queue, reason, count };
+  const times = typeof count === "number" ? count : 1;
+  return typeof queue === "string" && typeof reason === "string" && { queue, reason, times };
 }
 
 /** @param {Queue} queue @param {"Move" | "Replay"} action @param {Child} explanation @param {Child} [fields] */
@@ -101,6 +103,10 @@ function entry(message, position, isChosen) {
   );
 }
 
+/** Clients also put other units than seconds there. @param {number} seconds */
+const stamp = (seconds) =>
+  seconds < YEAR_10000_SECONDS ? `${moment(seconds * 1000)} (${seconds})` : String(seconds);
+
 /** @param {string} vhost @param {Message} message @param {number} position */
 function details(vhost, message, position) {
   const { headers = {}, delivery_mode, timestamp, ...properties } = message.properties;
@@ -118,9 +124,9 @@ function details(vhost, message, position) {
           "Died in": death && [
             queueLink(vhost, death.queue),
             badge(death.reason, "warn"),
-            death.count > 1 && ` ${death.count} times`,
+            death.times > 1 && ` ${death.times} times`,
           ],
-          Timestamp: typeof timestamp === "number" && `${moment(timestamp * 1000)} (${timestamp})`,
+          Timestamp: timestamp !== undefined && stamp(/** @type {number} */ (timestamp)),
           ...Object.fromEntries(
             Object.entries(properties).map(([name, value]) => [name, code(literal(value))]),
           ),

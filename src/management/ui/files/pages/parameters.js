@@ -2,7 +2,7 @@
 
 import { create, get, put, remove } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { vhostNames } from "../core/session.js";
+import { can, vhostNames } from "../core/session.js";
 import { confirm, openForm, reporting } from "../parts/dialog.js";
 import { input, row, vhostField } from "../parts/fields.js";
 import { mainTable, vhostColumn } from "../parts/table.js";
@@ -31,24 +31,31 @@ export const withoutSecrets = (uri) =>
     .flat()
     .map((it) =>
       String(it)
-        .replace(/\/\/.*@/s, "//")
-        .replace(/\?.*/s, ""),
+        .replace(/\?.*/s, "")
+        .replace(/\/\/[^/]*@/, "//"),
     )
     .join(", ");
 
 /** A URI that is already set is not shown again. @param {string} label @param {string} key @param {unknown} present */
-export const uriField = (label, key, present) =>
-  input(
-    label,
-    key,
-    present
-      ? { placeholder: withoutSecrets(present), hint: "Leave it empty to keep the present one." }
-      : {
-          required: true,
-          placeholder: "amqp://user:password@host/vhost",
-          hint: "amqp:// alone is this broker.",
-        },
-  );
+export function uriField(label, key, present) {
+  if (!present) {
+    const placeholder = "amqp://user:password@host/vhost";
+    return input(label, key, {
+      required: true,
+      placeholder,
+      hint: "amqp:// alone is this broker.",
+    });
+  }
+  // To all but administrators and its author, the API gives a URI without its login and query.
+  const isWhole = can("administrator") || [present].flat().join(", ") !== withoutSecrets(present);
+  return input(label, key, {
+    required: !isWhole,
+    placeholder: withoutSecrets(present),
+    hint: isWhole
+      ? "Leave it empty to keep the present one."
+      : "Give it again in full: it may have a login that you cannot see.",
+  });
+}
 
 /** @template V @param {Component<V>} kind @param {Named} [named] Absent for a new one. */
 export async function editParameter(kind, named) {

@@ -3,6 +3,7 @@
 import { href } from "../core/address.js";
 import { create, put, remove } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { parseNumber } from "../core/format.js";
 import { can, vhostNames } from "../core/session.js";
 import { confirm, openForm, reporting } from "../parts/dialog.js";
 import { input, row, select, vhostField } from "../parts/fields.js";
@@ -69,6 +70,8 @@ export function settingFacts({
 /** @param {Kind} kind @param {Policy} [present] */
 async function edit({ route, noun, targets, offered }, present) {
   const vhosts = present ? [present.vhost] : await vhostNames();
+  // The API takes more targets for an operator policy than are offered.
+  const choices = [...new Set([...targets, present?.["apply-to"] ?? targets[0]])];
   openForm(present ? `Edit ${noun} “${present.name}”` : `New ${noun}`, {
     action: "Save",
     body: () => [
@@ -78,7 +81,7 @@ async function edit({ route, noun, targets, offered }, present) {
         hint: "A regular expression for names, such as ^orders\\.",
       }),
       row(
-        select("Applies to", "target", targets, present?.["apply-to"]),
+        select("Applies to", "target", choices, present?.["apply-to"]),
         input("Priority", "priority", {
           type: "number",
           value: present?.priority ?? 0,
@@ -93,7 +96,7 @@ async function edit({ route, noun, targets, offered }, present) {
         {
           pattern: form.text("pattern"),
           "apply-to": form.text("target"),
-          priority: Number(form.text("priority")),
+          priority: parseNumber(form.text("priority")),
           definition: readPairs(form, "definition"),
         },
       );

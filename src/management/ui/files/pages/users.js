@@ -4,7 +4,7 @@ import { go, href } from "../core/address.js";
 import { create, get, put, remove } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { counted } from "../core/format.js";
-import { logIn, user as self } from "../core/session.js";
+import { isSelf, logIn, user as self } from "../core/session.js";
 import { confirm, openForm, reporting } from "../parts/dialog.js";
 import { checkbox, input, row } from "../parts/fields.js";
 import { userLink } from "../parts/names.js";
@@ -84,7 +84,7 @@ const edit = ({ name, tags }) =>
         tags,
         ...(password ? { password } : { password_hash, hashing_algorithm }),
       });
-      if (password && name === self.name) await logIn(name, password);
+      if (password && isSelf(name) && self.auth_backend === "internal") await logIn(name, password);
       return "The user is saved.";
     },
   });
@@ -100,9 +100,9 @@ async function destroy(name) {
       "This removes its permissions, and closes its ",
       h("strong", {}, counted(connections.total_count, "connection")),
       ".",
-      name === self.name && h("strong", {}, " It is you: you will be logged out."),
+      isSelf(name) && h("strong", {}, " It is you: you will be logged out."),
     ],
-    typed: name === self.name,
+    typed: isSelf(name),
     async run() {
       await remove(["users", name]);
       go(href(["users"]));

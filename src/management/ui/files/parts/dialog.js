@@ -45,7 +45,10 @@ export function mountForm(host, { action, body, run, danger, repeats }, close) {
       outcome = await run(values);
       if (!repeats && close) return close(outcome);
     } catch (error) {
-      outcome = banner("bad", error instanceof Error ? error.message : String(error));
+      const reason = error instanceof Error ? error.message : String(error);
+      outcome = banner("bad", reason);
+      // It was closed while the broker was at work.
+      if (!host.isConnected) notify(reason);
     }
     isBusy = false;
     draw();

@@ -27,11 +27,14 @@ export const channelLink = (name) => link(["channels", name], peerOf(name));
 export const consumerLink = ({ channel_details, consumer_tag }) =>
   link(["consumers", channel_details.name, consumer_tag], consumer_tag);
 
+/** @param {string} name */
+export const plainName = (name) => h("span.name", {}, name);
+
 /** @param {string} section @param {string} name */
 const adminLink = (section, name) =>
-  can("administrator") ? link([section, name], name) : h("span.name", {}, name);
+  can("administrator") ? link([section, name], name) : plainName(name);
 
-/** @param {string} name */
+/** Only for a local user: a directory's has no page. @param {string} name */
 export const userLink = (name) => adminLink("users", name);
 
 /** @param {string} name */

@@ -1,7 +1,7 @@
 // The editor for arguments, headers and policy definitions.
 
-import { h, render } from "../core/dom.js";
-import { literal, parseJson } from "../core/format.js";
+import { find, h, render } from "../core/dom.js";
+import { parseJson } from "../core/format.js";
 import { options } from "./fields.js";
 import { iconButton } from "./widgets.js";
 
@@ -9,7 +9,8 @@ import { iconButton } from "./widgets.js";
 
 /** @type {Record<string, (value: unknown) => boolean>} */
 const TYPES = {
-  text: (value) => typeof value === "string",
+  // An input would drop the line breaks.
+  text: (value) => typeof value === "string" && !/[\r\n]/.test(value),
   number: (value) => /^-?\d/.test(JSON.stringify(value)),
   boolean: (value) => typeof value === "boolean",
   JSON: () => true,
@@ -38,6 +39,7 @@ export function pairsField(label, name, initial = {}, presets = {}) {
     function drop(id) {
       rows = rows.filter((row) => row.id !== id);
       draw();
+      find(".offer", element).focus();
     }
 
     /** @param {(typeof rows)[number]} row */
@@ -54,7 +56,7 @@ export function pairsField(label, name, initial = {}, presets = {}) {
         }),
         h("input", {
           name: `${name}.value`,
-          value: literal(value),
+          value: TYPES.text(value) ? value : JSON.stringify(value),
           placeholder: "value",
           "aria-label": `${label}: value`,
           spellcheck: "false",
@@ -91,7 +93,7 @@ export function pairsField(label, name, initial = {}, presets = {}) {
   return h("fieldset.pairs", { key, own: (element, isNew) => isNew && start(element) });
 }
 
-/** Throws if a value is not of its type. @param {FormData} form @param {string} name */
+/** Throws rather than leave a value out or change it. @param {FormData} form @param {string} name */
 export function readPairs(form, name) {
   const [keys, values, types] = ["key", "value", "type"].map((part) =>
     form.getAll(`${name}.${part}`).map(String),
@@ -106,6 +108,10 @@ export function readPairs(form, name) {
       // It is reported below.
     }
     throw new Error(`The value of “${keys[index]}” is not valid as ${types[index]}.`);
+  }
+  for (const [index, key] of keys.entries()) {
+    if (!key && values[index]) throw new Error(`The value “${values[index]}” has no name.`);
+    if (key && keys.indexOf(key) < index) throw new Error(`“${key}” is given twice.`);
   }
   return Object.fromEntries(keys.flatMap((key, index) => (key ? [[key, read(index)]] : [])));
 }
