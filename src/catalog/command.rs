@@ -209,7 +209,7 @@ pub enum Output<T> {
     Reply { shard: ShardId, token: T, reply: Reply },
     /// These queues of that shard have left the snapshot. Precedes the reply that it is due to.
     QueuesDropped { shard: ShardId, queues: Vec<QueueId> },
-    /// A record has changed. Each shard is told, ahead of the reply that it is due to.
+    /// A record other than a link's has changed. Each shard is told, ahead of the reply to that.
     Reconfigured { shard: ShardId },
     /// Store these atomically and in order, then call [`Writer::committed`](super::Writer::committed).
     Commit(Vec<Change>),

@@ -124,7 +124,8 @@ impl Vhost {
             });
             parameter(OPERATOR_POLICY, name, value)
         });
-        let links = self.links.values().map(move |link| match reveals(link) {
+        let links = self.links.values().filter(|link| link.kind != LinkKind::Memo);
+        let links = links.map(move |link| match reveals(link) {
             true => link.parameter(),
             false => link.parameter_without_secrets(),
         });

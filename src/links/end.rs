@@ -21,7 +21,8 @@ pub const COMMANDS: u16 = 2;
 
 /// How often heartbeats are looked after. The shortest interval is twice this.
 pub const TICK: Duration = Duration::from_millis(500);
-const ANSWER_TIME: Duration = Duration::from_secs(60);
+pub const ANSWER_TIME: Duration = Duration::from_secs(60);
+const CLOSE_TIME: Duration = Duration::from_secs(1);
 
 pub struct End {
     pub wire: Wire,
@@ -38,7 +39,7 @@ pub struct End {
     pub is_broken: bool,
 }
 
-/// The queue that a declare found or made.
+/// The queue that a declare found or made, or that was deleted.
 #[derive(Default)]
 pub struct Declared {
     pub name: Vec<u8>,
@@ -46,7 +47,7 @@ pub struct Declared {
 }
 
 /// The code and the text with which a channel was closed.
-type Refused = (u16, String);
+pub type Refused = (u16, String);
 
 /// Hears the broker while no message is expected.
 struct Listener<'a> {
@@ -74,6 +75,9 @@ impl Handler for Listener<'_> {
             }
             Method::QueueDeclareOk { queue, message_count, .. } => {
                 Ok(Declared { name: queue.into(), messages: message_count })
+            }
+            Method::QueueDeleteOk { message_count } => {
+                Ok(Declared { name: Vec::new(), messages: message_count })
             }
             _ if channel != 0 && method.name().ends_with("-ok") => Ok(Declared::default()),
             _ => return,
@@ -240,14 +244,23 @@ impl End {
         self.tries(method, ReplyCode::NotFound).await
     }
 
+    /// Asks for something that may be refused, which closes the channel, and opens that again.
+    pub async fn offer(
+        &mut self,
+        method: Method<'_>,
+    ) -> Result<std::result::Result<Declared, Refused>> {
+        let answer = self.ask(COMMANDS, method).await?;
+        if answer.is_err() {
+            self.call(COMMANDS, Method::ChannelOpen {}).await?;
+        }
+        Ok(answer)
+    }
+
     /// Returns whether the broker agreed. Only a refusal with that code is no error.
     pub async fn tries(&mut self, method: Method<'_>, refusal: ReplyCode) -> Result<bool> {
-        match self.ask(COMMANDS, method).await? {
-            Ok(_) => Ok(true),
-            Err((code, _)) if code == refusal.code() => {
-                self.call(COMMANDS, Method::ChannelOpen {}).await.map(|_| false)
-            }
-            Err((_, text)) => Err(self.blame(text)),
+        match self.offer(method).await? {
+            Err((code, text)) if code != refusal.code() => Err(self.blame(text)),
+            answer => Ok(answer.is_ok()),
         }
     }
 
@@ -255,31 +268,23 @@ impl End {
     pub async fn ensure_queue(
         &mut self,
         name: &str,
-        [durable, auto_delete]: [bool; 2],
+        flags: [bool; 2],
         arguments: Table<'_>,
     ) -> Result {
-        let queue = name.as_bytes();
-        if !self.finds(find_queue(queue)).await? {
-            let (passive, exclusive, nowait) = (false, false, false);
-            let declare = Method::QueueDeclare {
-                queue,
-                passive,
-                durable,
-                exclusive,
-                auto_delete,
-                nowait,
-                arguments,
-            };
-            self.call(COMMANDS, declare).await?;
+        if !self.finds(find_queue(name.as_bytes())).await? {
+            self.call(COMMANDS, declare_queue(name, flags, arguments)).await?;
         }
         Ok(())
     }
 
-    pub async fn bind_queue(&mut self, queue: &[u8], exchange: &str, key: &str) -> Result {
-        let (exchange, routing_key, arguments) =
-            (exchange.as_bytes(), key.as_bytes(), Table::EMPTY);
-        let bind = Method::QueueBind { queue, exchange, routing_key, nowait: false, arguments };
-        self.call(COMMANDS, bind).await.map(drop)
+    /// Deletes the queue of a link that is gone for good, and closes.
+    pub async fn discard_queue(&mut self, link: &Link, queue: &str, if_unused: bool) -> Result {
+        let messages = self.call(COMMANDS, delete_queue(queue, [if_unused, false])).await?.messages;
+        if messages > 0 {
+            tracing::warn!(link = %link.plan, ?queue, messages, "a link's queue went with messages");
+        }
+        _ = self.close(CLOSE_TIME).await;
+        Ok(())
     }
 
     /// Once this succeeds, the broker has acted on all that it was sent.
@@ -291,6 +296,34 @@ impl End {
         let closed = timeout(within, self.listen(|client, _| client.is_closed())).await;
         closed.map_err(|_| self.broken("no answer to connection.close"))?.map(drop)
     }
+}
+
+pub fn declare_queue<'a>(
+    name: &'a str,
+    [durable, auto_delete]: [bool; 2],
+    arguments: Table<'a>,
+) -> Method<'a> {
+    let (queue, [passive, exclusive, nowait]) = (name.as_bytes(), [false; 3]);
+    Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, nowait, arguments }
+}
+
+pub fn bind_queue<'a>(queue: &'a str, [exchange, key]: [&'a str; 2]) -> Method<'a> {
+    let [queue, exchange, routing_key] = [queue, exchange, key].map(str::as_bytes);
+    Method::QueueBind { queue, exchange, routing_key, nowait: false, arguments: Table::EMPTY }
+}
+
+pub fn consume<'a>(
+    queue: &'a [u8],
+    tag: &'a str,
+    no_ack: bool,
+    arguments: Table<'a>,
+) -> Method<'a> {
+    let (consumer_tag, [no_local, exclusive, nowait]) = (tag.as_bytes(), [false; 3]);
+    Method::BasicConsume { queue, consumer_tag, no_local, no_ack, exclusive, nowait, arguments }
+}
+
+pub fn delete_queue(name: &str, [if_unused, if_empty]: [bool; 2]) -> Method<'_> {
+    Method::QueueDelete { queue: name.as_bytes(), if_unused, if_empty, nowait: false }
 }
 
 pub fn find_queue(queue: &[u8]) -> Method<'_> {

@@ -8,7 +8,7 @@ use ahash::{AHashMap, AHashSet};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::end::{COMMANDS, End};
+use super::end::{COMMANDS, End, bind_queue};
 use super::pump::{BACKLOG_BYTES, Pump, Subscription};
 use super::rewrite::{Rewrite, Stamp, prepend, stops_in};
 use super::task::{Link, Steering};
@@ -23,7 +23,6 @@ const BOUND_FROM: &str = "x-bound-from";
 /// How often the link makes sure that nobody has deleted its exchange upstream.
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const BINDS_PER_CALL: usize = 256;
-const CLOSE_TIME: Duration = Duration::from_secs(1);
 
 /// A routing key and arguments. Local bindings that share them are one binding upstream.
 type Interest = (Box<[u8]>, TableBuf);
@@ -99,6 +98,7 @@ pub async fn open(
         prefetch: upstream.prefetch,
         mode: upstream.ack_mode,
         count: None,
+        is_stream: false,
     };
     let stops = [false, true].map(|redelivered| {
         let place = [
@@ -119,18 +119,22 @@ pub async fn open(
 }
 
 /// Deletes the queue of a link that is gone for good, which takes its internal exchange along.
-pub async fn clean_up(link: &Link) -> Result {
-    let Plan::Exchange { upstream, cluster_name, .. } = &*link.plan else { return Ok(()) };
-    if !upstream.cleans_up {
+///
+/// The queue is not named for the upstream, so one that is merely renamed hands it to its heir.
+pub async fn clean_up(link: &Link, upstream: &Upstream, cluster_name: &str) -> Result {
+    let plans = link.broker.read(|catalog| link.plan.subject().plans(catalog)).unwrap_or_default();
+    let others = plans.iter().filter(|plan| {
+        plan.slot() != link.plan.slot() && plan.upstream_name() == link.plan.upstream_name()
+    });
+    let others = Vec::from_iter(others.flat_map(Plan::source_uris));
+    let has_heir = others.iter().any(|it| upstream.uris.iter().any(|own| own.leads_to(it)));
+    if has_heir || !upstream.cleans_up {
         return Ok(());
     }
     let mut source = End::open(link, "upstream", &upstream.uris).await?;
     let name = queue_name(&link.plan, cluster_name, &source.vhost)?;
-    let [if_unused, if_empty, nowait] = [false; 3];
-    source
-        .call(COMMANDS, Method::QueueDelete { queue: name.as_bytes(), if_unused, if_empty, nowait })
-        .await?;
-    source.close(CLOSE_TIME).await
+    // Another may know the same broker by another address.
+    source.discard_queue(link, &name, !others.is_empty()).await
 }
 
 fn declare<'a>(
@@ -284,7 +288,7 @@ impl Mirror {
                 end.call(COMMANDS, declare(&name, kind, [true; 3], arguments.as_table())).await?;
             }
         }
-        end.bind_queue(self.names.queue.as_bytes(), &name, "").await?;
+        end.call(COMMANDS, bind_queue(&self.names.queue, [&name, ""])).await?;
         for (count, interest) in (1..).zip(self.wanted.keys()) {
             self.names.tell(end, interest, new, true);
             if count % BINDS_PER_CALL == 0 {

@@ -19,7 +19,7 @@ pub struct Ledger {
     /// Delivery tags, in the order of publishing.
     entries: VecDeque<(u64, Fate)>,
     /// How many publishes came before the first entry.
-    settled: u64,
+    pub settled: u64,
     /// No publish up to this number is open.
     answered: u64,
     pub open: u64,

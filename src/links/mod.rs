@@ -2,11 +2,14 @@
 //!
 //! The `supervisor` turns the catalog into `plan`s, and keeps a `task` running for each. A link has
 //! two `end`s, which are ordinary client connections even to this broker, and a `pump` between
-//! them. `shovel`, `exchange` and `queue` prepare the ends and steer the pump.
+//! them. `shovel`, `exchange` and `queue` prepare the ends and steer the pump. A shovel's `memo`
+//! holds its `tap` on an exchange, or its `bookmark` in a stream.
 
+mod bookmark;
 mod end;
 mod exchange;
 mod ledger;
+mod memo;
 mod plan;
 mod pump;
 mod queue;
@@ -15,6 +18,7 @@ mod rewrite;
 mod shovel;
 mod status;
 mod supervisor;
+mod tap;
 mod task;
 mod wire;
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep, interval, sleep, timeout};
 
 use super::Result;
-use super::end::{End, MESSAGES, TICK};
+use super::bookmark::Trail;
+use super::end::{ANSWER_TIME, End, MESSAGES, TICK, consume};
 use super::ledger::{Fate, Ledger};
 use super::relay::{Answers, Intake, Quota, Relay};
 use super::rewrite::Rewrite;
@@ -35,6 +36,7 @@ pub struct Subscription {
     pub mode: AckMode,
     /// How many to move in all.
     pub count: Option<u64>,
+    pub is_stream: bool,
 }
 
 pub struct Pump {
@@ -45,6 +47,8 @@ pub struct Pump {
     is_subscribed: bool,
     ticks: Interval,
     began: Instant,
+    /// When the source last owed no answer, or could not have been heard.
+    excused: Instant,
     hold: Duration,
     holding: Option<Pin<Box<Sleep>>>,
 }
@@ -79,6 +83,7 @@ impl Pump {
             rewrite,
             ledger: Ledger::default(),
             quota,
+            trail: subscription.is_stream.then(Trail::default),
             frame_capacity: body_frame_capacity(destination.client.frame_max()),
             head: Vec::new(),
             forwarded: 0,
@@ -98,6 +103,7 @@ impl Pump {
             is_subscribed: false,
             ticks,
             began,
+            excused: began,
             hold,
             holding: None,
         })
@@ -109,20 +115,9 @@ impl Pump {
             return;
         }
         let Subscription { queue, tag, arguments, mode, .. } = &self.subscription;
-        let (consumer_tag, arguments, no_ack) =
-            (tag.as_bytes(), arguments.as_table(), *mode == AckMode::NoAck);
-        let [no_local, exclusive, nowait] = [false; 3];
         let method = match wanted {
-            true => Method::BasicConsume {
-                queue,
-                consumer_tag,
-                no_local,
-                no_ack,
-                exclusive,
-                nowait,
-                arguments,
-            },
-            false => Method::BasicCancel { consumer_tag, nowait },
+            true => consume(queue, tag, *mode == AckMode::NoAck, arguments.as_table()),
+            false => Method::BasicCancel { consumer_tag: tag.as_bytes(), nowait: false },
         };
         self.source.send(MESSAGES, method);
         self.relay.unanswered += 1;
@@ -145,6 +140,11 @@ impl Pump {
         self.relay.quota.map(|quota| quota.to_confirm)
     }
 
+    /// Where the next connection should begin in a stream, once that has sent anything.
+    pub fn next_offset(&mut self) -> Option<u64> {
+        self.relay.trail.as_mut()?.advance(self.relay.ledger.settled)
+    }
+
     pub fn pending(&self) -> u64 {
         self.relay.ledger.open + self.relay.ledger.refused
     }
@@ -165,6 +165,10 @@ impl Pump {
     /// Returns whether anything happened.
     fn turn(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         let mut happened = self.hear_destination(cx)?;
+        if self.relay.trail.is_some() && self.relay.ledger.refused > 0 {
+            // A stream sends nothing twice to one consumer.
+            return Err(self.destination.blame("it refused a message"));
+        }
         happened |= self.tend_refusals(cx) | self.tick(cx)?;
         self.relay.acknowledge(&mut self.source.output);
         happened |= self.source.write(cx)?;
@@ -221,6 +225,11 @@ impl Pump {
             end.output.shrink_to_fit();
             end.tick(self.began.elapsed())?;
         }
+        if is_due && (self.is_established() || self.destination.output.len() >= BACKLOG_BYTES) {
+            self.excused = Instant::now();
+        } else if is_due && self.excused.elapsed() > ANSWER_TIME {
+            return Err(self.source.broken("no answer to basic.consume or basic.cancel"));
+        }
         Ok(is_due)
     }
 
@@ -236,6 +245,12 @@ impl Pump {
         };
         _ = timeout(PARTING_TIME, drained).await;
         self.relay.ledger.finish(&mut self.source.output);
+        if let (Some(_), Some(quota), Some(count)) =
+            (&self.relay.trail, &mut self.relay.quota, self.subscription.count)
+        {
+            // What was confirmed out of turn will be read again.
+            quota.to_confirm = count - self.relay.ledger.settled;
+        }
         let (source, destination) =
             tokio::join!(self.source.close(PARTING_TIME), self.destination.close(PARTING_TIME));
         source.and(destination)

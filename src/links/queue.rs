@@ -40,6 +40,7 @@ pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(P
         prefetch: upstream.prefetch,
         mode: upstream.ack_mode,
         count: None,
+        is_stream: false,
     };
     let place =
         TableBuf::new().with("uri", (*source.shown).into()).with("queue", (*def.name).into());

@@ -1,6 +1,7 @@
 //! Turns a source's deliveries into publishes, and the destination's confirms into acks. A body is
 //! copied once, from the input to the output, piece by piece as it arrives.
 
+use super::bookmark::Trail;
 use super::end::MESSAGES;
 use super::ledger::{Fate, Ledger, requeue};
 use super::rewrite::Rewrite;
@@ -22,6 +23,8 @@ pub struct Relay {
     pub rewrite: Rewrite,
     pub ledger: Ledger,
     pub quota: Option<Quota>,
+    /// If the source is a stream.
+    pub trail: Option<Trail>,
     /// What one body frame may carry to the destination.
     pub frame_capacity: usize,
     /// The frames ahead of the latest message's body. Empty if that message is not forwarded.
@@ -95,7 +98,11 @@ impl Intake<'_> {
     fn begin(&mut self, content: &Content<'_>) {
         let relay = &mut *self.relay;
         relay.head.clear();
-        if relay.fault.is_some() || !matches!(content.origin, Origin::Consumer { .. }) {
+        // Its pieces could come between those of another message.
+        if content.channel != MESSAGES || !matches!(content.origin, Origin::Consumer { .. }) {
+            relay.fault.get_or_insert("the broker sent a message that was not asked for".into());
+        }
+        if relay.fault.is_some() {
             return;
         }
         let delivery_tag = content.delivery_tag;
@@ -103,7 +110,10 @@ impl Intake<'_> {
             return requeue(delivery_tag, self.to_source);
         }
         match relay.rewrite.head(content, &mut relay.head) {
-            Ok(true) => self.to_destination.extend_from_slice(&relay.head),
+            Ok(true) => {
+                self.to_destination.extend_from_slice(&relay.head);
+                relay.trail.take_if(|trail| !trail.push(content.properties));
+            }
             Ok(false) if relay.mode == AckMode::NoAck => {}
             Ok(false) => {
                 self.to_source.extend(Ack { delivery_tag, multiple: false }.encode(MESSAGES))
@@ -144,6 +154,7 @@ impl Handler for Intake<'_> {
 
     fn alike(&mut self, _: &Content<'_>, more: &mut Alike<'_>) {
         while !self.relay.head.is_empty()
+            && self.relay.trail.is_none()
             && self.relay.may_take()
             && let Some((delivery_tag, body)) = more.next()
         {

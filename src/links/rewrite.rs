@@ -1,6 +1,9 @@
 //! What a link changes in a message: where it goes, and the headers that tell where it has been.
 
+use std::sync::LazyLock;
 use std::time::SystemTime;
+
+use memchr::memmem::Finder;
 
 use crate::amqp::client::Content;
 use crate::amqp::{
@@ -10,17 +13,21 @@ use crate::routing::{Horizon, RECEIVED_FROM};
 
 use super::end::MESSAGES;
 
+/// The name of the `CC` header, as it is encoded.
+static COPIES: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\x02CC"));
+
 #[derive(Default)]
 pub struct Rewrite {
     /// Without these, a message keeps its own.
     pub exchange: Option<String>,
     pub key: Option<String>,
-    /// Without it, properties are forwarded unread.
+    /// Without it, properties are parsed only for a `CC` that must go.
     pub stamp: Option<Stamp>,
     pub scratch: Scratch,
 }
 
 pub enum Stamp {
+    Bare,
     Shovel {
         /// Encoded properties that replace the message's.
         properties: Vec<u8>,
@@ -32,9 +39,16 @@ pub enum Stamp {
         clock: Option<(&'static str, u128)>,
     },
     /// `stops` is the entry for `x-received-from`, for a first delivery and for a repeated one.
-    Exchange { stops: [TableBuf; 2], horizon: Horizon, keeps_user_id: bool },
+    Exchange {
+        stops: [TableBuf; 2],
+        horizon: Horizon,
+        keeps_user_id: bool,
+    },
     /// `place` is the upstream's URI and the queue, by which visits are counted.
-    Queue { place: TableBuf, keeps_user_id: bool },
+    Queue {
+        place: TableBuf,
+        keeps_user_id: bool,
+    },
 }
 
 /// Keeps its capacity, so that a message costs no allocation.
@@ -49,11 +63,17 @@ pub struct Scratch {
 impl Rewrite {
     /// Appends the method and header frames for a message, unless it is to be dropped.
     pub fn head(&mut self, content: &Content<'_>, output: &mut Vec<u8>) -> Result<bool, Fault> {
-        let properties = match &self.stamp {
-            None => content.properties,
-            Some(stamp) if stamp.apply(content, &mut self.scratch)? => &self.scratch.properties,
-            Some(_) => return Ok(false),
-        };
+        // On the default exchange, `CC` would name further queues, and hide the loss of this one.
+        let drops_copies = self.exchange.as_deref() == Some("") && self.key.is_some();
+        let may_have_copies = || drops_copies && COPIES.find(content.properties).is_some();
+        let properties =
+            match self.stamp.as_ref().or_else(|| may_have_copies().then_some(&Stamp::Bare)) {
+                None => content.properties,
+                Some(stamp) if stamp.apply(content, drops_copies, &mut self.scratch)? => {
+                    &self.scratch.properties
+                }
+                Some(_) => return Ok(false),
+            };
         let exchange = self.exchange.as_ref().map_or(content.exchange, String::as_bytes);
         let routing_key = self.key.as_ref().map_or(content.routing_key, String::as_bytes);
         // A queue that has gone must not swallow messages. What an exchange does is its own affair.
@@ -67,12 +87,18 @@ impl Rewrite {
 }
 
 impl Stamp {
-    fn apply(&self, content: &Content<'_>, scratch: &mut Scratch) -> Result<bool, Fault> {
+    fn apply(
+        &self,
+        content: &Content<'_>,
+        drops_copies: bool,
+        scratch: &mut Scratch,
+    ) -> Result<bool, Fault> {
         let Scratch { headers, trail, stop, properties: encoded } = scratch;
         let mut properties = Properties::parse(content.properties)?;
         let old = properties.headers.unwrap_or_default();
         headers.clear();
         match self {
+            Self::Bare => {}
             Self::Shovel { properties: replaced, stop, fixed, clock } => {
                 properties = Properties::parse(replaced)?.or(properties);
                 if let Some(stop) = stop {
@@ -110,9 +136,6 @@ impl Stamp {
                     headers.push("x-original-routing-key", Value::LongStr(content.routing_key));
                 }
                 prepend(RECEIVED_FROM, stop, earlier.filter(|it| !is_here(it)), trail, headers);
-                if let Some(copies) = old.get(b"CC") {
-                    headers.push("x-original-cc", copies);
-                }
             }
         }
         if let Self::Exchange { keeps_user_id: false, .. }
@@ -120,8 +143,9 @@ impl Stamp {
         {
             properties.user_id = None;
         }
-        // On the default exchange, `CC` would name further queues.
-        let drops_copies = matches!(self, Self::Queue { .. });
+        if let Some(copies) = old.get(b"CC").filter(|_| drops_copies) {
+            headers.push("x-original-cc", copies);
+        }
         let added = headers.as_table().iter().count();
         for (name, value) in old.iter().filter(|it| !(drops_copies && it.0 == b"CC")) {
             if headers.as_table().iter().take(added).all(|new| new.0 != name) {

@@ -4,55 +4,53 @@ use super::end::{COMMANDS, End, find_queue};
 use super::pump::{Pump, Subscription};
 use super::rewrite::{Rewrite, Stamp};
 use super::task::{Link, Steering};
-use super::{Plan, Result};
-use crate::amqp::{Method, Properties, Table, TableBuf, Value};
+use super::{Plan, Result, bookmark, memo, tap};
+use crate::amqp::{Properties, TableBuf, Value};
 use crate::catalog::{AckMode, Command, DeleteAfter, Record, Shovel, ShovelEnd, ShovelSource};
 
 pub async fn open(link: &Link, shovel: &Shovel) -> Result<(Pump, Steering)> {
+    // The source comes first, so that an exchange's messages are kept while the destination is down.
+    let mut source = End::open(link, "source", &shovel.from.uris).await?;
+    memo::arrive(link, &source);
+    let queue = match &shovel.source {
+        ShovelSource::Queue(name) => {
+            tap::retire(link, &mut source, name).await?;
+            prepare_queue(&mut source, name, &shovel.from).await?;
+            name.clone()
+        }
+        ShovelSource::Exchange { name, key } => {
+            tap::open(link, &mut source, &shovel.from, [name, key]).await?
+        }
+    };
     let mut destination = End::open(link, "destination", &shovel.to.uris).await?;
     if let Some(queue) = &shovel.dest_queue {
         prepare_queue(&mut destination, queue, &shovel.to).await?;
     }
-    let mut source = End::open(link, "source", &shovel.from.uris).await?;
-    let queue = match &shovel.source {
-        ShovelSource::Queue(name) => {
-            prepare_queue(&mut source, name, &shovel.from).await?;
-            name.as_bytes().to_vec()
-        }
-        ShovelSource::Exchange { name, key } => {
-            let ([passive, durable, auto_delete, nowait], arguments) = ([false; 4], Table::EMPTY);
-            let declare = Method::QueueDeclare {
-                queue: b"",
-                passive,
-                durable,
-                exclusive: true,
-                auto_delete,
-                nowait,
-                arguments,
-            };
-            let queue = source.call(COMMANDS, declare).await?.name;
-            source.bind_queue(&queue, name, key).await?;
-            queue
-        }
-    };
+    let resumed = bookmark::resume(link, &mut source, shovel, &queue).await?;
+    let is_stream = resumed.is_some();
+    let remaining = link.status().remaining;
     let count = match shovel.delete_after {
         DeleteAfter::Never => None,
-        DeleteAfter::Count(count) => Some(link.status().remaining.unwrap_or(count)),
+        DeleteAfter::Count(count) => Some(remaining.unwrap_or(count)),
+        // Reading does not shorten a stream.
+        DeleteAfter::QueueLength if is_stream && remaining.is_some() => remaining,
         DeleteAfter::QueueLength => {
-            Some(source.call(COMMANDS, find_queue(&queue)).await?.messages.into())
+            Some(source.call(COMMANDS, find_queue(queue.as_bytes())).await?.messages.into())
         }
     };
     let subscription = Subscription {
-        queue,
+        queue: queue.into(),
         tag: "shovel".into(),
-        arguments: shovel.consumer_arguments.clone(),
+        arguments: resumed.unwrap_or_else(|| shovel.consumer_arguments.clone()),
         prefetch: shovel.prefetch,
-        // Without acks, the source would send more than the count and not take them back.
+        // Without acks, the source would send more than the count and not take them back, and a
+        // stream would send nothing.
         mode: match shovel.ack_mode {
-            AckMode::NoAck if count.is_some() => AckMode::OnPublish,
+            AckMode::NoAck if count.is_some() || is_stream => AckMode::OnPublish,
             mode => mode,
         },
         count,
+        is_stream,
     };
     let (exchange, key) = shovel.address();
     let rewrite = Rewrite {

@@ -84,7 +84,7 @@ impl Supervisor {
             Definition::Record(Record::Link(def)) if def.kind == LinkKind::Shovel => {
                 doubt(Kind::Shovel, &def.vhost, &def.name);
             }
-            Definition::Record(Record::Link(def)) => {
+            Definition::Record(Record::Link(def)) if def.kind != LinkKind::Memo => {
                 _ = self.stale_vhosts.insert(def.vhost.clone())
             }
             Definition::Record(Record::Policy(it)) => {

@@ -7,8 +7,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::bookmark::Place;
+use super::memo::{self, Memo};
 use super::pump::Pump;
-use super::{Plan, Report, Result, State, Status, exchange, queue, shovel};
+use super::{Plan, Report, Result, State, Status, exchange, queue, shovel, tap};
 use crate::catalog::Change;
 use crate::server::Handle;
 
@@ -31,6 +33,8 @@ pub enum Order {
 pub struct Link {
     pub broker: Handle,
     pub plan: Arc<Plan>,
+    /// Empty but for a shovel.
+    pub memo: watch::Sender<Memo>,
     status: Mutex<Status>,
     orders: watch::Sender<Order>,
     /// Where changes to its exchange's bindings go, while it is connected.
@@ -57,7 +61,8 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Link {
     pub fn new(broker: Handle, plan: Plan) -> Self {
         let (status, orders) = (Status::new(&plan).into(), watch::Sender::new(Order::Restart));
-        Self { broker, plan: plan.into(), status, orders, bindings: Mutex::default() }
+        let (memo, bindings) = Default::default();
+        Self { broker, plan: plan.into(), memo, status, orders, bindings }
     }
 
     pub fn status(&self) -> MutexGuard<'_, Status> {
@@ -123,9 +128,25 @@ impl Link {
     }
 
     fn account(&self, pump: &mut Pump) {
+        if let Some(place) = pump.next_offset().map(Place::Offset) {
+            self.memo.send_if_modified(|memo| {
+                (memo.bookmark.as_mut())
+                    .is_some_and(|it| std::mem::replace(&mut it.place, place) != place)
+            });
+        }
         let mut status = self.status();
         status.forwarded += pump.take_forwarded();
         (status.pending, status.remaining) = (pump.pending(), pump.remaining());
+    }
+
+    async fn clean_up(&self) -> Result {
+        match &*self.plan {
+            Plan::Shovel { shovel, .. } => tap::clean_up(self, &shovel.from).await,
+            Plan::Exchange { upstream, cluster_name, .. } => {
+                exchange::clean_up(self, upstream, cluster_name).await
+            }
+            Plan::Queue { .. } => Ok(()),
+        }
     }
 
     fn fail(&self, error: String) {
@@ -188,11 +209,17 @@ pub async fn run(link: Arc<Link>, before: Option<JoinHandle<()>>) {
         _ = before.await;
     }
     let mut orders = link.orders.subscribe();
-    link.persevere(&mut orders).await;
-    if *orders.borrow() == Order::Remove {
-        let cleaned = timeout(CLEANUP_TIME, exchange::clean_up(&link)).await;
-        if let Err(error) = cleaned.unwrap_or(Err("it did not answer in time".into())) {
-            tracing::warn!(link = %link.plan, ?error, "a link's queue is left on its upstream");
-        }
+    memo::load(&link);
+    tokio::select! {
+        () = link.persevere(&mut orders) => {}
+        () = memo::keep_saved(&link) => {}
     }
+    if *orders.borrow() == Order::Remove {
+        let cleaned = timeout(CLEANUP_TIME, link.clean_up()).await;
+        if let Err(error) = cleaned.unwrap_or(Err("it did not answer in time".into())) {
+            tracing::warn!(link = %link.plan, ?error, "a link's queue is left behind");
+        }
+        link.memo.send_replace(Memo::default());
+    }
+    _ = timeout(CLEANUP_TIME, memo::save(&link)).await;
 }

@@ -41,6 +41,7 @@ fn a_link_is_refused_what_its_author_may_not_have() {
         (json!({"dest-queue": null, "dest-exchange": "amq.topic"}), "write access to exchange"),
         (json!({"src-uri": format!("amqp://{}/secret", broker.amqp)}), "as guest"),
         (json!({"src-uri": "amqp://gu%65st:guest@/secret"}), "as guest"),
+        (json!({"src-uri": "amqp://guest%00guest:@/"}), "%00"),
         (json!({"src-uri": "amqp://guest@/"}), "another user"),
         (json!({"src-uri": "amqps://ann:pw@localhost?certfile=key.pem"}), "may not name files"),
     ] {
@@ -53,6 +54,12 @@ fn a_link_is_refused_what_its_author_may_not_have() {
     refused("upstream", json!({"uri": "amqp:///secret"}), "may not connect");
     refused("upstream", json!({"uri": "amqp://", "trust-user-id": true}), "trust-user-id");
     refused("upstream-set", json!([{"upstream": "u", "queue": "other"}]), "may not override");
+
+    for name in ["cluster_name", "shardmq_given_name"] {
+        let path = format!("/api/global-parameters/{name}");
+        ann.request("PUT", &path, &json!({"value": "other"})).refused(401, "administrator");
+        ann.send("DELETE", &path, b"").refused(401, "administrator");
+    }
 
     broker.api().delete("/api/permissions/secret/guest");
     let item = with(
@@ -99,6 +106,8 @@ fn a_password_shows_only_in_the_definition_and_only_to_its_author_or_an_administ
         "amqp://a:hunter2@host:x",
         "amqp://a:1/hunter2@host",
         "a:hunter2@host",
+        "amqp://a:b@c/hunter2@host",
+        "amqp://a:b@c?hunter2@host",
         "amqps://h?password=hunter2",
     ] {
         let response = broker.api().request("PUT", SHOVEL, &shovel(json!({"dest-uri": bad})));

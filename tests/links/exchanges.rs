@@ -175,3 +175,26 @@ fn each_data_folder_has_a_lasting_name_of_its_own_that_no_export_carries() {
     one.restart(1, &[]);
     assert!(name(&one) == before && name(&two) != before);
 }
+
+#[test]
+fn an_upstream_that_is_renamed_keeps_what_waits_for_it() {
+    let (up, mut down) = (start(), named("down"));
+    let proxy = Proxy::to(up.amqp);
+    down.client().call(1, frames::bind("q", "x", "k", 0));
+    down.set_upstream("old", proxy.address, json!({"reconnect-delay": 3600}));
+    down.federate("x");
+    down.await_first("federation-links", "status", "running");
+    proxy.cut();
+    down.await_first("federation-links", "status", "error");
+    up.publish_numbers("x", "k", 0..5);
+    down.set_upstream("new", proxy.address, json!({"reconnect-delay": 3600}));
+    eventually("both are down", || {
+        down.api().get("/api/federation-links/state/down")[1].is_object()
+    });
+    proxy.allow(usize::MAX);
+    down.api().delete("/api/parameters/federation-upstream/%2F/old");
+    // Stopping waits for whatever the old link has left to do.
+    down.stop();
+    down.restart(1, &[]);
+    assert_eq!(down.consumer("q").numbers(5), Vec::from_iter(0..5));
+}

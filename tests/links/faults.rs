@@ -62,6 +62,30 @@ fn a_shovel_that_pushes_loses_nothing() {
 }
 
 #[test]
+fn a_shovel_from_an_exchange_loses_nothing() {
+    let ends = ends();
+    let proxy = Proxy::to(ends[0].amqp);
+    ends[1].set_shovel(json!({
+        "src-uri": uri(proxy.address), "src-queue": null, "src-exchange": "amq.direct",
+        "src-exchange-key": "k", "dest-queue": "q",
+    }));
+    ends[1].await_first("shovels", "state", "running");
+    survive(ends, 0, &proxy, ("amq.direct", "k"));
+}
+
+#[test]
+fn a_shovel_from_a_stream_loses_nothing() {
+    let ends = ends();
+    let proxy = Proxy::to(ends[0].amqp);
+    ends[1].set_shovel(json!({
+        "src-uri": uri(proxy.address), "src-queue-args": {"x-queue-type": "stream"},
+        "dest-queue": "q",
+    }));
+    ends[1].await_first("shovels", "state", "running");
+    survive(ends, 0, &proxy, ("", "from"));
+}
+
+#[test]
 fn a_federated_queue_loses_nothing() {
     let ends = ends();
     let proxy = Proxy::to(ends[0].amqp);

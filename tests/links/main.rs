@@ -10,6 +10,7 @@ mod faults;
 mod proxy;
 mod queues;
 mod shovels;
+mod sources;
 mod tls;
 
 use std::collections::BTreeSet;

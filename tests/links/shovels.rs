@@ -1,7 +1,7 @@
 //! What a shovel moves, and what it does to it.
 
 use serde_json::json;
-use shardmq::amqp::{Method, Properties, TableBuf};
+use shardmq::amqp::{ArrayBuf, Method, Properties, TableBuf, Value};
 
 use crate::proxy::Proxy;
 use crate::support::frames::{self, DURABLE, TRANSIENT};
@@ -183,4 +183,22 @@ fn an_orderly_stop_or_change_under_load_sends_nothing_twice() {
     assert_eq!(numbers, Vec::from_iter(0..6000));
     here.api().delete(SHOVEL);
     eventually("its connections close", || here.api().get("/api/connections") == json!([]));
+}
+
+#[test]
+fn a_cc_header_leads_to_no_queue_but_the_destination() {
+    let broker = start();
+    let mut client = broker.client();
+    client.declare("from", DURABLE);
+    let copies = ArrayBuf::from_iter(["from", "other"].map(Value::from));
+    let headers = TableBuf::new().with("CC", Value::Array(copies.as_array()));
+    let properties = Properties { headers: Some(headers.as_table()), ..Properties::default() };
+    client.publish("", "from", &properties.to_vec(), b"x");
+    broker.await_depth("from", 1);
+    client.declare("other", 0);
+    broker.set_shovel(json!({"src-delete-after": 1}));
+    broker.await_empty("shovels");
+    assert_eq!(["from", "other", "to"].map(|queue| client.depth(queue)), [0, 0, 1]);
+    let got = broker.consumer("to").delivery();
+    assert_eq!(got.headers(), json!({"x-original-cc": ["from", "other"]}));
 }

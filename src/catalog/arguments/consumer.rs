@@ -65,7 +65,7 @@ impl StreamReading {
 }
 
 impl StreamStart {
-    fn read(value: Value<'_>, now_ms: u64) -> Checked<Self> {
+    pub fn read(value: Value<'_>, now_ms: u64) -> Checked<Self> {
         let start = match value {
             Value::LongStr(b"first") => Some(Self::Offset(0)),
             Value::LongStr(b"last") => Some(Self::Last),

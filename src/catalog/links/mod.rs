@@ -26,9 +26,12 @@ pub enum LinkKind {
     Shovel,
     Upstream,
     UpstreamSet,
+    /// What the shovel of that name remembers. It is no parameter.
+    Memo,
 }
 
 impl LinkKind {
+    /// Those that are parameters.
     pub const ALL: [Self; 3] = [Self::Shovel, Self::Upstream, Self::UpstreamSet];
 
     /// The component of its parameters.
@@ -37,6 +40,7 @@ impl LinkKind {
             Self::Shovel => "shovel",
             Self::Upstream => "federation-upstream",
             Self::UpstreamSet => "federation-upstream-set",
+            Self::Memo => "memo of shovel",
         }
     }
 }
@@ -65,6 +69,7 @@ impl LinkDef {
             LinkKind::Shovel => self.shovel().map(drop),
             LinkKind::Upstream => self.upstream().map(drop),
             LinkKind::UpstreamSet => upstream::check_set(&self.value).map_err(refusal),
+            LinkKind::Memo => Ok(()),
         }
     }
 

@@ -13,6 +13,8 @@ use crate::amqp::client::Endpoint;
 /// What RabbitMQ's links ask for.
 const DEFAULT_HEARTBEAT_SECONDS: u16 = 10;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The far end can make a link hold one whole frame.
+const MOST_FRAME_BYTES: u32 = 16 << 20;
 
 /// How much a URI says of who logs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,9 +50,15 @@ impl LinkUri {
         let mut endpoint = base.parse::<Endpoint>().map_err(|error| error.to_string())?;
         let uri = Uri::parse(text).map_err(|error| format!("invalid AMQP URL: {error}"))?;
         let authority = uri.authority().expect("an endpoint has one");
+        // A stray delimiter in a password would make the rest of it a path, which is shown.
+        if text.matches('@').count() > usize::from(authority.has_userinfo()) {
+            return Err("write / ? # and @ with % escapes".into());
+        }
+        // It separates them in a PLAIN login, so the far end would see another user.
+        if endpoint.user.contains('\0') || endpoint.password.contains('\0') {
+            return Err("a user or a password cannot contain %00".into());
+        }
         let login = match authority.userinfo() {
-            // A stray delimiter in a password would make the rest of it a path, which is shown.
-            None if text.contains('@') => return Err("write / ? # and @ with % escapes".into()),
             None => Login::Unnamed,
             Some(login) if login.as_str().contains(':') => Login::Password,
             Some(_) => Login::Name,
@@ -95,7 +103,9 @@ impl LinkUri {
         match (name, value) {
             ("heartbeat", _) => self.endpoint.heartbeat = Some(number(u16::MAX.into())? as u16),
             ("frame_max", "0") => {}
-            ("frame_max", _) => self.endpoint.frame_max = number(u32::MAX)?.max(FRAME_MIN),
+            ("frame_max", _) => {
+                self.endpoint.frame_max = number(u32::MAX)?.clamp(FRAME_MIN, MOST_FRAME_BYTES)
+            }
             ("connection_timeout", _) => {
                 self.timeout = Duration::from_millis(number(u32::MAX)?.into());
             }
@@ -115,6 +125,14 @@ impl LinkUri {
             _ => return Err(format!("unknown parameter '{name}'")),
         }
         Ok(())
+    }
+
+    /// Whether both name one vhost at one address, whoever logs in.
+    pub fn leads_to(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.endpoint, &other.endpoint);
+        own.vhost == theirs.vhost
+            && self.is_local == other.is_local
+            && (own.host.eq_ignore_ascii_case(&theirs.host) && own.port == theirs.port)
     }
 
     pub fn names_files(&self) -> bool {

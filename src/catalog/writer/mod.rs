@@ -282,7 +282,9 @@ impl<T> Writer<T> {
                 dropped.entry(queue.shard).or_default().push(queue.id);
             }
         }
-        if self.unpublished.iter().any(|it| matches!(it.definition(), Definition::Record(_))) {
+        // Links are nothing to a shard, and a shovel's memo may change every second.
+        let concerns_shards = |it| matches!(it, &Definition::Record(_)) && !is_link(it);
+        if self.unpublished.iter().map(Change::definition).any(concerns_shards) {
             let shards = (0..self.topology.shard_count()).map(|index| ShardId(index as u16));
             self.outputs.extend(shards.map(|shard| Output::Reconfigured { shard }));
         }

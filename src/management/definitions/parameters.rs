@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::auth::{Role, check_link};
 use crate::catalog::{
-    CLUSTER_NAME, Command, GlobalParameter, LinkDef, Parameter, PolicyKind, RecordKey,
+    CLUSTER_NAME, Command, GIVEN_NAME, GlobalParameter, LinkDef, Parameter, PolicyKind, RecordKey,
 };
 use crate::management::Access::{Administrator, Management, Policymaker};
 use crate::management::about::cluster_name;
@@ -109,12 +109,23 @@ fn set_global(name: &str, value: Value) -> Vec<Command> {
     vec![Command::PutGlobalParameter(GlobalParameter { name: name.into(), value }.into())]
 }
 
+/// A new name leads the links of every vhost to new queues, and away from what waits in the old.
+fn check_not_name(call: &Call) -> Result<()> {
+    let is_name = [CLUSTER_NAME, GIVEN_NAME].contains(&call.param("name"));
+    match is_name && !call.caller().is(Role::Administrator) {
+        true => Err(Error::not_authorised("Not administrator user")),
+        false => Ok(()),
+    }
+}
+
 async fn put_global(call: Call) -> Result {
+    check_not_name(&call)?;
     let Body { value } = call.json().await?;
     super::put(&call, find_global(&call).is_some(), set_global(call.param("name"), value)).await
 }
 
 async fn delete_global(call: Call) -> Result {
+    check_not_name(&call)?;
     let key = RecordKey::GlobalParameter(call.param("name").into());
     super::delete(&call, vec![Command::Delete(key)]).await
 }

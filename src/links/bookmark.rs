@@ -1,0 +1,128 @@
+//! A shovel's place in a stream, which unlike a queue does not keep it.
+
+use std::collections::VecDeque;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::end::{COMMANDS, End, consume};
+use super::task::Link;
+use super::{Result, memo};
+use crate::amqp::json::value_to_json;
+use crate::amqp::{Method, Properties, TableBuf, Value};
+use crate::catalog::{QueueType, STREAM_OFFSET, Shovel, StreamStart};
+
+/// Added to an age, for the time that the request takes to reach the source.
+const MARGIN_SECONDS: u64 = 2;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// A shovel that is given another stream or another offset starts afresh.
+    stream: String,
+    configured: Option<Json>,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Place {
+    /// Of the first message that is not known to be at the destination.
+    Offset(u64),
+    /// Until a message has told an offset. In milliseconds since the Unix epoch.
+    Since(u64),
+}
+
+/// The consumer's arguments for going on from the bookmark, if the queue is a stream.
+pub async fn resume(
+    link: &Link,
+    source: &mut End,
+    shovel: &Shovel,
+    queue: &str,
+) -> Result<Option<TableBuf>> {
+    let own = shovel.consumer_arguments.as_table();
+    let offset = own.get(STREAM_OFFSET.as_bytes());
+    if offset.is_none() && !is_stream(link, source, shovel, queue).await? {
+        link.memo.send_modify(|memo| memo.bookmark = None);
+        return Ok(None);
+    }
+    let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    let configured = offset.map(value_to_json);
+    let known = link.memo.borrow().bookmark.clone();
+    let Some(known) = known.filter(|it| it.stream == queue && it.configured == configured) else {
+        let place = match offset.map(|offset| StreamStart::read(offset, now_ms)) {
+            Some(Ok(StreamStart::Offset(offset))) => Place::Offset(offset),
+            Some(Ok(StreamStart::Since(ms))) => Place::Since(ms),
+            None | Some(Ok(StreamStart::Next | StreamStart::Last)) => Place::Since(now_ms),
+            Some(Err(problem)) => return Err(format!("{STREAM_OFFSET}: {problem}")),
+        };
+        let bookmark = Bookmark { stream: queue.into(), configured, place };
+        link.memo.send_modify(|memo| memo.bookmark = Some(bookmark));
+        _ = memo::save(link).await;
+        return Ok(Some(own.to_buf()));
+    };
+    let others: TableBuf = own.iter().filter(|it| it.0 != STREAM_OFFSET.as_bytes()).collect();
+    Ok(Some(match known.place {
+        Place::Offset(offset) => others.with(STREAM_OFFSET, Value::I64(offset as i64)),
+        // An age means the same on the source's clock as on this one.
+        Place::Since(ms) => {
+            let seconds = now_ms.saturating_sub(ms).div_ceil(1000) + MARGIN_SECONDS;
+            others.with(STREAM_OFFSET, format!("{seconds}s").as_str().into())
+        }
+    }))
+}
+
+/// AMQP has no way to ask for a queue's type. But any queue refuses a consumer with an offset that
+/// means nothing, and only a stream says that the value is at fault.
+async fn is_stream(link: &Link, source: &mut End, shovel: &Shovel, queue: &str) -> Result<bool> {
+    let queue = queue.as_bytes();
+    if shovel.from.uris.iter().all(|uri| uri.is_local) {
+        let found =
+            link.broker.read(|it| Some(it.vhost(&source.vhost)?.queue(queue)?.queue_type()));
+        return Ok(found == Some(QueueType::Stream));
+    }
+    let qos = Method::BasicQos { prefetch_size: 0, prefetch_count: 1, global: false };
+    source.call(COMMANDS, qos).await?;
+    let arguments = TableBuf::new().with(STREAM_OFFSET, "1x".into());
+    match source.offer(consume(queue, "shovel", false, arguments.as_table())).await? {
+        Err((_, text)) => Ok(text.contains("invalid_stream_offset_arg")),
+        // A broker that has never heard of streams. It gets back whatever it has sent.
+        Ok(_) => {
+            let close = Method::ChannelClose {
+                reply_code: 200,
+                reply_text: b"",
+                class_id: 0,
+                method_id: 0,
+            };
+            source.call(COMMANDS, close).await?;
+            source.call(COMMANDS, Method::ChannelOpen {}).await.map(|_| false)
+        }
+    }
+}
+
+/// The offsets of the messages in flight, which a filter or retention may have put gaps between.
+#[derive(Default)]
+pub struct Trail {
+    offsets: VecDeque<u64>,
+    /// How many messages came before those.
+    passed: u64,
+    after_last: Option<u64>,
+}
+
+impl Trail {
+    /// Returns whether the message has an offset, as all from a stream do.
+    pub fn push(&mut self, properties: &[u8]) -> bool {
+        let offset = Properties::try_parse(properties)
+            .and_then(|it| it.headers?.get(STREAM_OFFSET.as_bytes())?.as_i64())
+            .and_then(|offset| u64::try_from(offset).ok());
+        self.offsets.extend(offset);
+        self.after_last = offset.map(|offset| offset + 1);
+        offset.is_some()
+    }
+
+    /// Where to go on, given that the first `settled` messages are at the destination.
+    pub fn advance(&mut self, settled: u64) -> Option<u64> {
+        let count = (settled - std::mem::replace(&mut self.passed, settled)) as usize;
+        self.offsets.drain(..count.min(self.offsets.len()));
+        self.offsets.front().copied().or(self.after_last)
+    }
+}

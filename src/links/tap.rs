@@ -1,0 +1,127 @@
+//! The durable queue in which an exchange's messages wait for a shovel.
+
+use serde::{Deserialize, Serialize};
+
+use super::end::{COMMANDS, End, bind_queue, declare_queue, delete_queue, find_queue};
+use super::task::Link;
+use super::{Result, memo};
+use crate::amqp::{Method, ReplyCode, Table, TableBuf};
+use crate::catalog::{GIVEN_NAME, ShovelEnd};
+
+const MOST_NAME_BYTES: usize = 255;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tap {
+    pub queue: String,
+    /// Each exchange and key that it may be bound with.
+    bindings: Vec<[String; 2]>,
+}
+
+/// On this broker the name is one that a copy of the definitions finds again. Elsewhere it is one
+/// that no other broker's shovel has.
+fn usual_name(link: &Link, source: &End, settings: &ShovelEnd) -> String {
+    let (name, vhost) = (link.plan.name(), link.plan.vhost());
+    match settings.uris.iter().all(|uri| uri.is_local) {
+        true if **vhost == *source.vhost => format!("shovel: {name}"),
+        true => format!("shovel: {name} -> {vhost}"),
+        false => link.broker.read(|catalog| {
+            let given = catalog.global_parameter(GIVEN_NAME).and_then(|it| it.value.as_str());
+            format!("shovel: {name} -> {}:{vhost}", given.unwrap_or(catalog.cluster_name()))
+        }),
+    }
+}
+
+fn arguments(settings: &ShovelEnd) -> TableBuf {
+    let mut arguments = settings.queue_arguments.clone();
+    for (name, usual) in [("x-internal-purpose", "shovel"), ("x-queue-type", "classic")] {
+        if arguments.as_table().get(name.as_bytes()).is_none() {
+            arguments.push(name, usual.into());
+        }
+    }
+    arguments
+}
+
+/// Makes sure that there is a queue with just this binding, and returns its name.
+pub async fn open(
+    link: &Link,
+    source: &mut End,
+    settings: &ShovelEnd,
+    binding: [&str; 2],
+) -> Result<String> {
+    let known = link.memo.borrow().tap.clone();
+    let mut tap = match known {
+        Some(tap) if source.finds(find_queue(tap.queue.as_bytes())).await? => tap,
+        _ => Tap { queue: make(link, source, settings, binding).await?, bindings: Vec::new() },
+    };
+    let (queue, wanted) = (tap.queue.clone(), binding.map(String::from));
+    tap.bindings.retain(|it| *it != wanted);
+    let outdated = tap.bindings.clone();
+    tap.bindings.push(wanted.clone());
+    link.memo.send_modify(|memo| memo.tap = Some(tap));
+    // Nothing else leads back to a generated name, so that is not bound until it is safe.
+    memo::save(link).await.or_else(|error| match queue.starts_with("amq.") {
+        true => Err(error),
+        false => Ok(()),
+    })?;
+    source.call(COMMANDS, bind_queue(&queue, binding)).await?;
+    unbind(source, &queue, &outdated).await?;
+    let tap = Tap { queue: queue.clone(), bindings: vec![wanted] };
+    link.memo.send_modify(|memo| memo.tap = Some(tap));
+    Ok(queue)
+}
+
+/// RabbitMQ's shovel has the source name its queue, so a user may have rights to no other.
+async fn make(
+    link: &Link,
+    source: &mut End,
+    settings: &ShovelEnd,
+    binding: [&str; 2],
+) -> Result<String> {
+    let (name, arguments) = (usual_name(link, source, settings), arguments(settings));
+    let declare = |name| declare_queue(name, [true, false], arguments.as_table());
+    let is_there = name.len() <= MOST_NAME_BYTES
+        && (source.offer(find_queue(name.as_bytes())).await?.is_ok()
+            || source.tries(declare(&name), ReplyCode::AccessRefused).await?);
+    if is_there {
+        match source.offer(bind_queue(&name, binding)).await? {
+            Err((code, _)) if code == ReplyCode::AccessRefused.code() => {
+                _ = source.offer(delete_queue(&name, [true, true])).await?;
+            }
+            _ => return Ok(name),
+        }
+    }
+    let generated = source.call(COMMANDS, declare("")).await?.name;
+    Ok(String::from_utf8_lossy(&generated).into())
+}
+
+/// The exchange may be gone, or no longer the user's to read.
+async fn unbind(source: &mut End, queue: &str, bindings: &[[String; 2]]) -> Result {
+    for [exchange, key] in bindings {
+        let [queue, exchange, routing_key] = [queue, exchange, key].map(str::as_bytes);
+        let arguments = Table::EMPTY;
+        _ = source.offer(Method::QueueUnbind { queue, exchange, routing_key, arguments }).await?;
+    }
+    Ok(())
+}
+
+/// For a shovel that has been turned to a queue. Its own stops filling, and stays unless empty.
+pub async fn retire(link: &Link, source: &mut End, wanted: &str) -> Result {
+    let Some(Tap { queue, bindings }) = link.memo.borrow().tap.clone() else { return Ok(()) };
+    unbind(source, &queue, &bindings).await?;
+    if queue != wanted && source.offer(delete_queue(&queue, [false, true])).await?.is_err() {
+        tracing::warn!(link = %link.plan, ?queue, "a link's queue is left behind");
+    }
+    link.memo.send_modify(|memo| memo.tap = None);
+    Ok(())
+}
+
+/// Deletes the queue of a shovel that is gone for good.
+pub async fn clean_up(link: &Link, settings: &ShovelEnd) -> Result {
+    let memo = link.memo.borrow().clone();
+    let Some(tap) = &memo.tap else { return Ok(()) };
+    let mut source = End::open(link, "source", &settings.uris).await?;
+    if !memo.is_about(&source) {
+        return Err(source.blame(format!("'{}' is on another broker", tap.queue)));
+    }
+    source.discard_queue(link, &tap.queue, false).await
+}
