@@ -114,7 +114,7 @@ settings! {
     /// The topic exchange behind MQTT's topics
     mqtt_exchange: String = "amq.topic", "NAME", values::short_string;
     /// The longest that an MQTT session outlives its connection, or off
-    mqtt_max_session_expiry: Option<Duration> = "1day", "TIME",
+    mqtt_max_session_expiry: Option<Duration> = "off", "TIME",
         off(duration(Duration::ZERO..=Duration::from_secs(100 * 365 * 86_400)));
     /// The most messages that an MQTT client is sent ahead of its acknowledgements
     mqtt_max_in_flight: u16 = "1024", "N", number(1..=16_384);

@@ -33,6 +33,9 @@ pub enum Ask {
 pub struct Attach {
     pub vhost: Arc<str>,
     pub client_id: Arc<str>,
+    pub user: Arc<str>,
+    /// Whether it may have a session with queues that was another user's.
+    pub may_take_over: bool,
     /// Whether an earlier session is to end.
     pub clean: bool,
     pub expiry_secs: u32,
@@ -72,6 +75,8 @@ pub enum Told {
     Attached(Option<Vec<String>>),
     /// Another connection wants the client id.
     Superseded,
+    /// Answers an attach that may not take over.
+    Denied,
     Changed,
     /// That of the latest retained message. Zero if there is none.
     Version(u64),

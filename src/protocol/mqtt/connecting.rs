@@ -79,11 +79,12 @@ impl Mqtt {
         access.name_client(&topics::as_word(&self.client_id));
         // Before anyone is disturbed: a session is resumed or ended only with the right to its queue.
         let right = if connect.clean_start { Right::Configure } else { Right::Read };
-        for name in topics::queue_names(&self.client_id) {
-            if cx.vhost()?.queue(name.as_bytes()).is_some() {
-                access.check(right, Resource::Queue(name.as_bytes()))?;
-            }
-        }
+        let (names, entered) = (topics::queue_names(&self.client_id), cx.vhost()?);
+        let existing = names.iter().filter(|name| entered.queue(name.as_bytes()).is_some());
+        let check = |right, name: &String| access.check(right, Resource::Queue(name.as_bytes()));
+        existing.clone().try_for_each(|name| check(right, name))?;
+        let owns = |name| check(Right::Configure, name).and(check(Right::Read, name)).is_ok();
+        let may_take_over = existing.clone().all(owns) && names.iter().any(owns);
         talk.channel.select_confirms()?;
 
         let will = connect.last_will.as_ref().zip(will).map(|(will, message)| {
@@ -94,7 +95,8 @@ impl Mqtt {
         });
         let (vhost, client_id) = (talk.peer.vhost.clone(), self.client_id.clone());
         let (clean, expiry_secs) = (connect.clean_start, self.expiry_secs);
-        let attach = Attach { vhost, client_id, clean, expiry_secs, will };
+        let user = identity.user.clone();
+        let attach = Attach { vhost, client_id, user, may_take_over, clean, expiry_secs, will };
         self.attached = Some(talk.channel.address());
         cx.shard.ask_keeper(talk.channel.address(), Ask::Attach(attach.into()));
         self.job = Some(Job::awaiting_session(Reply::Connack(connack.into())));
@@ -183,7 +185,7 @@ impl Mqtt {
         talk: &Conversation,
         cx: &Context<'_>,
     ) -> Result<Vec<Step>, Problem> {
-        let (mut subscriptions, mut retained) = (Vec::new(), None);
+        let (mut subscriptions, mut exchanges) = (Vec::new(), Vec::new());
         for record in records {
             let damaged = |error| {
                 let text = format!("the stored session is damaged, so start a clean one: {error}");
@@ -192,17 +194,16 @@ impl Mqtt {
             match serde_json::from_str(record).map_err(damaged)? {
                 Record::Subscription(filter, options) => subscriptions.push((filter, options)),
                 Record::Received(id) => _ = self.receipts.received.insert(id),
-                Record::Released { mark, id } => self.resume_release(mark, id),
-                Record::Retained(unfinished) => retained = Some(unfinished),
+                Record::Retained(mut unfinished) => {
+                    unfinished.resume();
+                    self.changes.push(Record::Retained(Box::default()).delete(), false);
+                    self.retained = Some(unfinished);
+                }
+                exchange => exchanges.push(exchange),
             }
         }
-        let steps = self.resubscribe(&subscriptions, talk, cx)?;
-        if let Some(mut retained) = retained {
-            retained.resume();
-            self.changes.push(Record::Retained(Box::default()).delete(), false);
-            self.retained = Some(retained);
-        }
-        Ok(steps)
+        exchanges.iter().for_each(|exchange| self.resume_exchange(exchange));
+        self.resubscribe(&subscriptions, talk, cx)
     }
 
     pub(super) fn accept(&mut self, connack: ConnectAck) {

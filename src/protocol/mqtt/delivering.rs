@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::acknowledging::mark;
 use super::flights::{Awaits, Flight, Flights};
 use super::packets::Speaker;
+use super::records::Exchange;
 use super::subscriptions::{Options, Terms};
 use super::topics::is_reserved;
 use super::translation::{self, Rendition};
@@ -186,13 +187,7 @@ impl Mqtt {
             talk.channel.wrote_messages(count, weight, shard);
             match awaited(qos) {
                 Some(awaits) => {
-                    self.flights.push(Flight {
-                        id,
-                        count: count as u16,
-                        awaits,
-                        tag: Some(tag),
-                        mark,
-                    });
+                    self.launch(Flight { id, count: count as u16, awaits, tag: Some(tag), mark });
                 }
                 None => {
                     let tags = tag..tag + u64::from(count);
@@ -211,6 +206,9 @@ impl Mqtt {
             unreachable!("the outbox holds only deliveries");
         };
         let is_own = *subscription.label == *OWN_LABEL.as_bytes();
+        if is_own && !redelivered {
+            self.conclude_earlier();
+        }
         let shared = (!is_own).then(|| self.subscriptions.of_shared(&subscription.label));
         let options = shared.map(|it| it.0).or(self.subscriptions.uniform());
         let first_id =
@@ -272,9 +270,19 @@ impl Mqtt {
             let message = batch.message(index);
             let render = |bytes: &mut Vec<u8>| Rendition::render(&message, speaker.v5, bytes);
             let rendition = Rendition::read(rendered.get(index, render));
-            let is_usual = usual.is_some() && !is_reserved(&rendition.topic[2..]);
-            let mark = mark(message.published_ms, hand.seqs.at(run.count));
-            let unusual = if is_usual { None } else { self.terms(offer, &message) };
+            let seq = hand.seqs.at(run.count);
+            let (mark, own_id) = (mark(message.published_ms, seq), Flights::own_id(seq));
+            let begun = if is_repeat { self.begun_as(own_id) } else { None };
+            let is_usual =
+                usual.is_some() && !is_reserved(&rendition.topic[2..]) && begun.is_none();
+            let mut unusual = if is_usual { None } else { self.terms(offer, &message) };
+            if begun == Some(mark) {
+                // An exchange goes on as it began, whatever has become of its subscription.
+                unusual.get_or_insert_default().qos = 2;
+            } else if let Some(mark) = begun {
+                self.release_removed(Exchange { mark, id: own_id });
+                break;
+            }
             let packet = (if is_usual { &usual } else { &unusual }.as_ref())
                 .filter(|_| !(is_repeat && self.is_spent(mark)))
                 .and_then(|terms| {

@@ -70,6 +70,10 @@ impl Flights {
         (OWN_IDS.start + (seq % OWN_IDS.len() as u64) as u32) as u16
     }
 
+    pub fn is_own(id: u16) -> bool {
+        OWN_IDS.contains(&id.into())
+    }
+
     pub fn other_id(&mut self) -> u16 {
         while self.count < self.limit.into() && self.free_from(self.next_other) == 0 {
             self.skip_others(self.next_other + 1);

@@ -186,7 +186,9 @@ impl Mqtt {
                 tracing::warn!(%peer, reason = ?fault.text, "refused a subscription");
                 let granted = reasons.iter_mut().filter(|reason| !reason.is_failure());
                 granted.for_each(|reason| *reason = Reason::of(&fault));
-                job.steps.clear();
+                if let Some(Step::Adopt(wishes, _)) = std::mem::take(&mut job.steps).pop_back() {
+                    job.steps.push_back(Self::withdraw(&self.subscriptions, wishes));
+                }
             }
             (Some(refusal), _) => return Err(refusal.fault.into()),
         }

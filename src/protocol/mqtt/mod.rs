@@ -128,10 +128,15 @@ impl Mqtt {
             self.fence_if_due(talk, shard);
             self.look_up_retained(talk, shard);
         }
+        self.flush_changes(shard);
+        result
+    }
+
+    #[inline]
+    fn flush_changes(&mut self, shard: &mut Shard) {
         if let Some(address) = self.attached {
             self.changes.flush(address, shard);
         }
-        result
     }
 
     fn heard(
@@ -152,6 +157,11 @@ impl Mqtt {
                 let text = "another connection has taken over the client id";
                 tracing::info!(peer = %talk.peer.address, client_id = ?self.client_id, "{text}");
                 return Err(Problem::new(Reason::SESSION_TAKEN_OVER, text));
+            }
+            Told::Denied => {
+                let text = "another user's session has the client id, and taking it over needs \
+                            the rights to configure and read its queue";
+                return Err(Problem::new(Reason::NOT_AUTHORIZED, text));
             }
             Told::Failed(cause) => {
                 self.receipts.silence();
@@ -212,6 +222,7 @@ impl Dialect for Mqtt {
             out.extend(&std::mem::take(&mut self.control));
         }
         self.deliver(talk, out, shard);
+        self.flush_changes(shard);
     }
 
     fn sweep(&mut self, _: &mut Conversation, _: &mut Shard) -> Result<(), Fault> {

@@ -167,12 +167,19 @@ pub struct Speaker {
 
 impl Speaker {
     /// Leaves out a reason string that would make it too large, and is empty if it is even so.
-    fn encode(self, packet: v5::Packet) -> Vec<u8> {
-        let most = (self.most_packet_bytes as usize).min(wire::MOST_REMAINING_BYTES);
-        let most_content = most.saturating_sub(1 + wire::varint_len(most)).max(1);
+    /// The codec's own limit is not used, since it overflows for a long SUBACK.
+    fn encode(self, mut packet: v5::Packet) -> Vec<u8> {
         let mut bytes = BytesMut::new();
-        let encoded = v5::Codec::new(0, most_content as u32).encode(packet, &mut bytes);
-        encoded.map_or(Vec::new(), |()| bytes.into())
+        let encoded = v5::Codec::default().encode(packet.clone(), &mut bytes);
+        if encoded.is_ok() && bytes.len() <= self.most_packet_bytes as usize {
+            return bytes.into();
+        }
+        let text = match &mut packet {
+            v5::Packet::ConnectAck(it) => it.reason_string.take(),
+            v5::Packet::Disconnect(it) => it.reason_string.take(),
+            _ => None,
+        };
+        text.map_or(Vec::new(), |_| self.encode(packet))
     }
 
     fn encode_v3(packet: v3::Packet) -> Vec<u8> {

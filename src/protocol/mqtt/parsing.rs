@@ -58,6 +58,8 @@ impl Mqtt {
                 let id = wire::check_id(u16::from_be_bytes([high, low]))?;
                 let count = 1 + take_following_acks(id, &mut after);
                 self.acknowledged(id, count, talk, cx.shard)?;
+            } else if first == PUBREL && self.receipts.is_full() {
+                return Ok(Pause::Channel.into());
             } else if first == CONNECT {
                 if let Some(pause) = self.connect(content, talk, cx)? {
                     return Ok(pause.into());

@@ -7,7 +7,7 @@ use super::problem::{Problem, Reason};
 use super::receipts::Owed;
 use super::topics;
 use super::translation::Draft;
-use super::wire::Publish;
+use super::wire::{DUP, Publish};
 use crate::config::Config;
 use crate::message::{Body, Kept};
 use crate::protocol::common::Conversation;
@@ -67,12 +67,16 @@ impl Mqtt {
             return Ok(Some(Pause::Channel));
         }
         let hears_refusals = self.speaker.v5 && publish.qos > 0;
+        if hears_refusals && first & DUP == 0 && self.receipts.has_no_quota() {
+            let text = "every packet identifier awaits its PUBREL";
+            return Err(Problem::new(Reason::RECEIVE_MAXIMUM_EXCEEDED, text));
+        }
         let refused = match talk.admit(hears_refusals, cx) {
             Ok(refused) => refused,
             Err(pause) => return Ok(Some(pause)),
         };
-        // A retained message may yet meet a subscription of this client that has No Local.
-        let is_signed = self.subscriptions.minds_publisher || (publish.retain && self.speaker.v5);
+        // Only a retained message can meet a subscription with No Local that is made later.
+        let is_signed = self.subscriptions.minds_publisher || publish.retain;
         let topic = match draft.translate(&publish, if is_signed { &self.client_id } else { "" })? {
             None => publish.topic,
             Some(alias) => aliased(&mut self.aliases, alias, publish.topic)?,

@@ -66,6 +66,12 @@ impl Receipts {
         self.owed.len() >= MOST_OWED
     }
 
+    /// Whether the client has used up the Receive Maximum, which is all the identifiers.
+    #[inline]
+    pub fn has_no_quota(&self) -> bool {
+        self.received.len() == MOST_OWED
+    }
+
     pub fn silence(&mut self) {
         self.silenced = true;
     }

@@ -12,28 +12,38 @@ use crate::shard::keeping::{Ask, Change};
 /// A batch is at most one read, or one message.
 const MOST_UNANSWERED: u64 = 4;
 
+/// The delivery of one message under a packet identifier.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Exchange {
+    pub mark: u64,
+    pub id: u16,
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Record {
     Subscription(Filter, Options),
     /// A PUBLISH at QoS 2 that has been taken, and whose PUBREL has not come.
     Received(u16),
-    /// One that the client has taken, and whose PUBCOMP has not come.
-    Released {
-        mark: u64,
-        id: u16,
-    },
+    /// One that has been sent to the client, which may be holding its identifier.
+    Begun(Exchange),
+    /// The same once the client has taken it, until its PUBCOMP.
+    Released(Exchange),
+    /// The same after that, for as long as the queue may still have the message.
+    Spent(Exchange),
     /// What a connection that has ended had left to do for its subscriptions.
     Retained(Box<Retained>),
 }
 
 impl Record {
-    /// Those of releases sort as their messages did.
+    /// The stages of an exchange replace each other, and exchanges sort as their messages did.
     fn key(&self) -> String {
         match self {
             Self::Subscription(Filter { shared: Some(queue), .. }, _) => format!("g{queue}"),
             Self::Subscription(Filter { key, .. }, _) => format!("s{key}"),
             Self::Received(id) => format!("i{id}"),
-            Self::Released { mark, id } => format!("o{mark:016x}{id}"),
+            Self::Begun(it) | Self::Released(it) | Self::Spent(it) => {
+                format!("o{:016x}{}", it.mark, it.id)
+            }
             Self::Retained(_) => "r".into(),
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Mqtt;
 use super::acknowledging::mark;
 use super::delivering::{Packet, awaited};
-use super::flights::Flight;
+use super::records::Exchange;
 use super::subscriptions::{Options, Terms};
 use super::topics::Filter;
 use super::translation::{self, Rendition};
@@ -37,7 +37,7 @@ struct Found {
     message: Kept,
     options: Options,
     /// Once it has been sent.
-    id: Option<u16>,
+    sent_as: Option<Exchange>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -76,8 +76,13 @@ impl Retained {
         self.found = std::mem::take(&mut self.sent);
     }
 
+    /// Whether it is among those that are to be sent again.
+    pub fn repeats(&self, exchange: Exchange) -> bool {
+        self.found.iter().map_while(|found| found.sent_as).any(|it| it.id == exchange.id)
+    }
+
     pub fn forget(&mut self, id: u16) {
-        let index = self.sent.iter().position(|sent| sent.id == Some(id));
+        let index = self.sent.iter().position(|sent| sent.sent_as.is_some_and(|it| it.id == id));
         if let Some(sent) = index.and_then(|index| self.sent.remove(index)) {
             self.sent_bytes -= sent.message.as_bytes().len();
         }
@@ -118,7 +123,7 @@ impl Mqtt {
             !(options.no_local && translation::is_from(&kept.message(), &self.client_id))
         };
         let wanted = messages.into_iter().filter(is_wanted);
-        retained.found.extend(wanted.map(|message| Found { message, options, id: None }));
+        retained.found.extend(wanted.map(|message| Found { message, options, sent_as: None }));
     }
 
     #[inline(never)]
@@ -129,7 +134,7 @@ impl Mqtt {
         shard: &mut Shard,
     ) {
         let (is_persistent, now_ms) = (self.is_persistent(), shard.clock().unix_ms);
-        let Some(retained) = &mut self.retained else { return };
+        let Some(mut retained) = self.retained.take() else { return };
         let mut rendered = Vec::new();
         while out.has_room()
             && let Some(found) = retained.found.front()
@@ -138,35 +143,33 @@ impl Mqtt {
             rendered.clear();
             Rendition::render(&message, self.speaker.v5, &mut rendered);
             let terms = Terms { retain_as_published: true, ..found.options.into() };
-            let (rendition, is_repeat) = (Rendition::read(&rendered), found.id.is_some());
+            let (rendition, is_repeat) = (Rendition::read(&rendered), found.sent_as.is_some());
             let Some(packet) =
                 Packet::new(&message, rendition, &terms, is_repeat, now_ms, self.speaker)
             else {
                 retained.found.pop_front();
                 continue;
             };
-            let (id, awaits) =
-                (found.id.unwrap_or_else(|| self.flights.other_id()), awaited(packet.qos));
+            let exchange @ Exchange { id, .. } = found.sent_as.unwrap_or_else(|| {
+                let id = self.flights.other_id();
+                Exchange { mark: mark(now_ms, id.into()), id }
+            });
+            let awaits = awaited(packet.qos);
             if let Some(awaits) = awaits {
                 if self.flights.room_from(id) == 0 {
                     self.stalled = true;
                     break;
                 }
-                self.flights.push(Flight {
-                    id,
-                    count: 1,
-                    awaits,
-                    tag: None,
-                    mark: mark(now_ms, id.into()),
-                });
+                self.launch(exchange.flight(awaits));
             }
             packet.write(id, &Resident::new(found.message.to_batch().into()), 0, out);
             let sent = retained.found.pop_front().filter(|_| is_persistent && awaits.is_some());
             if let Some(sent) = sent {
                 retained.sent_bytes += sent.message.as_bytes().len();
-                retained.sent.push_back(Found { id: Some(id), ..sent });
+                retained.sent.push_back(Found { sent_as: Some(exchange), ..sent });
             }
         }
+        self.retained = Some(retained);
         self.look_up_retained(talk, shard);
     }
 }

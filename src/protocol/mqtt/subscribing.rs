@@ -1,7 +1,7 @@
 //! What a SUBSCRIBE or an UNSUBSCRIBE comes to: queues, bindings, consumers and records.
 //!
 //! A record is stored after its binding and deleted after it, and the reply follows both. So a
-//! crash in between leaves only what the client was never promised the end of.
+//! crash in between leaves only what the client was never promised the end of, and can ask for again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::Mqtt;
 use super::job::{Job, Reply, Step};
 use super::problem::{Problem, Reason};
 use super::records::Record;
-use super::subscriptions::Options;
+use super::subscriptions::{Options, Subscriptions};
 use super::topics::{self, Filter};
 use crate::amqp::{Table, TableBuf};
 use crate::auth::{Resource, Right};
@@ -108,6 +108,7 @@ impl Mqtt {
         let (own, _) = self.own_queue(highest.unwrap_or(0), cx)?;
         let (mut plan, mut wishes, mut reasons) = (Plan::default(), Vec::new(), Vec::new());
         let pending = self.retained.as_ref().map_or(0, |retained| retained.lookup_count());
+        let mut has_logged = false;
         for (text, asked) in &packet.topic_filters {
             cx.shard.spend(1);
             let filter = Filter::parse(text)?;
@@ -123,7 +124,7 @@ impl Mqtt {
                     Err(Problem::new(Reason::QUOTA_EXCEEDED, text))
                 };
             if let Err(problem) = planned {
-                if !reasons.contains(&problem.reason()) {
+                if !std::mem::replace(&mut has_logged, true) {
                     let peer = talk.peer.address;
                     tracing::warn!(%peer, reason = ?problem.text(), "refused a subscription");
                 }
@@ -151,6 +152,12 @@ impl Mqtt {
         steps.push(Step::Adopt(wishes, 0));
         self.job = Some(Job::new(steps, Reply::Suback(packet.packet_id, reasons)));
         Ok(())
+    }
+
+    /// Gives up the shared queues that were held for wishes that have been refused.
+    pub(super) fn withdraw(subscriptions: &Subscriptions, wishes: Vec<Wish>) -> Step {
+        let new = wishes.into_iter().filter(|it| subscriptions.get(&it.filter).is_none());
+        Step::Keep(new.filter_map(|it| it.filter.shared).map(Change::Release).collect())
     }
 
     pub(super) fn adopt(&mut self, wishes: Vec<Wish>, version: u64) {
@@ -194,13 +201,22 @@ impl Mqtt {
         talk: &Conversation,
         cx: &mut Context<'_>,
     ) -> Result<(), Problem> {
-        let (own, _) = self.own_queue(0, cx)?;
+        let (own, has_queue) = self.own_queue(0, cx)?;
         let (mut steps, mut unbinds, mut changes) = (Vec::new(), Vec::new(), Vec::new());
         let (mut filters, mut reasons) = (Vec::new(), Vec::new());
         for text in &packet.topic_filters {
             cx.shard.spend(1);
             let filter = Filter::parse(text)?;
             let Some(options) = self.subscriptions.get(&filter) else {
+                // A SUBSCRIBE that was cut short may have left its binding, or its hold.
+                if let Some(queue) = &filter.shared {
+                    changes.push(Change::Release(queue.clone()));
+                } else if has_queue && filter.check_fits().is_ok() {
+                    let binding = binding(&filter, &own, cx)?;
+                    let (access, vhost) = (talk.peer.access(), cx.vhost()?);
+                    let may = access.check_binding(vhost, &binding).is_ok();
+                    unbinds.extend(may.then_some(Command::Unbind(binding)));
+                }
                 reasons.push(Reason::NO_SUBSCRIPTION_EXISTED);
                 continue;
             };

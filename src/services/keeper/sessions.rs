@@ -18,6 +18,8 @@ pub type Key = (Arc<str>, Arc<str>);
 /// What is stored of a session besides its records and its holds.
 #[derive(Default, Serialize, Deserialize)]
 struct State {
+    /// Who connected last.
+    user: Arc<str>,
     expiry_secs: u32,
     /// When its connection ended. After a crash, that is taken to be the next start.
     left_ms: Option<u64>,
@@ -95,6 +97,9 @@ impl Keeper {
             return self.tell(from, Told::Failed("the vhost was deleted".into()), false);
         }
         let key = (attach.vhost.clone(), attach.client_id.clone());
+        if !attach.may_take_over && self.guards_queues(&key, &attach.user) {
+            return self.tell(from, Told::Denied, false);
+        }
         self.connections.insert((from.shard, from.serial), key.clone());
         let Some(session) = self.sessions.get_mut(&key) else {
             return self.admit(key, from, *attach);
@@ -106,15 +111,26 @@ impl Keeper {
         self.review(key);
     }
 
+    /// Whether the session is another user's, and has queues. Whoever has it can end it and them.
+    fn guards_queues(&self, key: &Key, user: &str) -> bool {
+        let Some(session) = self.sessions.get(key).filter(|it| *it.state.user != *user) else {
+            return false;
+        };
+        let catalog = self.catalog.enter();
+        let exists = |name: &String| catalog.vhost(&key.0)?.queue(name.as_bytes());
+        !session.holds.is_empty() || queue_names(&key.1).iter().any(|it| exists(it).is_some())
+    }
+
     /// Gives a connection the session, which it resumes if there is one.
     fn admit(&mut self, key: Key, from: ChannelRef, attach: Attach) {
-        let Attach { clean, expiry_secs, will, .. } = attach;
+        let Attach { user, clean, expiry_secs, will, .. } = attach;
         let (is_resumed, doomed_before) = (self.sessions.contains_key(&key), self.doomed.len());
         if clean {
             self.doom_own_queue(&key);
         }
         let session = self.sessions.entry(key.clone()).or_default();
-        (session.holder, session.state) = (Some(from), State { expiry_secs, left_ms: None, will });
+        (session.holder, session.state) =
+            (Some(from), State { user, expiry_secs, left_ms: None, will });
         let is_lasting = session.is_stored || expiry_secs > 0;
         if is_lasting || session.state.will.is_some() {
             self.store(&key);
@@ -144,8 +160,8 @@ impl Keeper {
         let Some(session) = self.sessions.get_mut(&key) else { return };
         session.successor.take_if(|(successor, _)| *successor == from);
         if session.holder.take_if(|holder| *holder == from).is_some() {
-            let will = session.state.will.take().filter(|_| publishes_will);
-            session.state = State { expiry_secs, left_ms: Some(self.now_ms), will };
+            session.state.will.take_if(|_| !publishes_will);
+            (session.state.expiry_secs, session.state.left_ms) = (expiry_secs, Some(self.now_ms));
             if session.is_stored {
                 self.store(&key);
             }
@@ -166,7 +182,9 @@ impl Keeper {
                 self.database.write(sql, params![vhost, client_id, key]);
             }
             Change::Hold(queue) => {
-                self.store(key);
+                if self.sessions.get(key).is_some_and(|session| !session.is_stored) {
+                    self.store(key);
+                }
                 let sql = "REPLACE INTO holds VALUES (?, ?, ?)";
                 self.database.write(sql, params![vhost, client_id, queue]);
                 self.hold(key, queue);

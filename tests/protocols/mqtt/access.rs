@@ -92,3 +92,23 @@ fn topic_permissions_know_the_client_id_and_hold_for_wills() {
     }
     assert_eq!(watcher.delivery().topic, "devices/w/will");
 }
+
+#[test]
+fn another_user_cannot_end_a_session_by_way_of_its_expiry_or_its_shared_queues() {
+    let broker = start();
+    add_user(&broker, "ann", ".*");
+    add_user(&broker, "bob", "");
+    let reader = json!({"configure": "", "write": "", "read": ".*"});
+    broker.api().put("/api/permissions/%2f/bob", reader);
+    for (id, filter) in [("own", "t"), ("member", "$share/g/t")] {
+        let mut ann = Mqtt::listen(&broker, by("ann", lasting(id)), filter, 1);
+        for connect in [clean(id), Connect { session_expiry_interval_secs: 0, ..lasting(id) }] {
+            assert_eq!(greeting(&broker, by("bob", connect)), 0x87);
+        }
+        ann.ping();
+        assert!(Mqtt::connect(&broker, lasting(id)).connack.session_present);
+    }
+    let mut queueless = Mqtt::connect(&broker, by("ann", lasting("sender")));
+    assert_eq!(greeting(&broker, by("bob", clean("sender"))), 0);
+    assert_eq!(queueless.dismissal(), 0x8E);
+}

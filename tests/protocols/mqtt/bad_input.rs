@@ -1,8 +1,9 @@
 //! Packets that break the rules.
 
 use std::io::{Read, Write};
+use std::num::NonZeroU16;
 
-use rmqtt_codec::v5::Connect;
+use rmqtt_codec::v5::{Connect, Subscribe};
 
 use super::client::*;
 use super::{start, start_with};
@@ -91,4 +92,20 @@ fn mangled_conversations_leave_the_broker_serving() {
     }
     Mqtt::connect(&broker, clean("c")).ping();
     broker.await_metric("rabbitmq_connections", 0);
+}
+
+#[test]
+fn a_reply_that_is_more_than_the_client_takes_loses_its_text_or_is_left_out() {
+    let broker = start();
+    let mut client =
+        Mqtt::connect(&broker, Connect { max_packet_size: 20.try_into().ok(), ..clean("c") });
+    client.send(Subscribe {
+        packet_id: NonZeroU16::MIN,
+        id: None,
+        user_properties: vec![],
+        topic_filters: vec![("t".into(), at(0)); 30],
+    });
+    client.ping();
+    client.write(b"\0\0");
+    assert_eq!(client.dismissal(), 0x81);
 }

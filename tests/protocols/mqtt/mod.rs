@@ -4,6 +4,8 @@ mod access;
 mod bad_input;
 mod client;
 mod delivery;
+mod exactly_once;
+mod fixtures;
 mod retained;
 mod sessions;
 

@@ -1,5 +1,7 @@
 //! Retained messages.
 
+use std::io::Read;
+
 use rmqtt_codec::types::Publish;
 use rmqtt_codec::v5::{Connect, PublishProperties, RetainHandling, SubscriptionOptions};
 use serde_json::json;
@@ -145,4 +147,16 @@ fn they_count_down_their_expiry_and_go_with_their_vhost() {
     create();
     assert!(!Mqtt::connect(&broker, tenant()).connack.session_present);
     assert!(found(&broker, tenant(), "#").is_empty());
+}
+
+#[test]
+fn no_local_knows_what_the_client_retained_with_version_3() {
+    let broker = start();
+    let mut old = Mqtt::dial(&broker, "mqtt");
+    old.write(b"\x10\x0d\0\x04MQTT\x04\x02\0\0\0\x01c\x33\x06\0\x01a\0\x01x");
+    old.wire.read_exact(&mut [0; 8]).unwrap();
+    Mqtt::connect(&broker, clean("other")).publish(retained("b", 1, "y"));
+    let mut client = Mqtt::connect(&broker, clean("c"));
+    client.subscribe("#", rmqtt_codec::v5::SubscriptionOptions { no_local: true, ..at(0) }, 0);
+    assert_eq!(client.delivery().topic, "b");
 }

@@ -2,9 +2,11 @@
 
 use rmqtt_codec::types::Publish;
 use rmqtt_codec::v5::Connect;
+use serde_json::json;
 
 use super::client::*;
 use super::{FLAGS, crash, queue_names, start};
+use crate::support::frames::{PLAIN, bind};
 use crate::support::{Broker, eventually};
 
 /// Each way in which a connection ends without a DISCONNECT. They return its successor.
@@ -207,4 +209,26 @@ fn of_many_connections_with_one_id_just_one_is_left() {
     broker.await_metric("rabbitmq_channels_opened_total", 12);
     broker.await_metric("rabbitmq_channels", 1);
     assert!(Mqtt::listen(&broker, lasting("c"), "t", 1).connack.session_present);
+}
+
+#[test]
+fn an_unsubscribe_removes_a_binding_that_the_session_has_no_record_of() {
+    let broker = start();
+    let mut client = Mqtt::listen(&broker, lasting("c"), "t", 1);
+    broker.client().call(1, bind("mqtt-subscription-cqos1", "amq.topic", "left", PLAIN));
+    assert_eq!(client.unsubscribe("left"), 0x11);
+    assert_eq!(client.publish(message("left", 1, "")), 0x10);
+}
+
+#[test]
+fn a_refused_shared_subscription_does_not_keep_its_queue() {
+    let broker = start();
+    let limit =
+        |most: i64| broker.api().put("/api/vhost-limits/%2f/max-queues", json!({"value": most}));
+    limit(0);
+    let mut refused = Mqtt::connect(&broker, lasting("c"));
+    assert!(refused.subscribe("$share/g/t", at(1), 0) >= 0x80);
+    limit(1);
+    Mqtt::listen(&broker, clean(""), "$share/g/t", 1).unsubscribe("$share/g/t");
+    assert!(queue_names(&broker).is_empty());
 }
