@@ -39,6 +39,13 @@ struct TopicRule {
     read: String,
 }
 
+impl Rule {
+    fn patterns(&self) -> impl Iterator<Item = &String> {
+        let topics = self.topics.iter().flat_map(|topic| [&topic.write, &topic.read]);
+        [&self.configure, &self.write, &self.read].into_iter().chain(topics)
+    }
+}
+
 impl Groups {
     pub fn parse(text: &str) -> Result<Self, String> {
         let groups: Self = toml::from_str(text).map_err(|error| error.to_string())?;
@@ -48,6 +55,9 @@ impl Groups {
                 "dn must be a distinguished name, or \"*\"".to_owned()
             } else if rule.vhosts.is_empty() && (has_patterns || !rule.topics.is_empty()) {
                 "it has permissions, but no vhosts for them".to_owned()
+            } else if rule.patterns().any(|pattern| pattern.contains("{vhost}")) {
+                // One grant may serve every vhost.
+                "a pattern here cannot use {vhost}".to_owned()
             } else if let Err(fault) = grant("name", ANY, &[rule]) {
                 fault.text
             } else {

@@ -44,7 +44,9 @@ uiTest("no header or timestamp keeps a message from being shown", async (ui) => 
 });
 
 uiTest("an argument is never dropped without a word", async (ui) => {
-  await ui.logIn("queues");
+  await ui.logIn("tester?headers=null");
+  await ui.sees("The headers in this address are not a JSON object.");
+  await ui.follow("Queues");
   await ui.press("New queue");
   await ui.fill({ Name: "q" });
   await ui.press("x-max-length");

@@ -196,6 +196,7 @@ fn settings_that_are_unsafe_or_incomplete_keep_the_broker_from_starting() {
     let groups = |name, text| format!("--auth-ldap-groups={}", files.save(name, text));
     let misspelt = groups("a", "[[group]]\ndn = '*'\ntag = ['management']");
     let bad_pattern = groups("b", "[[group]]\ndn = '*'\nvhosts = ['/']\nread = '('");
+    let by_vhost = groups("c", "[[group]]\ndn = '*'\nvhosts = ['*']\nread = '^{vhost}'");
     let here = "--auth-ldap-servers=127.0.0.1:1";
     for (flags, hint) in [
         (&[CHAIN, GROUPS, PATTERN, "--auth-ldap-servers=ldap.invalid"][..], "in the clear"),
@@ -209,6 +210,7 @@ fn settings_that_are_unsafe_or_incomplete_keep_the_broker_from_starting() {
         (&[CHAIN, here, GROUPS, PATTERN, WITH_ACCOUNT[2], ACCOUNT_PASSWORD], "go together"),
         (&[CHAIN, here, PATTERN, &misspelt], "unknown field `tag`"),
         (&[CHAIN, here, PATTERN, &bad_pattern], "group 1: invalid pattern"),
+        (&[CHAIN, here, PATTERN, &by_vhost], "cannot use {vhost}"),
     ] {
         let output = command(BINARY, &folder.data_dir()).arg("serve").args(flags).output().unwrap();
         let said = String::from_utf8(output.stderr).unwrap();

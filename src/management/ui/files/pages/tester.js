@@ -147,10 +147,20 @@ function verdict(vhost, key, answer) {
   ];
 }
 
+/** @param {string} text From the address, which may have been cut short or edited. */
+function headersIn(text) {
+  try {
+    if (text.startsWith("{")) return parseJson(text);
+  } catch {
+    // It is reported below.
+  }
+  throw new Error("The headers in this address are not a JSON object.");
+}
+
 export async function testerPage() {
   const vhosts = await vhostNames();
   const { vhost = vhosts[0], exchange, key = "", headers: spelled = "{}" } = here().query;
-  const headers = parseJson(spelled);
+  const headers = headersIn(spelled);
   /** @type {import("../parts/dialog.js").FormSpec} */
   const form = {
     action: "Test",

@@ -4,7 +4,7 @@ import { go, href } from "../core/address.js";
 import { create, get, put, remove } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { counted } from "../core/format.js";
-import { isSelf, logIn, user as self } from "../core/session.js";
+import { isLocal, isSelf, logIn, user as self } from "../core/session.js";
 import { confirm, openForm, reporting } from "../parts/dialog.js";
 import { checkbox, input, row } from "../parts/fields.js";
 import { userLink } from "../parts/names.js";
@@ -91,14 +91,16 @@ const edit = ({ name, tags }) =>
 
 /** @param {string} name */
 async function destroy(name) {
-  const connections = await get(["connections", "username", name], { page: 1, page_size: 1 });
+  /** @type {{ auth_backend: string }[]} */
+  const named = await get(["connections", "username", name], { columns: "auth_backend" });
+  const connections = named.filter((it) => isLocal(it.auth_backend));
   confirm({
     action: "Delete",
     kind: "user",
     name,
     loss: [
       "This removes its permissions, and closes its ",
-      h("strong", {}, counted(connections.total_count, "connection")),
+      h("strong", {}, counted(connections.length, "connection")),
       ".",
       isSelf(name) && h("strong", {}, " It is you: you will be logged out."),
     ],
