@@ -9,14 +9,11 @@ const { join } = require("node:path");
 const { createInterface } = require("node:readline");
 const { after, test } = require("node:test");
 const amqp = require("amqplib");
-const { chromium } = require("playwright-core");
+const chromium = require("../interop/browser/chromium");
 
 const PATIENCE_MS = 60_000;
 
-const browser = chromium.launch({
-  executablePath: process.env.CHROMIUM,
-  args: ["--disable-gpu", "--disable-quic", "--disable-background-networking"],
-});
+const browser = chromium.launch();
 after(async () => (await browser).close());
 
 async function startBroker(t, settings) {

@@ -55,10 +55,10 @@ def test_a_failed_login_ends_the_connection(listener):
     Stomp("1.2", listener, password="wrong").ends.next()
 
 
-def test_an_unknown_destination_ends_the_connection(start):
+def test_a_connection_outlasts_an_unknown_destination(start):
     client = start(Stomp)
     assert client.ask("send", "/nowhere/a", b"").cmd == "ERROR"
-    client.ends.next()
+    client.send(f"/topic/{unique()}", b"")
 
 
 def test_a_connection_outlasts_an_unknown_subscription(start):
