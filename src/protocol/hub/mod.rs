@@ -1,26 +1,26 @@
 //! One shard and its sessions: passes events between them, and says which sockets need attention.
 
-use std::cell::RefCell;
+mod directory;
+mod entry;
+mod roster;
+
 use std::collections::VecDeque;
-use std::net::SocketAddr;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use slab::Slab;
 
-use super::amqp::{self, Traveller};
-use super::common::Inquiry;
-use super::common::{Direction, Peer};
+use super::common::Direction;
 use super::proxy::Proxies;
-use super::{Context, Filled, Output, Pause, Protocol, Session};
-use crate::auth::{Credentials, DirectoryAnswer, Identity};
+use super::{Context, Filled, Output, Pause};
 use crate::catalog::Reader;
 use crate::config::Config;
-use crate::ids::{ConnectionId, ShardId};
+use crate::ids::ShardId;
 use crate::queue::threshold;
-use crate::shard::{Clock, Conditions, Shard, VhostMeters};
+use crate::shard::{Clock, Conditions, Shard};
+pub use directory::{AskDirectory, Inquirer};
+use entry::Entry;
 
 /// Units of work for parsing in one turn, and again for serving. Some hundreds of microseconds.
 const TURN_BUDGET: usize = threshold(8192);
@@ -48,26 +48,6 @@ pub enum Signal {
     Drop,
     /// It would be better off at that shard. Call [`Hub::depart`].
     Move(ShardId),
-}
-
-/// The session that waits for the directory.
-pub struct Inquirer {
-    slot: u32,
-    connection: ConnectionId,
-}
-
-/// Must not block. The answer comes through [`Hub::directory_answered`].
-pub type AskDirectory = Box<dyn Fn(Inquirer, Credentials)>;
-
-struct Entry {
-    session: Box<dyn Session>,
-    vhost_meters: Option<Rc<RefCell<VhostMeters>>>,
-    write_signalled: bool,
-    retry_listed: bool,
-    blocked_listed: bool,
-    drop_signalled: bool,
-    /// When its socket went, if it lingers.
-    vanished: Option<Duration>,
 }
 
 pub struct Hub {
@@ -119,90 +99,6 @@ impl Hub {
         !self.sessions.is_empty()
     }
 
-    /// Starts a session, and returns its slot.
-    pub fn connect(&mut self, protocol: Protocol, address: SocketAddr) -> u32 {
-        let slot = self.sessions.vacant_key() as u32;
-        let peer = Peer::new(address, &mut self.shard);
-        let session = protocol.start(slot, peer, &mut self.shard, &self.config);
-        self.shard.metrics().connections_opened.add(1);
-        self.insert(session)
-    }
-
-    /// For telling a session about its socket, before it has any input.
-    pub fn peer(&mut self, slot: u32) -> &mut Peer {
-        self.sessions[slot as usize].session.peer_mut()
-    }
-
-    /// Its sessions are in slots below this, with gaps.
-    pub(super) fn session_slots(&self) -> u32 {
-        self.sessions.capacity() as u32
-    }
-
-    pub(super) fn session(&self, slot: u32) -> Option<(&dyn Session, &Shard)> {
-        Some((&*self.sessions.get(slot as usize)?.session, &self.shard))
-    }
-
-    pub(super) fn dismiss(&mut self, slot: u32, reason: &str) {
-        let entry = &mut self.sessions[slot as usize];
-        let peer = entry.session.peer().address;
-        tracing::info!(%peer, ?reason, "closed a connection on request");
-        entry.session.dismiss(reason, &mut self.shard);
-        entry.list_retry(slot, &mut self.retries);
-        entry.signal_write(slot, &mut self.signals);
-    }
-
-    /// Takes in a session from another shard, and returns its slot.
-    pub fn arrive(&mut self, traveller: Traveller) -> u32 {
-        let slot = self.sessions.vacant_key() as u32;
-        let session = amqp::Session::arrive(slot, traveller, &mut self.shard, &self.config);
-        self.insert(Box::new(session));
-        self.sessions[slot as usize].list_retry(slot, &mut self.retries);
-        // On its way, it was at no shard.
-        self.dismiss_if_withdrawn(slot);
-        slot
-    }
-
-    fn insert(&mut self, session: Box<dyn Session>) -> u32 {
-        self.shard.metrics().connections.add(1);
-        self.sessions.insert(Entry {
-            session,
-            vhost_meters: None,
-            write_signalled: false,
-            retry_listed: false,
-            blocked_listed: false,
-            drop_signalled: false,
-            vanished: None,
-        }) as u32
-    }
-
-    /// Answers [`Signal::Move`]. The session stays for good unless it is `welcome` and can still go.
-    pub fn depart(&mut self, slot: u32, welcome: bool) -> Option<Traveller> {
-        let entry = &mut self.sessions[slot as usize];
-        let traveller = entry.session.depart(welcome, &mut self.shard);
-        match traveller {
-            Some(_) => drop(self.remove(slot)),
-            None => entry.list_retry(slot, &mut self.retries),
-        }
-        traveller
-    }
-
-    /// Ends a session whose socket is gone.
-    pub fn disconnect(&mut self, slot: u32) {
-        self.shard.metrics().connections_closed.add(1);
-        let Entry { session, vanished, .. } = &mut self.sessions[slot as usize];
-        tracing::debug!(peer = %session.peer().address, "a connection ended");
-        session.vanish(&mut Context::new(&mut self.shard, &self.catalog.enter(), &self.config));
-        *vanished = Some(self.shard.clock().now);
-        if !session.lingers() {
-            self.remove(slot);
-        }
-    }
-
-    fn remove(&mut self, slot: u32) -> Box<dyn Session> {
-        self.shard.metrics().connections.sub(1);
-        self.sessions.remove(slot as usize).session
-    }
-
     pub fn wants_input(&self, slot: u32) -> bool {
         self.sessions[slot as usize].session.pause().is_none()
     }
@@ -219,27 +115,21 @@ impl Hub {
 
     fn parse(&mut self, slot: u32) {
         let entry = &mut self.sessions[slot as usize];
-        let catalog = self.catalog.enter();
-        entry.session.parse(&mut Context::new(&mut self.shard, &catalog, &self.config));
+        entry.session.parse(&mut Context::new(
+            &mut self.shard,
+            &self.catalog.enter(),
+            &self.config,
+        ));
+        entry.signal_write(slot, &mut self.signals);
         match entry.session.pause() {
             Some(Pause::Yield) => entry.list_retry(slot, &mut self.retries),
             Some(Pause::Move(to)) => self.signals.push_back((slot, Signal::Move(to))),
             Some(Pause::Room) if !std::mem::replace(&mut entry.blocked_listed, true) => {
                 self.blocked.push(slot);
             }
-            Some(Pause::Channel) => {
-                if let Some(ask) = &self.directory
-                    && let Some(credentials) = entry.session.peer_mut().take_inquiry()
-                {
-                    ask(
-                        Inquirer { slot, connection: entry.session.peer().connection },
-                        credentials,
-                    );
-                }
-            }
+            Some(Pause::Channel) => self.inquire(slot),
             _ => {}
         }
-        entry.signal_write(slot, &mut self.signals);
     }
 
     pub fn fill(&mut self, slot: u32, output: &mut Output) -> Filled {
@@ -378,69 +268,6 @@ impl Hub {
     pub fn review_access(&mut self) {
         for (slot, entry) in &mut self.sessions {
             entry.list_retry(slot as u32, &mut self.retries);
-        }
-    }
-
-    pub fn set_directory(&mut self, ask: AskDirectory) {
-        self.directory = Some(ask);
-    }
-
-    pub fn directory_answered(&mut self, to: Inquirer, answer: DirectoryAnswer) {
-        let entry = self.sessions.get_mut(to.slot as usize);
-        if let Some(entry) = entry.filter(|it| it.session.peer().connection == to.connection) {
-            entry.session.peer_mut().inquiry = Some(Inquiry::Answered(answer).into());
-            entry.list_retry(to.slot, &mut self.retries);
-        }
-    }
-
-    /// Closes the connections of users who have lost rights in the directory.
-    pub fn dismiss_withdrawn(&mut self) {
-        (0..self.session_slots()).for_each(|slot| self.dismiss_if_withdrawn(slot));
-    }
-
-    fn dismiss_if_withdrawn(&mut self, slot: u32) {
-        let session = self.session(slot).map(|found| found.0).filter(|session| session.is_open());
-        if session.is_some_and(|it| it.peer().identity.iter().any(Identity::is_withdrawn)) {
-            self.dismiss(slot, "the directory has withdrawn rights from this user");
-        }
-    }
-
-    /// Begins to close every connection, telling each client why.
-    pub fn close_all(&mut self) {
-        self.proxies.close_all(&mut self.shard);
-        for (slot, entry) in &mut self.sessions {
-            entry.session.shut_down(&mut self.shard);
-            entry.list_retry(slot as u32, &mut self.retries);
-            entry.signal_write(slot as u32, &mut self.signals);
-        }
-    }
-}
-
-impl Entry {
-    /// Counts one read or write.
-    #[inline]
-    fn count_octets(&mut self, direction: Direction, octets: usize, shard: &mut Shard) {
-        let (now, index, peer) = (shard.clock().now, direction as usize, self.session.peer_mut());
-        let transfer = peer.transfer.at(now);
-        transfer[index] += octets as u64;
-        transfer[2 + index] += u64::from(octets > 0);
-        if peer.grant.as_ref().is_some_and(|grant| grant.claims.is_some()) {
-            let vhost = self.vhost_meters.get_or_insert_with(|| shard.vhost_meters(&peer.vhost));
-            vhost.borrow_mut().octets.at(now)[index] += octets as u64;
-        }
-    }
-
-    #[inline]
-    fn signal_write(&mut self, slot: u32, signals: &mut VecDeque<(u32, Signal)>) {
-        if !self.write_signalled && self.session.has_output() {
-            self.write_signalled = true;
-            signals.push_back((slot, Signal::Write));
-        }
-    }
-
-    fn list_retry(&mut self, slot: u32, retries: &mut VecDeque<u32>) {
-        if !std::mem::replace(&mut self.retry_listed, true) {
-            retries.push_back(slot);
         }
     }
 }
