@@ -10,13 +10,6 @@ macro_rules! reply_codes {
         }
 
         impl ReplyCode {
-            pub fn from_code(code: u16) -> Option<Self> {
-                match code {
-                    $($code => Some(Self::$variant),)*
-                    _ => None,
-                }
-            }
-
             /// The name that leads a reply text, such as `NOT_FOUND`.
             pub fn name(self) -> &'static str {
                 match self {

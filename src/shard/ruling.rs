@@ -116,10 +116,8 @@ impl Works {
     /// Deletes a queue that has been unused for too long, or says when it will have been.
     fn review_lease(&mut self, owned: &mut Owned) -> Option<Duration> {
         let lease = Duration::from_millis(owned.queue.def().settings().expires_ms?);
-        if self.is_outdated(owned) {
-            return None;
-        }
-        if owned.queue.consumer_count() > 0 || owned.is_dying() || self.is_stopping() {
+        let is_used = owned.queue.consumer_count() > 0;
+        if self.is_outdated(owned) || is_used || owned.is_dying() || self.is_stopping() {
             return None;
         }
         let end = owned.timing.as_ref()?.used + lease;

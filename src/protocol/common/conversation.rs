@@ -184,15 +184,14 @@ impl Conversation {
         }
     }
 
-    /// `waits` and `has_output` are the dialect's.
-    pub(super) fn continue_closing(&mut self, waits: bool, has_output: bool, shard: &mut Shard) {
-        if self.channel.is_quiet() && !waits {
+    /// `has_output` is the dialect's.
+    pub(super) fn continue_closing(&mut self, has_output: bool, shard: &mut Shard) {
+        if self.channel.is_quiet() {
             self.release_queues(shard);
         }
         let now = shard.clock().now;
         if let Phase::Closing { farewell, not_before } = &mut self.phase
             && self.channel.is_quiet()
-            && !waits
             && now >= *not_before
         {
             self.pulse.await_close(now);

@@ -66,22 +66,8 @@ pub trait Dialect {
     /// Twice a second while it is open.
     fn sweep(&mut self, talk: &mut Conversation, shard: &mut Shard) -> Result<(), Fault>;
 
-    /// What the user may read has changed, or may have. A fault closes the connection.
-    fn review_rights(
-        &mut self,
-        talk: &mut Conversation,
-        cx: &mut Context<'_>,
-    ) -> Result<(), Fault> {
-        talk.peer.revoked(&talk.channel, cx).pop().map_or(Ok(()), |(_, fault)| Err(fault))
-    }
-
     /// The last words for a fault. It is called at most once, just before the channel is closed.
     fn farewell(&mut self, fault: &Fault, talk: &mut Conversation, shard: &mut Shard) -> Vec<u8>;
-
-    /// Whether closing has to wait for something of the dialect's own.
-    fn delays_closing(&self) -> bool {
-        false
-    }
 
     /// The socket is gone. Unless the conversation is ending, its channel is still open.
     fn vanish(&mut self, _talk: &mut Conversation, _cx: &mut Context<'_>) {}
@@ -121,8 +107,8 @@ impl<D: Dialect> Spoken<D> {
             talk.close(farewell, shard);
         }
         if matches!(talk.phase, Phase::Closing { .. }) {
-            talk.continue_closing(dialect.delays_closing(), dialect.has_output(talk), shard);
-            if talk.channel.is_quiet() && !dialect.delays_closing() {
+            talk.continue_closing(dialect.has_output(talk), shard);
+            if talk.channel.is_quiet() {
                 dialect.let_go(shard);
             }
         }
@@ -130,8 +116,11 @@ impl<D: Dialect> Spoken<D> {
 
     fn parse_until_stop(&mut self, cx: &mut Context<'_>) -> Result<Option<Pause>, Fault> {
         let Self { talk, dialect } = self;
-        if talk.is_open() && talk.peer.review_access(cx)? {
-            dialect.review_rights(talk, cx)?;
+        if talk.is_open()
+            && talk.peer.review_access(cx)?
+            && let Some((_, fault)) = talk.peer.revoked(&talk.channel, cx).pop()
+        {
+            return Err(fault);
         }
         while !talk.is_ending() {
             if talk.input.would_grow_charge() {
