@@ -7,10 +7,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::builder::PossibleValuesParser;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use indicatif::ProgressBar;
+use shardmq::cli::Reference;
 use shardmq_loadgen::{Comparison, Options, Refusal, SCENARIOS, Scenario, Workload, run};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -41,7 +42,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Compare(Comparison),
+    Compare(Box<Comparison>),
+    #[command(flatten)]
+    Describe(Reference),
 }
 
 /// Parses twice: once to find the scenario, then with its flags ahead of the user's.
@@ -59,6 +62,10 @@ fn execute(cli: &Cli) -> Result<ExitCode> {
     let mut out = std::io::stdout();
     if cli.list {
         SCENARIOS.iter().try_for_each(|it| writeln!(out, "{:<24}{}", it.name, it.flags))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(Command::Describe(reference)) = &cli.command {
+        reference.describe(Cli::command()).map_err(|error| anyhow!("{error}"))?;
         return Ok(ExitCode::SUCCESS);
     }
     // The first signal ends the run in good order, and a second ends it at once.

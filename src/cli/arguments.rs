@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgMatches, Command, CommandFactory, value_parser};
-use clap_complete::Shell;
+use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches, Subcommand, value_parser};
 
+use super::Reference;
 use super::ctl::Ctl;
 use crate::config::{CONFIG_VARIABLE, SETTINGS, Setting, Sources};
 
@@ -17,7 +17,8 @@ pub(super) enum Action {
     ResetPassword(String),
     Tune,
     Ctl(ArgMatches),
-    Completions(Shell),
+    SampleConfig,
+    Describe(Reference),
 }
 
 /// Returns what to do, and the file and flags to do it with.
@@ -25,6 +26,9 @@ pub(super) fn parse(
     arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
 ) -> Result<(Action, Sources), clap::Error> {
     let matches = command().try_get_matches_from(arguments).map_err(without_usage)?;
+    if matches.subcommand_name().is_some_and(Reference::has_subcommand) {
+        return Ok((Action::Describe(Reference::from_arg_matches(&matches)?), Sources::default()));
+    }
     let (name, matches) = matches.subcommand().unwrap_or(("serve", &matches));
     let action = match name {
         "salvage" => Action::Salvage,
@@ -33,31 +37,18 @@ pub(super) fn parse(
         }
         "tune" => Action::Tune,
         "ctl" => return Ok((Action::Ctl(matches.clone()), Sources::default())),
-        "completions" => {
-            let shell = *matches.get_one("shell").expect("it is required");
-            return Ok((Action::Completions(shell), Sources::default()));
-        }
+        "sample-config" => Action::SampleConfig,
         _ => Action::Serve,
     };
     let flags = SETTINGS.iter().filter_map(|setting| {
         let value = matches.try_get_one::<String>(setting.key).ok()??;
         Some((setting, value.clone()))
     });
-    let file = matches.get_one::<PathBuf>("config").cloned();
+    let file = matches.try_get_one::<PathBuf>("config").ok().flatten().cloned();
     Ok((action, Sources { file, flags: flags.collect(), variables: Vec::new() }))
 }
 
-pub(super) fn completions(shell: Shell) -> String {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command(), "shardmq", &mut script);
-    String::from_utf8_lossy(&script).into()
-}
-
-fn command() -> Command {
-    let shell = Arg::new("shell").value_name("SHELL").required(true);
-    let completions = Command::new("completions")
-        .about("Print a script that makes a shell complete these commands")
-        .arg(shell.value_parser(value_parser!(Shell)));
+pub(super) fn command() -> Command {
     let serve = Command::new("serve").about("Run the broker (the default)");
     let salvage = Command::new("salvage")
         .about("Make a damaged data folder open again, keeping all that can still be read");
@@ -66,7 +57,10 @@ fn command() -> Command {
         .arg(Arg::new("user").value_name("USER").required(true).help("Created as an administrator if absent"));
     let tune = Command::new("tune")
         .about("Inspect this host and print each finding with its fix, changing nothing");
-    with_flags(Command::new("shardmq"), |_| true)
+    let sample = Command::new("sample-config")
+        .about("Print a configuration file that explains every setting")
+        .args(SETTINGS.iter().filter(|setting| setting.key == "data_dir").map(flag));
+    let program = with_flags(Command::new("shardmq"), |_| true)
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .args_conflicts_with_subcommands(true)
@@ -76,7 +70,8 @@ fn command() -> Command {
         .subcommand(with_flags(reset, |key| key == "data_dir"))
         .subcommand(with_flags(tune, |key| ["data_dir", "shards", "cores"].contains(&key)))
         .subcommand(Ctl::command())
-        .subcommand(completions)
+        .subcommand(sample);
+    Reference::augment_subcommands(program)
 }
 
 fn with_flags(command: Command, wanted: impl Fn(&str) -> bool) -> Command {

@@ -5,6 +5,7 @@ mod ctl;
 mod logging;
 mod new_password;
 mod panics;
+mod reference;
 mod serve;
 mod tune;
 
@@ -14,8 +15,9 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use arguments::Action;
+pub use reference::Reference;
 
-use crate::server;
+use crate::{config, server};
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -26,8 +28,8 @@ pub fn main() -> ExitCode {
     panics::make_fatal();
     let (action, mut sources) =
         arguments::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
-    // A client has no use for the broker's settings, and must not fail on them.
-    if !matches!(action, Action::Ctl(_) | Action::Completions(_)) {
+    // These have no use for the broker's variables, and must not fail on them.
+    if !matches!(action, Action::Ctl(_) | Action::SampleConfig | Action::Describe(_)) {
         sources.variables = std::env::vars_os().collect();
     }
     let config = match sources.load() {
@@ -43,7 +45,8 @@ pub fn main() -> ExitCode {
         }
         Action::Tune => tune::run(&config),
         Action::Ctl(matches) => return ctl::main(&matches),
-        Action::Completions(shell) => print(arguments::completions(shell)),
+        Action::SampleConfig => print(config::sample(&sources.flags)),
+        Action::Describe(reference) => reference.describe(arguments::command()),
     };
     outcome.map_or_else(|error| fail(&*error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
 }

@@ -4,11 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::signal_name;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::Outcome;
 use crate::config::Config;
@@ -44,6 +45,9 @@ fn serve(
     let _http = management::start(listeners, broker, links.handle())
         .map_err(|error| format!("cannot start the HTTP server: {error}"))?;
     info!(version = env!("CARGO_PKG_VERSION"), shards = broker.shards().len(), "ready");
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        warn!(%error, "cannot tell systemd that the broker is ready");
+    }
     for signal in signals.forever() {
         if signal != SIGHUP {
             info!(signal = signal_name(signal), "stopping; a second signal exits at once");

@@ -3,6 +3,7 @@
 //! One row of the table below gives a setting its field, its flag, its `SHARDMQ_*` variable, its
 //! TOML key, its default and its help. `sources` layers those, and `values` parses their text.
 
+mod sample;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use sample::sample;
 pub use sources::{CONFIG_VARIABLE, ConfigError, Sources};
 pub use values::{AuthBackend, ClientCert, LogFormat, LoginFrom, Secret, core_list};
 use values::{address, auto, duration, heartbeat, number, off, size, text};
