@@ -30,18 +30,13 @@ pub(super) struct Opened {
 impl Opened {
     pub fn new(config: &Config, shard_count: usize, salvage: bool) -> Result<Self, ServerError> {
         let folder = Folder::open(&config.data_dir)?;
-        let seed = Seed {
-            user: config.default_user.clone(),
-            password: config.default_pass.expose().to_owned(),
-            vhost: config.default_vhost.clone(),
-        };
-        let seed = config.definitions.is_none().then_some(seed);
         let database = folder.path().join(CATALOG_FILE);
+        let is_new = !may_exist(&database);
         // A new catalog would have no queues, and recovery would then drop every message.
-        let exists = |path: &Path| path.try_exists().unwrap_or(true);
-        if !exists(&database) && exists(&folder.path().join(FileName::Manifest.to_string())) {
+        if is_new && has_data(folder.path()) {
             return Err(ServerError::NoCatalog(database));
         }
+        let seed = (is_new && config.definitions.is_none()).then(|| seed(config)).transpose()?;
         let (catalog, reader) = CatalogService::start(&database, shard_count, seed)?;
 
         let snapshot = reader.enter();
@@ -64,8 +59,50 @@ impl Opened {
         }
         let recovered = examined.install(&folder).map_err(refusal)?;
         losses.extend(recovered.iter().map(|shard| describe(shard.losses(), &snapshot)));
+        if !salvage {
+            announce(config, folder.path(), is_new, &snapshot);
+        }
         drop(snapshot);
         Ok(Self { folder, catalog, reader, recovered, losses })
+    }
+}
+
+/// What cannot be looked at counts as there, so that opening it reports the cause.
+pub(super) fn may_exist(path: &Path) -> bool {
+    path.try_exists().unwrap_or(true)
+}
+
+/// Whether a broker has run in this folder.
+fn has_data(folder: &Path) -> bool {
+    may_exist(&folder.join(CATALOG_FILE)) || may_exist(&folder.join(FileName::Manifest.to_string()))
+}
+
+/// Only `guest` is kept to loopback, so no other user may start with its password.
+fn seed(config: &Config) -> Result<Seed, ServerError> {
+    let (user, password) = (config.default_user.clone(), config.default_pass.expose().to_owned());
+    let guest = Seed::default();
+    if user != guest.user && password == guest.password {
+        return Err(ServerError::Unprepared(format!(
+            "the administrator {user:?} would have the password that everybody knows, guest\n\
+             Give it its own in SHARDMQ_DEFAULT_PASS."
+        )));
+    }
+    Ok(Seed { user, password, vhost: config.default_vhost.clone() })
+}
+
+fn announce(config: &Config, folder: &Path, is_new: bool, catalog: &Snapshot) {
+    let path = folder.display();
+    if is_new {
+        tracing::info!(%path, "made a new data folder");
+        return;
+    }
+    tracing::info!(%path, queues = catalog.queues().len(), "opened the data folder");
+    let user = config.default_user.as_str();
+    if user != Seed::default().user && catalog.user(user).is_none() {
+        tracing::warn!(
+            user,
+            "default_user is made only in a new data folder; `shardmq reset-password` adds it"
+        );
     }
 }
 
@@ -109,7 +146,7 @@ fn describe(damage: &[Damage], catalog: &Snapshot) -> String {
 
 /// Checks every stored message, keeps those that are intact, and says what was lost.
 pub fn salvage(config: &Config) -> Result<String, ServerError> {
-    if !config.data_dir.is_dir() {
+    if !has_data(&config.data_dir) {
         return Err(ServerError::NoFolder(config.data_dir.clone()));
     }
     let Opened { losses, .. } = Opened::new(config, 1, true)?;

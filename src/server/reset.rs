@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::mpsc;
 
 use super::ServerError;
-use super::opening::CATALOG_FILE;
+use super::opening::{CATALOG_FILE, may_exist};
 use crate::auth::{Role, hash_password};
 use crate::catalog::{Command, Output, Permission, Request, UserSpec};
 use crate::ids::{ConnectionId, ShardId};
@@ -20,7 +20,7 @@ pub fn reset_password(
     password: impl FnOnce() -> std::io::Result<String>,
 ) -> Result<String, Box<dyn Error>> {
     let database = data_dir.join(CATALOG_FILE);
-    if !database.is_file() {
+    if !may_exist(&database) {
         return Err(ServerError::NoFolder(data_dir.into()).into());
     }
     let _locked = Folder::open(data_dir)?;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, FlockOperation};
@@ -40,8 +40,23 @@ pub enum FolderError {
     Newer { path: PathBuf, found: u32 },
     #[error("{0} does not name a shardmq data format")]
     UnknownFormat(PathBuf),
-    #[error("cannot open the data folder {path}: {source}")]
+    #[error(
+        "the data folder {path} belongs to user {owner}, who could not read what root wrote there\n\
+         Run this as that user, with `sudo -u '#{owner}'`."
+    )]
+    NotRoots { path: PathBuf, owner: u32 },
+    #[error("cannot open the data folder {path}: {source}{}", advice(.source))]
     Io { path: PathBuf, source: io::Error },
+}
+
+fn advice(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+            "\nRun this as the folder's owner, or give --data-dir one that this user may write to."
+        }
+        io::ErrorKind::AlreadyExists => "\nIt is not a folder: give --data-dir another path.",
+        _ => "",
+    }
 }
 
 /// A data folder, which no other process can open until this is dropped.
@@ -63,7 +78,13 @@ impl Folder {
         }
         let folder = Folder { path: path.canonicalize().map_err(failed)?, handle };
         match fs::read(path.join(FORMAT_FILE)) {
-            Ok(text) => check_format(path, &text)?,
+            Ok(text) => {
+                check_format(path, &text)?;
+                let owner = fs::metadata(path.join(FORMAT_FILE)).map_err(failed)?.uid();
+                if owner != 0 && rustix::process::geteuid().is_root() {
+                    return Err(FolderError::NotRoots { path: path.to_owned(), owner });
+                }
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 folder.initialize().map_err(failed)?;
             }
@@ -75,10 +96,10 @@ impl Folder {
     fn initialize(&self) -> io::Result<()> {
         // A folder with other things in it is the operator's, and so are its permissions.
         let is_empty = fs::read_dir(&self.path)?.flatten().all(|e| e.file_name() == "lost+found");
+        let mut file = create(&self.path.join(NEW_FORMAT_FILE))?;
         if is_empty && let Err(error) = self.handle.set_permissions(Permissions::from_mode(0o700)) {
             tracing::warn!(%error, "cannot make the data folder private");
         }
-        let mut file = create(&self.path.join(NEW_FORMAT_FILE))?;
         writeln!(file, "{FORMAT_PREFIX}{FORMAT_VERSION}")?;
         file.sync_data()?;
         fs::rename(self.path.join(NEW_FORMAT_FILE), self.path.join(FORMAT_FILE))?;

@@ -41,6 +41,21 @@ fn a_misspelt_setting_is_answered_with_the_nearest() {
 }
 
 #[test]
+fn no_administrator_but_guest_starts_with_the_password_guest() {
+    let mut broker = Broker::stopped();
+    let mut command = command(BINARY, &broker.data_dir());
+    assert_refuses(command.arg("--default-user=admin"), 1, &["admin", "SHARDMQ_DEFAULT_PASS"]);
+    broker.restart(1, &["--default-user=admin", "--default-pass=secret"]);
+    broker.stop();
+    // From then on the password is in the folder.
+    broker.restart(1, &["--default-user=admin"]);
+    assert!(!broker.log().contains("reset-password"));
+    broker.stop();
+    broker.restart(1, &["--default-user=ann"]);
+    assert!(broker.log().contains("reset-password"));
+}
+
+#[test]
 fn a_low_limit_is_answered_with_the_command_that_raises_it() {
     for ulimit in ["ulimit -n", "ulimit -l"] {
         let folder = Broker::stopped();

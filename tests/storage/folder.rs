@@ -1,7 +1,7 @@
 //! The data folder's lock, permissions and format version.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
 use crate::MIB;
@@ -51,6 +51,26 @@ fn only_the_owner_can_read_the_folder_and_its_files() {
     assert_eq!(mode(&broker.data_dir()), 0o700);
     for file in files(&broker, "") {
         assert_eq!(mode(&file), 0o600, "{file:?}");
+    }
+}
+
+#[test]
+fn salvage_makes_no_data_folder_of_another_folder() {
+    let broker = Broker::stopped();
+    fs::create_dir(broker.data_dir()).unwrap();
+    let (status, printed) = run(&broker, "salvage");
+    assert!(status == 1 && printed.contains("there is no data folder"), "{printed}");
+    assert!(contents(&broker).is_empty());
+}
+
+#[test]
+fn root_is_refused_another_user_s_folder() {
+    let mut broker = broker_with_messages(&Ledger::default());
+    broker.stop();
+    // Only root can give a file away.
+    if chown(broker.data_dir().join("format"), Some(4321), None).is_ok() {
+        assert!(refusal(&broker).contains("belongs to user 4321"));
+        assert_eq!(run(&broker, "salvage").0, 1);
     }
 }
 

@@ -7,6 +7,8 @@ use super::dial;
 use crate::support::Client;
 use crate::support::tls::Authority;
 
+const PASSWORD: &str = "--default-pass=unused";
+
 /// The mechanisms on offer, and the code that `EXTERNAL` is refused with, if it is.
 fn try_external(mut client: Client) -> (String, Option<u16>) {
     // The response names a user too, which must count for nothing.
@@ -21,7 +23,7 @@ fn try_external(mut client: Client) -> (String, Option<u16>) {
 fn external_is_off_until_it_is_asked_for() {
     let authority = Authority::new();
     let ca = authority.path("ca.pem");
-    let broker = authority.broker(1, &["--tls-client-ca", &ca, "--default-user=CN=ann"]);
+    let broker = authority.broker(1, &["--tls-client-ca", &ca, "--default-user=CN=ann", PASSWORD]);
     let holder = authority.issue("ann", vec![]);
     let outcome = try_external(dial(&broker, &authority.trust(Some(&holder))));
     assert_eq!(outcome, ("PLAIN AMQPLAIN".into(), Some(403)));
@@ -32,8 +34,10 @@ fn external_is_offered_only_for_a_verified_certificate_and_admits_only_its_user(
     let authority = Authority::new();
     let ca = authority.path("ca.pem");
     let flags = ["--tls-client-cert=optional", "--tls-login-from=common_name"];
-    let broker = authority
-        .broker(1, &[&flags[..], &["--tls-client-ca", &ca, "--default-user=ann"]].concat());
+    let broker = authority.broker(
+        1,
+        &[&flags[..], &["--tls-client-ca", &ca, "--default-user=ann", PASSWORD]].concat(),
+    );
     let with = |name: Option<&str>| {
         let holder = name.map(|name| authority.issue(name, vec![]));
         try_external(dial(&broker, &authority.trust(holder.as_ref())))
@@ -69,8 +73,10 @@ fn the_user_is_named_by_the_field_that_is_chosen() {
     ] {
         let ca = authority.path("ca.pem");
         let login = ["--tls-login-from", from, "--tls-login-san-index", index];
-        let broker = authority
-            .broker(1, &[login, ["--tls-client-ca", &ca, "--default-user", user]].concat());
+        let broker = authority.broker(
+            1,
+            &[&login[..], &["--tls-client-ca", &ca, "--default-user", user, PASSWORD]].concat(),
+        );
         assert_eq!(try_external(dial(&broker, &config)).1, refusal, "{from} {index}");
     }
 }

@@ -49,7 +49,7 @@ fn a_certificate_names_the_user_unless_a_login_does() {
     let authority = Authority::new();
     let ca = format!("--tls-client-ca={}", authority.path("ca.pem"));
     let flags = ["--stomps=127.0.0.1:0", &ca, "--tls-login-from=common_name", "--default-user=ann"];
-    let broker = authority.broker(1, &flags);
+    let broker = authority.broker(1, &[&flags[..], &["--default-pass=unused"]].concat());
     let dial = |name| {
         let config = authority.trust(Some(&authority.issue(name, vec![])));
         Stomp::over(Client::dial_tls(broker.listener("stomps"), &config))
