@@ -120,7 +120,8 @@ impl Config {
         // The parser's own rendering quotes the line, which may hold the password.
         let table = DeTable::parse(&text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            malformed(&place(offset), &format!("not valid TOML: {}", error.message()))
+            let reason = format!("not valid TOML: {}", error.message());
+            malformed(&place(offset), &format!("{reason}\nWrite each setting as key = \"value\"."))
         })?;
         for (key, value) in table.get_ref() {
             let name = format!("{}: {}", place(key.span().start), key.get_ref().escape_debug());

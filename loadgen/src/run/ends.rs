@@ -14,7 +14,11 @@ use crate::{Protocol, Url, Workload, probe, session, setup};
 pub fn resolve(options: &Options, workload: &Workload) -> Result<Workload> {
     let spoken = options.url.protocol;
     let wanted = workload.protocol.unwrap_or(spoken);
-    ensure!(wanted == spoken, "this workload is for {wanted}, and --url is for {spoken}");
+    ensure!(
+        wanted == spoken,
+        "this workload is for {wanted}, and --url is for {spoken}; try --url {}://127.0.0.1",
+        wanted.to_string().to_lowercase()
+    );
     if let Some(url) = &options.consume_url {
         let both = spoken == Protocol::Amqp && url.protocol == Protocol::Amqp;
         ensure!(both, "--consume-url needs AMQP at both ends");

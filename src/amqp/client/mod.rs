@@ -44,11 +44,18 @@ pub enum ClientError {
     #[error("the broker closed the connection: {code} {}", text.escape_debug())]
     Closed { code: u16, text: String },
     #[error("the broker broke the protocol: {0}")]
-    Protocol(#[from] Fault),
+    Protocol(Fault),
     #[error("the broker does not offer the {0} login mechanism")]
     NoMechanism(&'static str),
     #[error("the broker sent nothing for two heartbeat intervals")]
     Silent,
+}
+
+/// Not `#[from]`, which would make it a source too, and have it printed twice.
+impl From<Fault> for ClientError {
+    fn from(fault: Fault) -> Self {
+        Self::Protocol(fault)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,6 +13,7 @@ use ureq::Agent;
 use ureq::http::{Request, Uri};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
+use super::failure::subject;
 use super::{Failure, Kind, Result, input};
 use crate::transport::tls::{TlsError, read_certificates, read_text};
 
@@ -90,7 +91,7 @@ impl Options {
 #[derive(Clone)]
 pub struct Route {
     path: String,
-    /// The same without encoding, for messages.
+    /// What it names, for messages.
     subject: String,
     query: String,
     reason: Option<String>,
@@ -101,7 +102,7 @@ pub fn route(segments: &[&str]) -> Route {
         true => format!("/{segment}"),
         false => format!("/{}", utf8_percent_encode(segment, NON_ALPHANUMERIC)),
     });
-    Route { path: path.collect(), subject: segments.join(" "), query: String::new(), reason: None }
+    Route { path: path.collect(), subject: subject(segments), query: String::new(), reason: None }
 }
 
 /// A route's fixed words are matched as they are written.
@@ -160,8 +161,7 @@ impl Api {
             request = request.header("x-reason", reason.as_bytes());
         }
         let request = request.body(body).map_err(|error| Kind::Usage.because(error))?;
-        let lost =
-            |error| Kind::Unreachable.because(format!("no answer from {}: {error}", self.url));
+        let lost = |error| Failure::of_no_answer(&self.url, error);
         let mut response = self.agent.run(request).map_err(lost)?;
         let body = response.body_mut().with_config().limit(u64::MAX).read_to_vec().map_err(lost)?;
         if response.status().is_success() {

@@ -28,6 +28,18 @@ fn a_bad_url_is_bad_usage_and_a_silent_port_is_no_connection() {
 }
 
 #[test]
+fn a_failure_says_what_was_missing_or_wrong() {
+    let (broker, ctl) = super::start();
+    ctl.fails("get jobs", 5, "not found: queue 'jobs' in vhost '/'");
+    ctl.fails("-V shop list queues", 5, "not found: vhost 'shop'");
+    ctl.fails_on("-u ann --password-stdin status", "wrong\n", 4, "the user or the password");
+    ctl.fails(&format!("status --url http://{}", broker.amqp), 3, "no answer");
+    // A port that is held and does not listen.
+    let held = shardmq::host::bind(([127, 0, 0, 1], 0).into(), "http").unwrap();
+    ctl.fails(&format!("status --url http://{}", held.address()), 3, "start the broker");
+}
+
+#[test]
 fn https_needs_trust_in_both_directions_and_shows_tls_connections() {
     let authority = Authority::new();
     let (ca, holder) = (authority.path("ca.pem"), authority.issue("ann", vec![]));
