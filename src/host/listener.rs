@@ -2,12 +2,11 @@
 //! accepts only once the broker is ready.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 
 use socket2::{Domain, Socket, Type};
 
 use super::HostError;
-use crate::config::Config;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -56,14 +55,6 @@ fn refusal(address: SocketAddr, flag: &str, error: io::Error) -> HostError {
         _ => "Give",
     };
     HostError::Listen { address, error, fix: format!("{first} --{flag} another address.") }
-}
-
-/// Whether this is an address, or a name that no stranger can have pointed at this machine.
-pub fn is_own_name(host: &str, config: &Config) -> bool {
-    host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-        || host.eq_ignore_ascii_case("localhost")
-        || host.as_bytes().eq_ignore_ascii_case(rustix::system::uname().nodename().to_bytes())
-        || config.http_hosts.iter().any(|listed| listed.eq_ignore_ascii_case(host))
 }
 
 #[cfg(test)]

@@ -3,8 +3,10 @@
 //! what about the host could be better.
 
 mod cgroup;
+mod descriptors;
 mod listener;
 pub mod memory;
+mod name;
 mod preflight;
 mod resources;
 pub mod tune;
@@ -14,9 +16,11 @@ use std::net::SocketAddr;
 
 use bytesize::ByteSize;
 
-pub use listener::{BoundSocket, bind, is_own_name};
+pub use descriptors::{Descriptors, HTTP_CONNECTIONS, Lease, open_descriptors};
+pub use listener::{BoundSocket, bind};
+pub use name::{is_own_name, name};
 pub use preflight::preflight;
-pub use resources::{Resources, max_connections, open_descriptors, pin};
+pub use resources::{Resources, pin};
 
 /// Why the broker cannot run here, and on a second line what to do about it.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +37,7 @@ pub enum HostError {
         "the open-file limit is {limit}, and at least {needed} are needed for {shards} shard(s)\n\
          Raise it with `ulimit -n`, LimitNOFILE= in systemd or `--ulimit nofile=` in Docker."
     )]
-    Descriptors { limit: u64, needed: u64, shards: usize },
+    Descriptors { limit: usize, needed: usize, shards: usize },
     #[error(
         "this process may not use core {core}\n\
          Give --cores some of {allowed}, or widen the affinity (taskset, CPUAffinity=, cpuset)."

@@ -18,22 +18,13 @@ const MEMLOCK_FLOOR: u64 = 512 << 10;
 /// Linux 7.3 does not, and ran 64 executors under a limit of 2 MiB.
 const MEMLOCK_PER_SHARD: u64 = 256 << 10;
 
-/// A broker with room for fewer connections than this is not worth starting.
-const FEWEST_CONNECTIONS: u64 = 32;
-
-/// Raises the soft limits as far as the hard ones allow, and checks that this many shards can run.
+/// Raises the locked-memory limit as far as it may be, and checks that this many shards can run.
 pub fn preflight(shards: usize) -> Result<(), HostError> {
-    check_descriptors(raise_limit(Resource::Nofile), shards)?;
     check_memlock(raise_limit(Resource::Memlock), shards)?;
     // Before Linux 6.1, which brought this flag, a standing poll could miss a hang-up behind data.
     let ring = IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(1);
     let errno = |error| Errno::from_io_error(&error).unwrap_or(Errno::NOSYS);
     ring.map(|_: IoUring| ()).map_err(|error| io_uring_refusal(errno(error), Path::new("/")))
-}
-
-/// Descriptors kept from clients: for the catalog, HTTP, and each shard's rings and files.
-pub(super) fn reserved_descriptors(shards: usize) -> u64 {
-    128 + 64 * shards as u64
 }
 
 pub(super) fn memlock_wanted(shards: usize) -> u64 {
@@ -50,11 +41,6 @@ pub(super) fn raise_limit(resource: Resource) -> u64 {
 /// io_uring charges nothing to the limit of a process that has `CAP_IPC_LOCK`.
 fn may_lock_freely() -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
-}
-
-fn check_descriptors(limit: u64, shards: usize) -> Result<(), HostError> {
-    let needed = reserved_descriptors(shards) + FEWEST_CONNECTIONS;
-    if limit < needed { Err(HostError::Descriptors { limit, needed, shards }) } else { Ok(()) }
 }
 
 fn check_memlock(limit: u64, shards: usize) -> Result<(), HostError> {
@@ -99,13 +85,6 @@ mod tests {
             let error = check_memlock(64 << 10, shards).unwrap_err().to_string();
             assert!(error.contains(fix), "{error}");
         }
-    }
-
-    #[test]
-    fn the_open_file_limit_must_leave_room_for_clients() {
-        assert!(check_descriptors(1024, 4).is_ok());
-        let error = check_descriptors(reserved_descriptors(4), 4).unwrap_err().to_string();
-        assert!(error.contains("ulimit -n"), "{error}");
     }
 
     #[test]

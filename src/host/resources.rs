@@ -1,12 +1,10 @@
-//! Turns the settings left on `auto` into cores, bytes and connections.
+//! Turns the settings left on `auto` into cores and bytes.
 
 use std::path::Path;
 use std::{io, thread};
 
 use core_affinity::CoreId;
-use rustix::process::Resource;
 
-use super::preflight::{raise_limit, reserved_descriptors};
 use super::{HostError, cgroup};
 use crate::config::Config;
 
@@ -15,33 +13,19 @@ pub struct Resources {
     /// Each shard's core. Cores repeat when there are more shards than cores.
     pub cores: Vec<usize>,
     pub memory_limit: u64,
-    /// For the whole process.
-    pub max_connections: usize,
 }
 
 impl Resources {
-    /// Call this on a thread that is not pinned. It raises the open-file limit as far as it may.
+    /// Call this on a thread that is not pinned.
     pub fn resolve(config: &Config) -> Result<Self, HostError> {
         // The standard library applies the cgroup's CPU quota.
         let quota = thread::available_parallelism().map_err(HostError::Affinity)?.get();
         let cores = assign_cores(config, &allowed_cores()?, quota)?;
         Ok(Self {
-            max_connections: max_connections(cores.len()),
             cores,
             memory_limit: config.memory_limit.unwrap_or_else(|| usable_memory() / 5 * 3),
         })
     }
-}
-
-/// As many as there are descriptors for, once the limit is raised as far as it may be.
-pub fn max_connections(shards: usize) -> usize {
-    let connections = raise_limit(Resource::Nofile).saturating_sub(reserved_descriptors(shards));
-    usize::try_from(connections).unwrap_or(usize::MAX)
-}
-
-/// Lists them, so its cost grows with the connections.
-pub fn open_descriptors() -> Option<u64> {
-    Some(std::fs::read_dir("/proc/self/fd").ok()?.count() as u64)
 }
 
 /// Pins the calling thread.

@@ -114,8 +114,8 @@ impl End {
             let endpoint = Endpoint { user, password, ..uri.endpoint.clone() };
             return Self::inside(link, role, endpoint, &uri.shown).await;
         }
-        let wire =
-            Wire::dial(uri).await.map_err(|error| format!("{role} {}: {error}", uri.shown))?;
+        let wire = Wire::dial(&link.broker, uri).await;
+        let wire = wire.map_err(|error| format!("{role} {}: {error}", uri.shown))?;
         let mut end = Self::new(wire, role, uri.endpoint.clone(), &uri.shown);
         if uri.login == Login::Certificate {
             end.client.mechanism = "EXTERNAL";

@@ -12,6 +12,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
 use crate::catalog::LinkUri;
+use crate::host::Lease;
 use crate::server::Handle;
 use crate::transport::tls::{Trust, link_config};
 
@@ -30,28 +31,31 @@ pub struct Wire {
     stream: Pin<Box<dyn Stream>>,
     /// Whether TLS may still hold records that it has taken.
     needs_flush: bool,
+    _lease: Lease,
 }
 
 impl Wire {
-    fn new(stream: impl Stream + 'static) -> Self {
-        Self { stream: Box::pin(stream), needs_flush: false }
+    fn new(stream: impl Stream + 'static, lease: Lease) -> Self {
+        Self { stream: Box::pin(stream), needs_flush: false, _lease: lease }
     }
 
     pub async fn to_shard(broker: &Handle) -> io::Result<Self> {
-        Ok(Self::new(UnixStream::from_std(broker.connect().await?)?))
+        let (stream, lease) = broker.connect().await?;
+        Ok(Self::new(UnixStream::from_std(stream)?, lease))
     }
 
-    pub async fn dial(uri: &LinkUri) -> io::Result<Self> {
+    pub async fn dial(broker: &Handle, uri: &LinkUri) -> io::Result<Self> {
+        let lease = broker.descriptors().lease()?;
         let tcp = TcpStream::connect((&*uri.endpoint.host, uri.endpoint.port)).await?;
         tcp.set_nodelay(true)?;
         if !uri.endpoint.tls {
-            return Ok(Self::new(tcp));
+            return Ok(Self::new(tcp, lease));
         }
         let name = uri.server_name.as_ref().unwrap_or(&uri.endpoint.host).clone();
         let name = ServerName::try_from(name).map_err(io::Error::other)?;
         let uri = uri.clone();
         let connector = tokio::task::spawn_blocking(move || connector(&uri)).await??;
-        Ok(Self::new(connector.connect(name, tcp).await?))
+        Ok(Self::new(connector.connect(name, tcp).await?, lease))
     }
 
     pub fn is_flushed(&self) -> bool {

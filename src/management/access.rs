@@ -18,7 +18,7 @@ use crate::protocol::survey::Link;
 use crate::server::Handle;
 
 /// A directory that hangs must leave some of the server's connections to local users.
-static AWAITING_DIRECTORY: Semaphore = Semaphore::const_new(super::http::MAX_CONNECTIONS * 3 / 4);
+static AWAITING_DIRECTORY: Semaphore = Semaphore::const_new(crate::host::HTTP_CONNECTIONS * 3 / 4);
 
 /// What a route asks of its caller. An administrator may use them all, in every virtual host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

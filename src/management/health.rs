@@ -13,7 +13,6 @@ use super::live::asking::ask_all;
 use super::reply::{aside, json_response};
 use super::{Call, Error, Result, Routes};
 use crate::auth::may_enter;
-use crate::host;
 use crate::transport::tls::read_certificates;
 
 /// Checks that waited for good would in the end hold every connection, and keep the scrapers out.
@@ -84,7 +83,7 @@ async fn alarms(call: Call) -> Result {
 
 async fn has_room(call: Call) -> Result {
     let connections = call.broker.metrics().total(|shard| &shard.connections);
-    if connections >= host::max_connections(call.broker.shards().len()) as u64 {
+    if call.broker.descriptors().are_used_up() {
         return failed("node connection limit is reached", json!({"connections": connections}));
     }
     shards_answer(call).await

@@ -22,11 +22,8 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio_rustls::TlsAcceptor;
 
+use crate::host::HTTP_CONNECTIONS;
 use crate::transport::tls;
-
-/// More clients wait in the backlog, so that they cannot take the descriptors that storage needs.
-/// A browser keeps up to six.
-pub(super) const MAX_CONNECTIONS: usize = 64;
 
 /// How long a new connection is safe from giving way to one that waits.
 const GRACE: Duration = Duration::from_secs(1);
@@ -109,7 +106,7 @@ impl Place {
 
 /// Stands in for `axum::serve`, which bounds neither the number of connections nor their silence.
 async fn accept(listener: TcpListener, tls: Option<tls::Listener>, router: Router) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let places = Arc::new(Semaphore::new(HTTP_CONNECTIONS));
     let crowded = Arc::new(Notify::new());
     loop {
         let (socket, peer) = match listener.accept().await {

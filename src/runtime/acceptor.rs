@@ -3,14 +3,13 @@
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::net::Shutdown;
 
-use super::{Inbox, Mail};
+use super::{Fleet, Mail, Socket};
 use crate::protocol::Protocol;
 use crate::transport::tls::{self, Tls};
 
@@ -27,16 +26,14 @@ impl Acceptor {
         protocol: Protocol,
         listener: TcpListener,
         tls: Option<tls::Listener>,
-        inboxes: Arc<[Inbox<Mail>]>,
-        max_connections: usize,
+        fleet: Fleet,
     ) -> io::Result<Self> {
         let listener = Arc::new(listener);
         let own = listener.clone();
         let thread = thread::Builder::new().name("acceptor".into());
         Ok(Self {
             listener,
-            thread: thread
-                .spawn(move || accept(protocol, &own, tls.as_ref(), &inboxes, max_connections))?,
+            thread: thread.spawn(move || accept(protocol, &own, tls.as_ref(), &fleet))?,
         })
     }
 
@@ -48,13 +45,7 @@ impl Acceptor {
     }
 }
 
-fn accept(
-    protocol: Protocol,
-    listener: &TcpListener,
-    tls: Option<&tls::Listener>,
-    inboxes: &[Inbox<Mail>],
-    max_connections: usize,
-) {
+fn accept(protocol: Protocol, listener: &TcpListener, tls: Option<&tls::Listener>, fleet: &Fleet) {
     let mut warned: Option<Instant> = None;
     let mut warn = |reason: &dyn std::fmt::Display| {
         if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
@@ -62,7 +53,6 @@ fn accept(
             tracing::warn!(%reason, "refusing connections; to take more, raise the open-file limit");
         }
     };
-    let load = |shard: &usize| inboxes[*shard].connections.load(Relaxed);
     let mut next = 0;
     loop {
         let (stream, peer) = match listener.accept() {
@@ -78,10 +68,9 @@ fn accept(
                 _ => continue,
             },
         };
-        if (0..inboxes.len()).map(|shard| load(&shard)).sum::<usize>() >= max_connections {
-            warn(&format_args!("{max_connections} are open"));
+        let Ok(lease) = fleet.descriptors.lease().inspect_err(|error| warn(error)) else {
             continue;
-        }
+        };
         if stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(true)).is_err() {
             continue;
         }
@@ -89,10 +78,9 @@ fn accept(
             continue;
         };
         // Ties go round, so that short connections do not all land on the first shard.
-        let shard =
-            (next..inboxes.len()).chain(0..next).min_by_key(load).expect("there is a shard");
-        next = (shard + 1) % inboxes.len();
-        inboxes[shard].connections.fetch_add(1, Relaxed);
-        inboxes[shard].push_patiently(Mail::Connection(protocol, stream, peer, tls));
+        let shard = fleet.place_connection(next).index();
+        next = shard + 1;
+        let socket = Socket::new(stream, tls, lease);
+        fleet.inboxes[shard].push_patiently(Mail::Connection(protocol, socket, peer));
     }
 }

@@ -14,7 +14,6 @@ use super::connections::Connections;
 use super::disk::Disk;
 use super::gauges::Gauges;
 use super::readiness::Readiness;
-use super::socket::Socket;
 use super::{Fleet, Mail};
 use crate::catalog::Output as CatalogOutput;
 use crate::protocol::Hub;
@@ -214,12 +213,12 @@ impl Driver {
                     }
                     CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
                 },
-                Some(Mail::Connection(protocol, stream, peer, tls)) => {
+                Some(Mail::Connection(protocol, socket, peer)) => {
                     let slot = self.hub.connect(protocol, peer);
-                    if let Ok(local) = stream.local_addr() {
+                    if let Ok(local) = socket.local_address() {
                         self.hub.peer(slot).local = local;
                     }
-                    self.connections.add(Socket::new(stream, tls), slot)
+                    self.connections.add(socket, slot)
                 }
                 // One that crossed with the shutdown is simply dropped.
                 Some(Mail::Moving(..)) if self.stage != Stage::Serving => {}

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 use smallvec::SmallVec;
 
+use crate::host::Lease;
 use crate::protocol::Output;
 use crate::transport::tls::{Tls, TlsPeer, Workspace};
 
@@ -44,6 +45,7 @@ pub struct Socket {
     /// What a write could not take. Nothing more is encoded until it has gone.
     unsent: VecDeque<Bytes>,
     tls: Option<Box<Tls>>,
+    _lease: Lease,
 }
 
 impl AsRawFd for Socket {
@@ -53,8 +55,12 @@ impl AsRawFd for Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, tls: Option<Box<Tls>>) -> Self {
-        Self { stream, unsent: VecDeque::new(), tls }
+    pub fn new(stream: TcpStream, tls: Option<Box<Tls>>, lease: Lease) -> Self {
+        Self { stream, unsent: VecDeque::new(), tls, _lease: lease }
+    }
+
+    pub fn local_address(&self) -> io::Result<SocketAddr> {
+        self.stream.local_addr()
     }
 
     #[inline]

@@ -10,46 +10,22 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::DirectoryHandle;
+use super::{DirectoryHandle, Listener};
 use crate::catalog::{
     BindingDef, BindingFilter, Command, Reader, Reply, Request, Snapshot, Watcher,
 };
 use crate::config::Config;
+use crate::host::{Descriptors, Lease};
 use crate::ids::{ConnectionId, QueueRef, ShardId};
 use crate::metrics::Metrics;
 use crate::protocol::{Hub, Protocol};
-use crate::runtime::{Fleet, Mail};
+use crate::runtime::{Fleet, Mail, Socket};
 use crate::shard::{Answer, Asker, Question};
 
 /// Where connections from inside seem to come from: on loopback, but not an address that a client has.
 const INSIDE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 0);
 const QUEUES_PER_ERRAND: usize = 500;
 const FULL_RING_RETRY: Duration = Duration::from_millis(1);
-
-/// A port that the broker serves, under the name of its setting.
-#[derive(Clone, Copy, Debug)]
-pub struct Listener {
-    pub protocol: &'static str,
-    pub address: SocketAddr,
-}
-
-impl Listener {
-    /// What RabbitMQ calls the protocols that are served there.
-    pub fn names(&self) -> Vec<&'static str> {
-        match self.protocol {
-            "amqps" => vec!["amqp/ssl"],
-            "mqtts" => vec!["mqtt/ssl"],
-            "stomps" => vec!["stomp/ssl"],
-            "ws" => vec!["http/web-amqp", "http/web-mqtt", "http/web-stomp"],
-            "wss" => vec!["https/web-amqp", "https/web-mqtt", "https/web-stomp"],
-            other => vec![other],
-        }
-    }
-
-    pub fn has_tls(&self) -> bool {
-        matches!(self.protocol, "amqps" | "mqtts" | "stomps" | "wss" | "https")
-    }
-}
 
 /// Its futures need a tokio runtime, and block neither that nor a shard. Once the broker is
 /// shutting down they may never finish.
@@ -95,6 +71,10 @@ impl Handle {
 
     pub fn metrics(&self) -> &Arc<Metrics> {
         &self.0.fleet.metrics
+    }
+
+    pub fn descriptors(&self) -> &Descriptors {
+        &self.0.fleet.descriptors
     }
 
     /// If any of `auth_backends` asks one.
@@ -153,17 +133,16 @@ impl Handle {
     }
 
     /// A non-blocking AMQP connection to the least loaded shard, which needs no port.
-    pub async fn connect(&self) -> io::Result<UnixStream> {
+    pub async fn connect(&self) -> io::Result<(UnixStream, Lease)> {
+        let (our_lease, their_lease) = (self.descriptors().lease()?, self.descriptors().lease()?);
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true).and_then(|()| theirs.set_nonblocking(true))?;
-        let load = |shard: ShardId| &self.0.fleet.inboxes[shard.index()].connections;
-        let shard = self.shards().min_by_key(|&it| load(it).load(Relaxed)).expect("there is one");
-        load(shard).fetch_add(1, Relaxed);
         let peer = (INSIDE, self.0.requests.fetch_add(1, Relaxed) as u16).into();
         // A shard only reads and writes its sockets, which is the same for either family.
-        let stream = OwnedFd::from(theirs).into();
-        self.push(shard, Mail::Connection(Protocol::Amqp, stream, peer, None)).await;
-        Ok(ours)
+        let socket = Socket::new(OwnedFd::from(theirs).into(), None, their_lease);
+        let shard = self.0.fleet.place_connection(0);
+        self.push(shard, Mail::Connection(Protocol::Amqp, socket, peer)).await;
+        Ok((ours, our_lease))
     }
 
     /// In no order.

@@ -3,6 +3,7 @@
 mod directory;
 mod handle;
 mod keeper;
+mod name;
 mod opening;
 mod port;
 mod reset;
@@ -15,15 +16,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{self, Receiver};
 
 pub use directory::{DIRECTORY_THREAD, DirectoryHandle};
-pub use handle::{Handle, Listener};
+pub use handle::Handle;
 pub use opening::salvage;
-pub use port::Port;
+pub use port::{Listener, Port};
 pub use reset::reset_password;
 pub use side::side_runtime;
 
 use crate::catalog::Output;
 use crate::config::Config;
-use crate::host::{self, HostError, Resources};
+use crate::host::{self, Descriptors, HostError, Resources};
 use crate::ids::ShardId;
 use crate::metrics::Metrics;
 use crate::protocol::{Hub, Protocol};
@@ -89,6 +90,7 @@ impl Server {
         let directory = Directory::new(&config).map_err(ServerError::Unprepared)?;
         let resources = Resources::resolve(&config)?;
         let shard_count = resources.cores.len();
+        let descriptors = Descriptors::divide(&config, shard_count)?;
         host::preflight(shard_count)?;
         let mut ports = Vec::new();
         for (protocol, plain, secure) in [
@@ -126,6 +128,7 @@ impl Server {
             catalog: catalog.handle(),
             keeper,
             folder: Arc::new(folder),
+            descriptors,
             metrics: common.metrics.clone(),
             serving: Arc::new(AtomicUsize::new(shard_count)),
             reports: report,
@@ -146,14 +149,14 @@ impl Server {
         host::memory::trim();
         let keeper = keeper::start(&config, &fleet, &common, reader.clone(), keeper_inbox)?;
         let directory = directory.map(DirectoryHandle::start).transpose()?;
-        let handle = Handle::new(config, fleet, reader, directory);
+        let handle = Handle::new(config, fleet.clone(), reader, directory);
         handle.directory().inspect(|directory| directory.serve(&handle));
-        side::give_name(&handle);
+        name::give(&handle);
         prepare(&handle).map_err(ServerError::Unprepared)?;
-        let (mut acceptors, most) = (Vec::new(), resources.max_connections);
+        let mut acceptors = Vec::new();
         for (protocol, port) in ports {
             let (listener, tls) = port.listen(&handle)?;
-            acceptors.push(Acceptor::start(protocol, listener, tls, inboxes.clone(), most)?);
+            acceptors.push(Acceptor::start(protocol, listener, tls, fleet.clone())?);
         }
         Ok(Self { handle, acceptors, catalog, keeper, common, inboxes, reports })
     }

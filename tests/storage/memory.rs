@@ -1,7 +1,7 @@
 //! Resident memory stays under `--memory-limit`, and everything still arrives in order.
 
 use std::io::{ErrorKind, Write};
-use std::{fs, thread};
+use std::thread;
 
 use shardmq::amqp::Method;
 
@@ -32,9 +32,7 @@ fn start(limit: usize) -> (Broker, Ledger) {
 /// Checks the most that has ever been resident, as the kernel counts it.
 #[track_caller]
 pub fn assert_stayed_under(limit: usize, broker: &Broker) {
-    let status = fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let peak = line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * KIB;
+    let peak = broker.status_bytes("VmHWM");
     assert!(peak < limit, "{} MiB were resident, with a limit of {}", peak / MIB, limit / MIB);
 }
 

@@ -1,7 +1,5 @@
 //! Disk space and descriptors come back while the broker runs.
 
-use std::fs;
-
 use crate::files::{files, used_bytes};
 use crate::ledger::Ledger;
 use crate::publisher::Publisher;
@@ -14,8 +12,7 @@ fn await_space(broker: &Broker) {
     eventually("the space is back", || used_bytes(broker) < 8 * MIB);
     // A removed file keeps its space for as long as it is open.
     eventually("no removed file is open", || {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap();
-        let mut open = descriptors.flat_map(|entry| fs::read_link(entry?.path()));
+        let mut open = broker.descriptors().into_iter();
         open.all(|path| !path.starts_with(broker.data_dir()) || path.exists())
     });
 }

@@ -7,6 +7,7 @@ mod client;
 pub mod frames;
 mod http;
 mod operations;
+mod process;
 pub mod streams;
 pub mod tls;
 
