@@ -5,7 +5,7 @@ use crate::catalog::Reader;
 use crate::config::Config;
 use crate::runtime::{Fleet, Mail};
 use crate::services::{Keeper, KeeperInbox, RunningKeeper, Surroundings};
-use crate::shard::Common;
+use crate::shard::{Asker, Common};
 
 const KEEPER_FILE: &str = "mqtt.db";
 
@@ -22,12 +22,18 @@ pub(super) fn start(
     if ports.iter().all(Option::is_none) && !path.exists() {
         return Ok(None);
     }
-    let inboxes = fleet.inboxes.clone();
+    let (inboxes, catalog) = (fleet.inboxes.clone(), fleet.catalog.clone());
+    let drop_queues = move |queues| {
+        let (to, reply) = tokio::sync::oneshot::channel();
+        catalog.submit(Keeper::request_to_drop(queues, Asker::Outside(to)));
+        // A shard that has stopped passes on no reply, but the catalog still does as it is asked.
+        reply.blocking_recv().map_or(Ok(()), |reply| reply.map(drop).map_err(|it| it.fault.text))
+    };
     let surroundings = Surroundings {
-        catalog: fleet.catalog.clone(),
+        drop_queues: Box::new(drop_queues),
         shard_count: common.shard_count,
         post: Box::new(move |to, errand| inboxes[to.index()].push_patiently(Mail::Errand(errand))),
         stopping: common.stopping.clone(),
     };
-    Ok(Some(Keeper::open(&path, reader, surroundings, fleet.keeper.clone())?.run(inbox)?))
+    Ok(Some(Keeper::open(Some(&path), reader, surroundings, fleet.keeper.clone())?.run(inbox)?))
 }

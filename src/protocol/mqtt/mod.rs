@@ -20,9 +20,9 @@ mod subscribing;
 mod subscriptions;
 #[cfg(test)]
 pub(crate) mod tests;
-mod topics;
+pub(crate) mod topics;
 mod translation;
-mod wire;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 

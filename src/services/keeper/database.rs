@@ -22,7 +22,14 @@ impl Database {
     pub fn open(path: &Path) -> Result<Self, Cause> {
         // SQLite gives its log the mode of the database.
         OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
-        let connection = open_file(path)?;
+        Self::prepare(open_file(path)?, path.parent())
+    }
+
+    pub fn in_memory() -> Result<Self, Cause> {
+        Self::prepare(Connection::open_in_memory()?, None)
+    }
+
+    fn prepare(connection: Connection, folder: Option<&Path>) -> Result<Self, Cause> {
         connection.execute_batch(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA cache_size = -2048; PRAGMA journal_size_limit = 8388608",
@@ -32,7 +39,7 @@ impl Database {
                 let schema = include_str!("schema.sql");
                 let version = format!("PRAGMA user_version = {SCHEMA_VERSION}");
                 connection.execute_batch(&format!("BEGIN; {schema} {version}; COMMIT"))?;
-                path.parent().map(File::open).transpose()?.map(|it| it.sync_all()).transpose()?;
+                folder.map(File::open).transpose()?.map(|it| it.sync_all()).transpose()?;
             }
             SCHEMA_VERSION => {}
             newer => return Err(Cause::Newer(newer)),

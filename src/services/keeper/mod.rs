@@ -21,7 +21,6 @@ use std::time::{Duration, SystemTime};
 
 use ahash::AHashMap;
 
-use super::CatalogHandle;
 use super::database::{Cause, DatabaseError};
 use crate::catalog::{Command, Reader, Request, Tally};
 use crate::ids::{ChannelRef, ConnectionId, QueueId, ShardId};
@@ -29,7 +28,6 @@ use crate::message::Kept;
 use crate::protocol::Hub;
 use crate::protocol::proxy::ProxyId;
 use crate::routing::trim;
-use crate::shard::Asker;
 use crate::shard::keeping::{Ask, Told};
 use database::Database;
 use sessions::{Key, Session};
@@ -42,6 +40,7 @@ const EVENTS_PER_STEP: usize = 256;
 const TIMERS_PER_STEP: usize = 256;
 
 pub type Errand = Box<dyn FnOnce(&mut Hub) + Send>;
+type DropQueues = Box<dyn Fn(Vec<QueueId>) -> Result<(), String> + Send>;
 
 enum Event {
     Requests(Vec<(ChannelRef, Ask)>),
@@ -76,7 +75,8 @@ impl KeeperHandle {
 }
 
 pub struct Surroundings {
-    pub catalog: CatalogHandle<Asker>,
+    /// Returns once the catalog has dropped them.
+    pub drop_queues: DropQueues,
     pub shard_count: usize,
     /// Has a shard run an errand at the start of a turn, after those that it was sent before.
     pub post: Box<dyn Fn(ShardId, Errand) + Send>,
@@ -124,15 +124,15 @@ fn unix_ms() -> u64 {
 }
 
 impl Keeper {
-    /// Opens or creates its file.
+    /// Opens or creates its file. Without one, it keeps everything in memory.
     pub fn open(
-        path: &Path,
+        path: Option<&Path>,
         catalog: Reader,
         surroundings: Surroundings,
         handle: KeeperHandle,
     ) -> Result<Self, DatabaseError> {
         let open = || -> Result<Self, Cause> {
-            let database = Database::open(path)?;
+            let database = path.map_or_else(Database::in_memory, Database::open)?;
             let mut keeper = Self {
                 retained_expiry_ms: database.next_expiry(),
                 database,
@@ -162,30 +162,55 @@ impl Keeper {
             }
             Ok(keeper)
         };
-        open().map_err(|cause| DatabaseError::new(path, cause))
+        open().map_err(|cause| DatabaseError::new(path.unwrap_or(Path::new("memory")), cause))
     }
 
     pub fn run(mut self, KeeperInbox(events): KeeperInbox) -> io::Result<RunningKeeper> {
         let handle = self.handle.clone();
         let thread = thread::Builder::new().name("keeper".into());
-        let thread = thread.spawn(move || while self.step(&events) {})?;
+        let thread = thread.spawn(move || while self.wait_and_step(&events) {})?;
         Ok(RunningKeeper { handle, thread })
     }
 
-    /// Returns whether to go on.
-    fn step(&mut self, events: &Receiver<Event>) -> bool {
+    /// What [`Surroundings::drop_queues`] asks of the catalog.
+    pub fn request_to_drop<T>(queues: Vec<QueueId>, token: T) -> Request<T> {
+        Request {
+            vhost: Arc::default(),
+            shard: ShardId(0),
+            connection: ConnectionId(0),
+            commands: vec![Command::DropQueues(queues)],
+            token,
+        }
+    }
+
+    /// When it has something to do even if nothing is asked.
+    pub fn due_ms(&self) -> Option<u64> {
         let timer_ms = self.timers.first().map(|timer| timer.0);
-        let due_ms =
-            [timer_ms, self.retained_expiry_ms, self.commit_due_ms].into_iter().flatten().min();
-        let awaited = match due_ms {
+        [timer_ms, self.retained_expiry_ms, self.commit_due_ms].into_iter().flatten().min()
+    }
+
+    /// In place of [`run`](Self::run), for a caller with its own clock. Returns whether it had work.
+    pub fn poll(&mut self, KeeperInbox(events): &KeeperInbox, now_ms: u64) -> bool {
+        let first = events.try_recv().ok();
+        let has_work = first.is_some() || self.due_ms().is_some_and(|due_ms| due_ms <= now_ms);
+        has_work && self.step(first, events, now_ms)
+    }
+
+    fn wait_and_step(&mut self, events: &Receiver<Event>) -> bool {
+        let awaited = match self.due_ms() {
             Some(due_ms) => {
                 events.recv_timeout(Duration::from_millis(due_ms.saturating_sub(unix_ms()))).ok()
             }
             None => events.recv().ok(),
         };
+        self.step(awaited, events, unix_ms())
+    }
+
+    /// Returns whether to go on.
+    fn step(&mut self, first: Option<Event>, events: &Receiver<Event>, now_ms: u64) -> bool {
         let mut goes_on = true;
-        self.now_ms = unix_ms();
-        for event in awaited.into_iter().chain(events.try_iter()).take(EVENTS_PER_STEP) {
+        self.now_ms = now_ms;
+        for event in first.into_iter().chain(events.try_iter()).take(EVENTS_PER_STEP) {
             self.review_vhosts();
             match event {
                 Event::Requests(all) => {
@@ -333,16 +358,7 @@ impl Keeper {
         if self.doomed.is_empty() {
             return Ok(());
         }
-        let (to, reply) = tokio::sync::oneshot::channel();
-        self.surroundings.catalog.submit(Request {
-            vhost: Arc::default(),
-            shard: ShardId(0),
-            connection: ConnectionId(0),
-            commands: vec![Command::DropQueues(std::mem::take(&mut self.doomed))],
-            token: Asker::Outside(to),
-        });
-        // A shard that has stopped passes on no reply, but the catalog still does as it is asked.
-        reply.blocking_recv().map_or(Ok(()), |reply| reply.map(drop).map_err(|it| it.fault.text))
+        (self.surroundings.drop_queues)(std::mem::take(&mut self.doomed))
     }
 }
 
