@@ -88,6 +88,7 @@ fn with_flags(command: Command, wanted: impl Fn(&str) -> bool) -> Command {
 /// clap is given no default or variable, because the file ranks between the two.
 fn flag(setting: &'static Setting) -> Arg {
     let flag = Arg::new(setting.key).long(setting.flag()).value_name(setting.placeholder);
+    let flag = flag.help_heading(setting.group);
     if setting.is_secret() {
         // A password that starts with a dash would otherwise be echoed as an unknown flag.
         flag.help(setting.help()).allow_hyphen_values(true)
@@ -140,6 +141,13 @@ mod tests {
     fn a_misspelt_flag_or_subcommand_is_refused_with_the_nearest_one() {
         assert!(run("shardmq --memory_limit 1GiB").unwrap_err().contains("'--memory-limit'"));
         assert!(run("shardmq serv").unwrap_err().contains("'serve'"));
+    }
+
+    #[test]
+    fn the_help_lists_settings_under_their_groups() {
+        let help = run("shardmq serve --help").unwrap_err();
+        let ports = help.split("\n\n").find(|section| section.starts_with("Ports:")).unwrap();
+        assert!(ports.contains("--mqtts <") && !ports.contains("--tls-cert <"), "{ports}");
     }
 
     #[test]

@@ -24,6 +24,8 @@ pub const MAX_SHARDS: usize = 1024;
 pub struct Setting {
     /// The TOML key, from which the flag and the variable are derived.
     pub key: &'static str,
+    /// The heading that it is listed under.
+    pub group: &'static str,
     /// What stands for the value in the help.
     pub placeholder: &'static str,
     pub default: &'static str,
@@ -52,33 +54,35 @@ impl Setting {
 }
 
 macro_rules! settings {
-    ($(
+    ($([$group:literal] $(
         $(#[doc = $help:literal])+
         $key:ident: $type:ty = $default:literal, $placeholder:literal, $parse:expr;
-    )+) => {
+    )+)+) => {
         /// Every setting, resolved. `None` leaves the choice to what the host offers.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Config {
-            $($(#[doc = $help])+ pub $key: $type,)+
+            $($($(#[doc = $help])+ pub $key: $type,)+)+
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($key: $parse($default).expect("a default is valid"),)+ }
+                Self { $($($key: $parse($default).expect("a default is valid"),)+)+ }
             }
         }
 
-        pub static SETTINGS: &[Setting] = &[$(Setting {
+        pub static SETTINGS: &[Setting] = &[$($(Setting {
             key: stringify!($key),
+            group: $group,
             placeholder: $placeholder,
             default: $default,
             help: concat!($($help),+),
             apply: |config, value| $parse(value).map(|parsed| config.$key = parsed),
-        },)+];
+        },)+)+];
     };
 }
 
 settings! {
+    ["The process"]
     /// The folder that holds definitions and messages
     data_dir: PathBuf = "shardmq-data", "DIR", text;
     /// How many shards to run; auto is one per core
@@ -89,6 +93,14 @@ settings! {
     memory_limit: Option<u64> = "auto", "SIZE", auto(size(1 << 20..=u64::MAX));
     /// Publishers are blocked while the data folder's disk has less than this free
     disk_free_limit: u64 = "50MB", "SIZE", size(0..=u64::MAX);
+    /// How to write the log: text or json
+    log_format: LogFormat = "text", "FORMAT", values::log_format;
+    /// The least severe events to log: error, warn, info, debug or trace
+    log_level: tracing::Level = "info", "LEVEL", values::log_level;
+    /// How long a shard polls before it sleeps, while work keeps coming that soon; 0 never polls
+    spin: Duration = "25us", "TIME", duration(Duration::ZERO..=Duration::from_secs(1));
+
+    ["Ports"]
     /// Where to listen for AMQP 0-9-1, or off; port 0 picks a free one
     amqp: Option<SocketAddr> = "127.0.0.1:5672", "ADDR:PORT", off(address);
     /// Where to listen for HTTP, or off; port 0 picks a free one
@@ -107,6 +119,34 @@ settings! {
     stomp: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
     /// Where to listen for STOMP over TLS, usually on port 61614
     stomps: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for AMQP, MQTT and STOMP over WebSocket, usually on port 15674
+    ws: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// Where to listen for those over WebSocket and TLS, usually on port 15673
+    wss: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
+    /// The other sites whose pages may open a WebSocket, such as https://app.example.com, or *
+    ws_origins: Vec<String> = "none", "LIST", values::origins;
+
+    ["Clients"]
+    /// The largest frame offered to clients, in bytes
+    frame_max: u32 = "131072", "SIZE", size(4096..=u32::MAX);
+    /// The most channels on one connection
+    channel_max: u16 = "2047", "N", number(1..=u16::MAX);
+    /// The heartbeat timeout offered to clients; 0 offers none
+    heartbeat: Duration = "60s", "TIME", heartbeat;
+    /// How long a new connection has to finish its handshake
+    handshake_timeout: Duration = "10s", "TIME",
+        duration(Duration::from_millis(1)..=Duration::from_secs(3600));
+    /// How long a delivery may go unacknowledged before its channel is closed; 0 is no limit
+    consumer_timeout: Duration = "30m", "TIME",
+        duration(Duration::ZERO..=Duration::from_secs(365 * 86_400));
+    /// The largest message body accepted
+    max_message_size: u64 = "16MiB", "SIZE", size(1..=512 << 20);
+    /// The product name announced to clients, some of which change behaviour on it
+    product: String = "RabbitMQ", "NAME", text;
+    /// The version announced to clients
+    product_version: String = "4.2.0", "VERSION", text;
+
+    ["MQTT and STOMP"]
     /// The user of an MQTT client that shows neither a name nor a certificate, or off
     mqtt_anonymous_user: Option<String> = "guest", "NAME", off(values::short_string);
     /// That user's password
@@ -130,12 +170,8 @@ settings! {
     stomp_default_topic_exchange: String = "amq.topic", "NAME", values::short_string;
     /// Whether a STOMP NACK without a requeue header puts its message back
     stomp_default_nack_requeue: bool = "true", "BOOL", values::boolean;
-    /// Where to listen for AMQP, MQTT and STOMP over WebSocket, usually on port 15674
-    ws: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
-    /// Where to listen for those over WebSocket and TLS, usually on port 15673
-    wss: Option<SocketAddr> = "off", "ADDR:PORT", off(address);
-    /// The other sites whose pages may open a WebSocket, such as https://app.example.com, or *
-    ws_origins: Vec<String> = "none", "LIST", values::origins;
+
+    ["TLS"]
     /// The broker's certificate and then its intermediates, in PEM; SIGHUP reads it again
     tls_cert: Option<PathBuf> = "off", "FILE", off(text);
     /// That certificate's private key, in PEM
@@ -154,6 +190,8 @@ settings! {
     tls_login_from: Option<LoginFrom> = "off", "FIELD", values::login_from;
     /// Which of the alternative names of that type, counting from 0
     tls_login_san_index: usize = "0", "N", number(0..=1000);
+
+    ["LDAP"]
     /// Who checks logins: any of internal, ldap and ldap+internal
     auth_backends: Vec<AuthBackend> = "internal", "LIST", values::auth_backends;
     /// The LDAP servers, each a host or HOST:PORT; the next is tried if one fails
@@ -195,30 +233,8 @@ settings! {
     /// How long an LDAP login is remembered; 0 remembers none
     auth_cache_ttl: Duration = "15s", "TIME",
         duration(Duration::ZERO..=Duration::from_secs(86_400));
-    /// How to write the log: text or json
-    log_format: LogFormat = "text", "FORMAT", values::log_format;
-    /// The least severe events to log: error, warn, info, debug or trace
-    log_level: tracing::Level = "info", "LEVEL", values::log_level;
-    /// The largest frame offered to clients, in bytes
-    frame_max: u32 = "131072", "SIZE", size(4096..=u32::MAX);
-    /// The most channels on one connection
-    channel_max: u16 = "2047", "N", number(1..=u16::MAX);
-    /// The heartbeat timeout offered to clients; 0 offers none
-    heartbeat: Duration = "60s", "TIME", heartbeat;
-    /// How long a new connection has to finish its handshake
-    handshake_timeout: Duration = "10s", "TIME",
-        duration(Duration::from_millis(1)..=Duration::from_secs(3600));
-    /// How long a delivery may go unacknowledged before its channel is closed; 0 is no limit
-    consumer_timeout: Duration = "30m", "TIME",
-        duration(Duration::ZERO..=Duration::from_secs(365 * 86_400));
-    /// The largest message body accepted
-    max_message_size: u64 = "16MiB", "SIZE", size(1..=512 << 20);
-    /// The product name announced to clients, some of which change behaviour on it
-    product: String = "RabbitMQ", "NAME", text;
-    /// The version announced to clients
-    product_version: String = "4.2.0", "VERSION", text;
-    /// How long a shard polls before it sleeps, while work keeps coming that soon; 0 never polls
-    spin: Duration = "25us", "TIME", duration(Duration::ZERO..=Duration::from_secs(1));
+
+    ["The first start"]
     /// A file of RabbitMQ's definitions to import at each start, in place of the three defaults below
     definitions: Option<PathBuf> = "off", "FILE", values::off(text);
     /// The administrator that a new data folder starts with

@@ -11,14 +11,17 @@ const HEAD: &str = "\
 
 /// The `chosen` values are in force, and each other setting is a comment with its default.
 pub fn sample(chosen: &[(&Setting, String)]) -> String {
-    let entries = SETTINGS.iter().map(|setting| {
+    let entry = |setting: &Setting| {
         let (mark, value) = match chosen.iter().find(|(it, _)| it.key == setting.key) {
             Some((_, value)) => ("", value.as_str()),
             None => ("#", setting.default),
         };
         format!("\n# {}\n{mark}{} = {}\n", setting.help(), setting.key, toml::Value::from(value))
+    };
+    let groups = SETTINGS.chunk_by(|a, b| a.group == b.group).map(|group| {
+        format!("\n\n## {}\n{}", group[0].group, String::from_iter(group.iter().map(entry)))
     });
-    HEAD.to_owned() + &entries.collect::<String>()
+    HEAD.to_owned() + &groups.collect::<String>()
 }
 
 #[cfg(test)]
