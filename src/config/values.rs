@@ -110,12 +110,16 @@ pub(super) fn text<T: for<'a> From<&'a str>>(value: &str) -> Parsed<T> {
     if value.is_empty() { Err("some text".into()) } else { Ok(value.into()) }
 }
 
-/// Host names without ports, separated by commas, or `none`.
+/// The items of a list, which are separated by commas, or `none`.
+fn list(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').map(str::trim).filter(|item| !matches!(*item, "" | "none"))
+}
+
+/// Host names without ports.
 pub(super) fn host_names(value: &str) -> Parsed<Vec<String>> {
     let is_name =
         |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
-    let names = value.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none"));
-    let names: Option<_> = names.map(|name| is_name(name).then(|| name.into())).collect();
+    let names: Option<_> = list(value).map(|name| is_name(name).then(|| name.into())).collect();
     names.ok_or_else(|| "host names without ports, such as mq.example.com,mq2, or none".into())
 }
 
@@ -130,8 +134,7 @@ pub(super) fn origins(value: &str) -> Parsed<Vec<String>> {
         let is_bare = matches!(uri.path().as_str(), "" | "/") && !uri.has_query();
         (is_bare && !authority.host().contains('*')).then(|| format!("{scheme}://{authority}"))
     };
-    let given = value.split(',').map(str::trim).filter(|given| !matches!(*given, "" | "none"));
-    let origins: Option<_> = given.map(origin).collect();
+    let origins: Option<_> = list(value).map(origin).collect();
     origins.ok_or_else(|| "origins such as https://app.example.com:8443, or * or none".into())
 }
 
@@ -221,10 +224,9 @@ pub(super) fn auth_backends(value: &str) -> Parsed<Vec<AuthBackend>> {
     value.split(',').map(|name| choice(name, &all.map(|it| (it.name(), it)))).collect()
 }
 
-/// Separated by commas, or `none`. Whoever uses them checks them.
+/// Whoever uses them checks them.
 pub(super) fn words(value: &str) -> Parsed<Vec<String>> {
-    let words = value.split(',').map(str::trim).filter(|word| !matches!(*word, "" | "none"));
-    Ok(words.map(String::from).collect())
+    Ok(list(value).map(String::from).collect())
 }
 
 pub(super) fn log_format(value: &str) -> Parsed<LogFormat> {

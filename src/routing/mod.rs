@@ -15,17 +15,19 @@ mod sets;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod wording;
 
 use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
-use crate::amqp::{Fault, Properties, ReplyCode, Table, Value};
+use crate::amqp::{Fault, Properties, Table};
 pub use delay::{TEN_YEARS_MS, delay_ms};
 pub use hash::{ConsistentHash, HashOn};
 pub use horizon::{Horizon, RECEIVED_FROM, has_visited};
 pub use kind::{ExchangeKind, Selection};
 pub(crate) use sets::{Seen, trim};
+pub(crate) use wording::{refusal, show};
 
 /// What a binding leads to.
 pub trait Target: Copy + Eq + Hash {}
@@ -177,21 +179,4 @@ matcher_kinds! {
     Fanout = "fanout", fanout::Fanout<T>;
     Topic = "topic", topic::Topic<T>;
     Headers = "headers", headers::Headers<T>;
-}
-
-fn refusal(text: String) -> Fault {
-    Fault::new(ReplyCode::PreconditionFailed, text)
-}
-
-/// A value as RabbitMQ's error texts print it.
-pub(crate) fn show(value: Value<'_>) -> String {
-    match value {
-        Value::LongStr(text) | Value::Binary(text) => String::from_utf8_lossy(text).into_owned(),
-        Value::Bool(value) => value.to_string(),
-        Value::Void => "undefined".into(),
-        Value::Timestamp(seconds) => seconds.to_string(),
-        _ => (value.as_i64().map(|integer| integer.to_string()))
-            .or_else(|| value.as_f64().map(|float| format!("{float:?}")))
-            .unwrap_or_else(|| format!("{value:?}")),
-    }
 }

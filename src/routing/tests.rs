@@ -6,7 +6,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::amqp::TableBuf;
+use crate::amqp::{TableBuf, Value};
 
 #[derive(Clone, Debug, Default)]
 struct Owned {

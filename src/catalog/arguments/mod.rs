@@ -5,14 +5,11 @@ pub(super) mod checks;
 pub(super) mod consumer;
 pub(super) mod queue;
 
-use crate::amqp::{Fault, ReplyCode, Table, Value};
+use crate::amqp::{Fault, Table, Value};
+pub(super) use crate::routing::refusal;
 use crate::routing::show;
 
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
-
-pub(super) fn refusal(text: String) -> Fault {
-    Fault::new(ReplyCode::PreconditionFailed, text)
-}
 
 fn invalid(name: &str, subject: &str, problem: &str) -> Fault {
     refusal(format!("invalid arg '{name}' for {subject}: {problem}"))
