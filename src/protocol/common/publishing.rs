@@ -22,12 +22,30 @@ pub fn check<'a>(
     if header.body_size > config.max_message_size {
         return Err(too_large(header.body_size, config.max_message_size));
     }
+    if header.properties.len() > most_property_bytes(config) {
+        return Err(properties_too_large(header.properties.len(), config));
+    }
     let properties = Properties::parse(header.properties)?;
     let extras = Extras::of(&properties)?;
     if let Some(user_id) = properties.user_id {
         access.check_user_id(user_id)?;
     }
     Ok((properties.headers.unwrap_or(Table::EMPTY), properties.is_persistent(), extras))
+}
+
+/// Properties cannot be split over frames, and some clients hang up on too large a one. So they must
+/// leave room for the headers that the broker adds, such as `x-death` and `x-stream-offset`.
+#[inline(always)]
+fn most_property_bytes(config: &Config) -> usize {
+    (config.frame_max - (config.frame_max / 4).min(4096)) as usize
+}
+
+#[cold]
+fn properties_too_large(size: usize, config: &Config) -> Fault {
+    let most = most_property_bytes(config);
+    let text =
+        format!("properties of {size} bytes are over the {most} that frame_max has room for");
+    Fault::new(ReplyCode::PreconditionFailed, text)
 }
 
 #[cold]
