@@ -143,9 +143,8 @@ pub enum Command {
     DeclareQueue(QueueSpec),
     Bind(BindingSpec),
     Unbind(BindingSpec),
-    /// Sent by the queue's owner, which has checked any conditions. An unknown id is no error.
-    DropQueue(QueueId),
-    /// If the disk refuses, the transient queues among them still go.
+    /// Whoever sends it has checked any conditions. An unknown id is no error. If the disk refuses,
+    /// the transient queues among them still go.
     DropQueues(Vec<QueueId>),
     /// Drops the exclusive queues of the request's connection.
     ReleaseConnection,

@@ -25,6 +25,8 @@ pub struct Snapshot {
     generation: u64,
     access_generation: u64,
     policy_generation: u64,
+    /// How many policies set a consumer timeout.
+    timeout_policies: usize,
 }
 
 impl Snapshot {
@@ -76,10 +78,25 @@ impl Snapshot {
     /// Matches the vhost's policies anew, so keep the answer until the
     /// [`policy_generation`](Self::policy_generation) changes.
     pub fn effective(&self, queue: &QueueDef) -> Effective {
+        self.effective_counting(queue, &mut 0)
+    }
+
+    /// Adds the work of matching to `steps`, of which each is some nanoseconds.
+    pub fn effective_counting(&self, queue: &QueueDef, steps: &mut usize) -> Effective {
         match self.vhost(&queue.vhost) {
-            Some(vhost) => vhost.policies.for_queue(queue),
+            Some(vhost) => vhost.policies.for_queue(queue, steps),
             None => Effective { settings: queue.settings.clone(), ..Effective::default() },
         }
+    }
+
+    /// Whether any policy sets a consumer timeout.
+    pub fn times_consumers(&self) -> bool {
+        self.timeout_policies > 0
+    }
+
+    /// Grows with each change of any kind.
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     /// Zero until there has been a policy, and grows with each change to one.
@@ -153,6 +170,11 @@ impl Snapshot {
             }
             Record::Policy(policy) => {
                 self.policy_generation = self.generation;
+                match (policy.times_consumers(), present) {
+                    (true, true) => self.timeout_policies += 1,
+                    (true, false) => self.timeout_policies -= 1,
+                    (false, _) => {}
+                }
                 return self.vhost_mut(&policy.vhost).set_policy(policy, present);
             }
             Record::Link(it) => {

@@ -105,9 +105,11 @@ impl Vhost {
     }
 
     pub(super) fn set_policy(&mut self, policy: &Arc<Policy>, present: bool) {
-        self.policies.set(policy, present);
+        if !self.policies.set(policy, present) {
+            return;
+        }
         for (_, exchange) in &mut self.exchanges {
-            if policy.applies_to_exchange(&exchange.def().name) {
+            if policy.pattern.is_match(exchange.def().name.as_bytes()) {
                 exchange.alternate = self.policies.alternate(exchange.def());
             }
         }

@@ -7,6 +7,7 @@ mod batch;
 mod builder;
 mod kept;
 mod notes;
+mod stamper;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ pub use batch::{Batch, Span};
 pub use builder::BatchBuilder;
 pub use kept::Kept;
 pub use notes::Notes;
+pub use stamper::Stamper;
 
 /// What a message costs beyond its own bytes: its entry here, and its framing on the wire.
 pub const OVERHEAD_BYTES: usize = 64;

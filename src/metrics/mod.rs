@@ -94,6 +94,8 @@ shard_metrics! {
     messages_unacked: Gauge = "rabbitmq_queue_messages_unacked",
     /// Messages waiting in delayed exchanges
     messages_delayed: Gauge,
+    /// Dead letters that their target queues have yet to take
+    messages_dead_lettering: Gauge,
     /// Connections opened
     connections_opened: Counter = "rabbitmq_connections_opened_total",
     /// Connections closed

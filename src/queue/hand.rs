@@ -47,6 +47,12 @@ impl Seqs {
         (0..ranges).map(move |position| self.at(position)..self.at(position) + len)
     }
 
+    /// How many [`ranges`](Self::ranges) there are.
+    #[inline]
+    pub fn range_count(self) -> usize {
+        if self.step == 1 { 1 } else { self.count as usize }
+    }
+
     /// Which of the 64 numbers from `from` fall in with the step, if they are within the span.
     #[inline]
     pub fn pattern(self, from: u64) -> u64 {

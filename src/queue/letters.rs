@@ -35,6 +35,11 @@ impl Letter {
         Self { run, reason, held: true, except: None }
     }
 
+    /// How many of its messages have died, as a delayed one has not.
+    pub fn deaths(&self) -> u64 {
+        if matches!(self.reason, Reason::Due | Reason::Moved) { 0 } else { self.run.count.into() }
+    }
+
     /// Those at these positions.
     pub fn slice(&self, positions: std::ops::Range<u32>) -> Self {
         Self { run: self.run.slice(positions), except: self.except.clone(), ..*self }

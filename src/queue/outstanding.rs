@@ -135,6 +135,11 @@ impl<T> Outstanding<T> {
         })
     }
 
+    /// Each value, with a mask like that of [`visit`](Self::visit).
+    pub fn into_stretches(self) -> impl Iterator<Item = (T, u64)> {
+        self.stretches.into_iter().filter_map(|stretch| Some((stretch.value?, stretch.live)))
+    }
+
     /// One past the highest number that may be in the set.
     #[inline]
     pub fn end(&self) -> u64 {

@@ -193,7 +193,17 @@ impl Messages {
         self.unshelved_weight = self.fresh.range(end..).map(memory_weight).sum();
     }
 
-    fn first_run_from(&self, seq: u64) -> usize {
+    /// Packs what has been read back of these runs of a stored queue, and sends it to disk again.
+    pub fn repack(&mut self, indexes: Range<usize>, packer: &mut Packer, store: &mut Store) {
+        let first = indexes.start;
+        let end = match store.is_failing() {
+            true => indexes.end,
+            false => self.pack_fresh(indexes, true, &mut |runs| packer.pack(runs, true, store)),
+        };
+        self.fresh.range(first..end).for_each(|run| store.release(&run.page));
+    }
+
+    pub fn first_run_from(&self, seq: u64) -> usize {
         self.fresh.partition_point(|run| run.seq < seq)
     }
 
@@ -252,9 +262,8 @@ impl Messages {
         // Small runs that were tidy last time join in, since there may now be more to merge with.
         let unshelved = self.first_run_from(self.shelved_below);
         let mut first = self.first_run_from(self.tidy_below.max(self.shelved_below));
-        let small = |run: &Run| run.page.weight() < LARGE_RUN_BYTES;
         let earlier = self.fresh.range(unshelved..first).rev();
-        first -= earlier.take(16).take_while(|run| small(run)).count();
+        first -= earlier.take(16).take_while(|run| is_small(run)).count();
         let end = self.first_run_from(below).max(first);
         let runs_before = self.fresh.len();
         self.pack_fresh(first..end, true, pack);
@@ -290,6 +299,11 @@ impl Messages {
             }
         }
     }
+}
+
+/// Whether its whole page is worth packing with others.
+pub(super) fn is_small(run: &Run) -> bool {
+    run.page.weight() < LARGE_RUN_BYTES
 }
 
 fn memory_weight(run: &Run) -> usize {

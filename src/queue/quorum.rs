@@ -7,9 +7,9 @@ use std::sync::Arc;
 use super::lanes::Lanes;
 use super::messages::Messages;
 use super::{Hand, Taken};
-use crate::amqp::{Properties, Table, TableBuf, Value};
+use crate::amqp::Value;
 use crate::ids::QueueId;
-use crate::message::{BatchBuilder, Message};
+use crate::message::{BatchBuilder, Stamper};
 use crate::store::{RangeMap, Store};
 
 const NORMAL: u16 = 0;
@@ -22,7 +22,7 @@ const ROUND: u32 = 3;
 /// Beyond this, a backlog's order of arrival is not kept, and that turn goes to normal priority.
 const MOST_ARRIVALS: usize = 1 << 16;
 
-const COUNT_HEADER: &[u8] = b"x-delivery-count";
+const COUNT_HEADER: &str = "x-delivery-count";
 
 /// A [`RangeMap`] can serve many queues, and here serves one.
 const THIS: QueueId = QueueId(0);
@@ -112,18 +112,12 @@ impl Quorum {
         if self.counts(hand.seqs.span()).next().is_none() {
             return taken;
         }
-        let (mut builder, mut encoded) = (BatchBuilder::default(), Vec::new());
+        let (mut builder, mut stamper) = (BatchBuilder::default(), Stamper::default());
         for (index, seq) in hand.indexes(0..hand.count()).zip(hand.seqs.span()) {
-            let mut message: Message<'_> = batch.message(index);
+            let mut message = batch.message(index);
             if let Some((_, count)) = self.counts(seq..seq + 1).next() {
-                let properties = Properties::try_parse(message.properties).unwrap_or_default();
-                let others = properties.headers.unwrap_or(Table::EMPTY).iter();
-                let headers: TableBuf = (others.filter(|(name, _)| *name != COUNT_HEADER))
-                    .chain([(COUNT_HEADER, Value::I64(count.into()))])
-                    .collect();
-                encoded.clear();
-                Properties { headers: Some(headers.as_table()), ..properties }.encode(&mut encoded);
-                message.properties = &encoded;
+                let count = Value::I64(count.into());
+                message.properties = stamper.properties(message.properties, COUNT_HEADER, count);
             }
             builder.push_revised(message, batch, index);
         }

@@ -43,7 +43,7 @@ impl Works {
             vhost: Default::default(),
             shard: self.mail.here(),
             connection: ConnectionId(0),
-            commands: vec![Command::DropQueue(queue)],
+            commands: vec![Command::DropQueues(vec![queue])],
             token: Asker::Owner(queue),
         })
     }

@@ -104,12 +104,12 @@ impl Shard {
         ids.map(|id| {
             let Some(owned) = self.queues.get_mut(id) else { return T::default() };
             if self.works.is_outdated(owned) {
-                self.works.follow_policies(owned, &self.catalog);
+                let derivation = self.works.follow_policies(owned, &self.catalog);
                 let ready = owned.queue.ready_count();
                 self.works.groom(owned);
                 self.works.changed(owned);
                 let dropped = (ready - owned.queue.ready_count()) as usize;
-                work.set(work.get() + self.works.policies.cost() / 2 + dropped / 4);
+                work.set(work.get() + derivation + dropped / 4);
             }
             read(&QueueView { owned, consumers: &self.works.consumers, now, work: &work })
         })

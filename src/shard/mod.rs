@@ -18,6 +18,7 @@ mod owner;
 mod policies;
 mod pressure;
 mod relay;
+mod returns;
 mod routes;
 mod ruling;
 mod streams;
@@ -96,6 +97,7 @@ struct Works {
     relay: Relay,
     timers: ruling::Timers,
     appends: appends::Appends,
+    returns: returns::Returns,
     /// Queues that can dispatch, and will once the requests in hand are served.
     due: VecDeque<QueueId>,
     /// Queues that the catalog is to be asked to drop.
@@ -146,6 +148,7 @@ impl Shard {
             relay: Relay::default(),
             timers: ruling::Timers::new(),
             appends: appends::Appends::default(),
+            returns: returns::Returns::default(),
             due: VecDeque::new(),
             doomed: Vec::new(),
             budget: 0,
@@ -154,7 +157,7 @@ impl Shard {
         let mut queues = AHashMap::new();
         let mut recovered: AHashMap<_, _> = recovered.into_iter().map(|q| (q.id, q)).collect();
         for def in snapshot.queues().filter(|def| def.shard == id) {
-            let mut queue = Queue::new(policies::under_policies(def, &snapshot));
+            let mut queue = Queue::new(policies::under_policies(def, &snapshot).0);
             let lanes = recovered.remove(&def.id).into_iter().flat_map(|content| content.lanes);
             lanes.for_each(|lane| queue.restore(lane));
             // Its timers are set in the first turn, which knows the time.

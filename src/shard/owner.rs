@@ -94,7 +94,8 @@ pub(super) fn find<'q>(
         }
         Entry::Vacant(entry) => {
             let catalog = catalog.enter();
-            let def = under_policies(catalog.queue(id)?, &catalog);
+            let (def, work) = under_policies(catalog.queue(id)?, &catalog);
+            works.spend(work);
             let owned = entry.insert(Owned::new(Queue::new(def), works));
             works.metrics().queues_created.add(owned.meters.is_listed().into());
             Some(owned)
@@ -136,6 +137,7 @@ impl Shard {
                     }
                     Outcome::Rejected => {}
                     Outcome::Requeued | Outcome::Unsent { .. } => {
+                        works.spend(seqs.range_count() - 1);
                         owned.requeued |= outcome == Outcome::Requeued
                             && !queue.is_plain()
                             && queue.def().settings().kind == QueueKind::Classic;

@@ -8,21 +8,21 @@ use std::sync::Arc;
 
 use super::owner::Owned;
 use super::{Shard, Works};
-use crate::catalog::{Policy, PolicyKind, QueueDef, Reader, Snapshot, Vhost};
+use crate::catalog::{QueueDef, Reader, Snapshot};
 use crate::ids::QueueId;
 use crate::queue::threshold;
 
-/// The work of one slice of a sweep, and of deriving one queue's settings, in matches of a pattern.
-const SWEEP_BUDGET: usize = threshold(8192);
-const DERIVATION_COST: usize = 32;
+/// The work of one slice of a sweep, and of deriving one queue's settings without the matching, in
+/// visits to a queue.
+const SWEEP_BUDGET: usize = threshold(4096);
+const DERIVATION_WORK: usize = 16;
+const MATCHING_STEPS_PER_VISIT: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Policies {
     /// The low bits of the catalog's generation of policies, as last seen.
     pub generation: u32,
-    /// The most policies that a queue is matched against.
-    most: usize,
-    /// Whether any of them sets a consumer timeout.
+    /// Whether any policy sets a consumer timeout.
     pub time_consumers: bool,
     /// The last generation that may have changed a consumer timeout.
     timeouts_generation: u32,
@@ -41,13 +41,8 @@ impl Policies {
 
     #[cold]
     fn notice(&mut self, catalog: &Snapshot) {
-        fn all(vhost: &Vhost) -> impl Iterator<Item = &Arc<Policy>> {
-            vhost.policies(PolicyKind::Regular).chain(vhost.policies(PolicyKind::Operator))
-        }
         self.generation = catalog.policy_generation() as u32;
-        self.most = catalog.vhosts().map(|vhost| all(vhost).count()).max().unwrap_or(0);
-        let time_consumers = (catalog.vhosts().flat_map(all))
-            .any(|policy| policy.definition.contains_key("consumer-timeout"));
+        let time_consumers = catalog.times_consumers();
         if std::mem::replace(&mut self.time_consumers, time_consumers) || time_consumers {
             self.timeouts_generation = self.generation;
         }
@@ -56,19 +51,19 @@ impl Policies {
     pub fn is_sweeping(&self) -> bool {
         self.swept != self.generation || !self.unswept.is_empty()
     }
-
-    /// What deriving one queue's settings may cost.
-    pub fn cost(&self) -> usize {
-        DERIVATION_COST + self.most
-    }
 }
 
-/// The queue as its shard holds it.
-pub(super) fn under_policies(declared: &Arc<QueueDef>, catalog: &Snapshot) -> Arc<QueueDef> {
-    match catalog.effective(declared).settings {
+/// The queue as its shard holds it, and the work of matching it against the policies.
+pub(super) fn under_policies(
+    declared: &Arc<QueueDef>,
+    catalog: &Snapshot,
+) -> (Arc<QueueDef>, usize) {
+    let mut steps = 0;
+    let def = match catalog.effective_counting(declared, &mut steps).settings {
         settings if settings == declared.settings => declared.clone(),
         settings => Arc::new(QueueDef { settings, ..QueueDef::clone(declared) }),
-    }
+    };
+    (def, steps / MATCHING_STEPS_PER_VISIT)
 }
 
 impl Works {
@@ -77,20 +72,20 @@ impl Works {
         owned.policy_generation != self.policies.generation
     }
 
-    /// Brings a queue up to date. What that leaves it to do is done when it is next due.
+    /// Brings a queue up to date, and returns the work that this has spent. What it leaves the queue
+    /// to do is done when that is next due.
     #[inline]
-    pub(super) fn follow_policies(&mut self, owned: &mut Owned, catalog: &Reader) {
-        if self.is_outdated(owned) {
-            self.derive_settings(owned, &catalog.enter());
-        }
+    pub(super) fn follow_policies(&mut self, owned: &mut Owned, catalog: &Reader) -> usize {
+        if self.is_outdated(owned) { self.derive_settings(owned, &catalog.enter()) } else { 0 }
     }
 
     #[cold]
-    fn derive_settings(&mut self, owned: &mut Owned, catalog: &Snapshot) {
+    fn derive_settings(&mut self, owned: &mut Owned, catalog: &Snapshot) -> usize {
         owned.policy_generation = self.policies.generation;
-        self.spend(self.policies.cost() / 2);
         let old = owned.queue.def();
-        let new = catalog.queue(old.id).map(|declared| under_policies(declared, catalog));
+        let (new, matching) = catalog.queue(old.id).map(|it| under_policies(it, catalog)).unzip();
+        let work = DERIVATION_WORK + matching.unwrap_or(0);
+        self.spend(work);
         if let Some(new) = new.filter(|new| new.settings != old.settings) {
             let is_new_lease = new.settings().expires_ms != old.settings().expires_ms;
             // Those that it has made so far died under the old settings.
@@ -103,6 +98,7 @@ impl Works {
         }
         // Also if nothing is new: its timers stood still while it was out of date.
         self.changed(owned);
+        work
     }
 }
 
@@ -131,13 +127,13 @@ impl Shard {
             (policies.swept, policies.unswept) =
                 (policies.generation, self.queues.keys().copied().collect());
         }
-        let from = policies.unswept.len().saturating_sub(SWEEP_BUDGET.div_ceil(policies.cost()));
-        for id in policies.unswept.split_off(from) {
-            if let Some(owned) = self.queues.get_mut(&id) {
-                self.works.follow_policies(owned, &self.catalog);
-            }
+        let mut work = 0;
+        while work < SWEEP_BUDGET {
+            let Some(id) = self.works.policies.unswept.pop() else { break };
+            let owned = self.queues.get_mut(&id);
+            work += 1 + owned.map_or(0, |owned| self.works.follow_policies(owned, &self.catalog));
         }
-        if from == 0 {
+        if self.works.policies.unswept.is_empty() {
             self.works.policies.unswept = Vec::new();
         }
     }

@@ -29,7 +29,12 @@ impl Works {
 
     pub(super) fn trim(&mut self, owned: &mut Owned) {
         let mut budget = DISPATCH_BUDGET;
-        let dropped = owned.queue.trim(self.clock.unix_ms, &mut self.store, &mut budget);
+        let dropped = owned.queue.tend_stream(
+            self.clock.unix_ms,
+            &mut self.packer,
+            &mut self.store,
+            &mut budget,
+        );
         self.metrics().retention_dropped.add(dropped);
         self.spend(DISPATCH_BUDGET - budget);
     }

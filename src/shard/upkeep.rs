@@ -178,6 +178,7 @@ impl Shard {
         {
             self.retry_head(id, reader);
         }
+        self.works.return_some();
         self.retry_appends();
         self.sweep_policies();
         self.fire_timers();
@@ -232,7 +233,8 @@ impl Shard {
         let Works { upkeep, store, clock, timers, relay, .. } = &self.works;
         let busy = upkeep.checkpoint.is_some()
             || store.wants_checkpoint()
-            || self.works.policies.is_sweeping();
+            || self.works.policies.is_sweeping()
+            || !self.works.returns.is_empty();
         [
             busy.then_some(clock.now),
             (upkeep.lingering.front().filter(|_| !store.is_failing()))

@@ -147,3 +147,23 @@ fn deliveries_that_cross_a_new_channel_wide_prefetch_count_against_it() {
         world.rest();
     }
 }
+
+#[test]
+fn a_large_scattered_set_is_given_back_over_several_turns_and_before_the_close_ok() {
+    let (mut world, channel, queue) = filled(1, 2000);
+    world.consume(channel, queue, false, false);
+    world.rest();
+    (1..=1000).for_each(|half| world.settle(channel, 2 * half, false, Verdict::Ack));
+    world.rest();
+    world.close_channel(channel);
+    world.flush(0);
+    let (mut ready, mut largest_step) = (0, 0);
+    while world.channels[channel].open {
+        world.turn(0);
+        world.cluster.step_disk(0);
+        let now = world.cluster.common.metrics.total(|shard| &shard.messages_ready);
+        largest_step = largest_step.max(now - std::mem::replace(&mut ready, now));
+    }
+    assert_eq!((ready, largest_step), (1000, 64));
+    world.drain();
+}

@@ -160,8 +160,14 @@ impl World {
     }
 
     fn publish(&mut self) {
-        let (mut frames, most) = (Vec::new(), [30, 30, 900, 20_000][self.rng.usize(..4)]);
-        for _ in 0..self.rng.usize(1..3 + 2000 / most) {
+        let most = [30, 30, 900, 20_000][self.rng.usize(..4)];
+        let count = self.rng.usize(1..3 + 2000 / most);
+        self.publish_together(count, most);
+    }
+
+    fn publish_together(&mut self, count: usize, most: usize) {
+        let mut frames = Vec::new();
+        for _ in 0..count {
             let (id, len) = (self.next_id, self.rng.usize(8..most));
             let mode = Some(self.rng.u8(1..=2));
             let properties = Properties { delivery_mode: mode, ..Properties::default() }.to_vec();
@@ -263,7 +269,8 @@ impl World {
     }
 }
 
-pub fn play(seed: u64, climate: Climate) {
+/// A stream and its publisher. Unless the seed is a multiple of three, the stream drops messages.
+fn start(seed: u64) -> World {
     let mut rng = Rng::with_seed(seed);
     let mut cluster =
         Cluster::start(rng.fork(), 3, MEMORY_BYTES, Database::new(), FakeDisk::new(seed));
@@ -288,6 +295,11 @@ pub fn play(seed: u64, climate: Climate) {
     };
     world.send(0, declare);
     world.run();
+    world
+}
+
+pub fn play(seed: u64, climate: Climate) {
+    let mut world = start(seed);
     for _ in 0..1500 {
         let (shard, peer) =
             (world.rng.usize(..world.cluster.shard_count()), world.rng.usize(..world.peers.len()));
@@ -306,4 +318,23 @@ pub fn play(seed: u64, climate: Climate) {
     }
     world.add_reader();
     world.rest();
+}
+
+#[test]
+fn pages_of_one_message_are_merged_after_a_start_and_leave_memory_once_read() {
+    let mut world = start(0);
+    for _ in 0..300 {
+        world.publish_together(1, 10);
+        world.run();
+    }
+    world.crash();
+    world.wait(10_000);
+    let before = world.cluster.disk.steps();
+    world.model.promised = 0;
+    world.add_reader();
+    world.rest();
+    let reads = world.cluster.disk.steps() - before;
+    assert!((1..40).contains(&reads), "{reads} reads");
+    world.wait(5000);
+    assert!(world.cluster.hubs().all(|hub| hub.shard().store().resident_weight() == 0));
 }

@@ -4,15 +4,16 @@
 //! `keys` has the rules for each setting, which are RabbitMQ's.
 
 mod keys;
+mod set;
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::arguments::{ALTERNATE_EXCHANGE, refusal};
-use super::{ExchangeDef, Pattern, QueueDef, QueueSettings, QueueType};
+use super::arguments::refusal;
+use super::{Pattern, QueueSettings, QueueType};
 use crate::amqp::Fault;
+pub(super) use set::Policies;
 
 pub type PolicyDefinition = serde_json::Map<String, serde_json::Value>;
 
@@ -54,7 +55,7 @@ impl Policy {
     }
 
     /// One setting that the type of queue lacks rules out the whole policy.
-    fn applies_to_queue(&self, name: &str, of: QueueType) -> bool {
+    fn suits_queues(&self, of: QueueType) -> bool {
         let chosen = match self.apply_to {
             ApplyTo::All | ApplyTo::Queues => true,
             ApplyTo::ClassicQueues => of == QueueType::Classic,
@@ -62,13 +63,15 @@ impl Policy {
             ApplyTo::Streams => of == QueueType::Stream,
             ApplyTo::Exchanges => false,
         };
-        chosen && keys::suit(&self.definition, of) && self.pattern.is_match(name.as_bytes())
+        chosen && keys::suit(&self.definition, of)
     }
 
-    pub(super) fn applies_to_exchange(&self, name: &str) -> bool {
+    fn suits_exchanges(&self) -> bool {
         matches!(self.apply_to, ApplyTo::All | ApplyTo::Exchanges)
-            && !name.is_empty()
-            && self.pattern.is_match(name.as_bytes())
+    }
+
+    pub(super) fn times_consumers(&self) -> bool {
+        self.definition.contains_key("consumer-timeout")
     }
 }
 
@@ -81,59 +84,4 @@ pub struct Effective {
     pub definition: PolicyDefinition,
     /// For a queue, that merged with its arguments. A plain queue has none.
     pub settings: Option<Arc<QueueSettings>>,
-}
-
-/// One vhost's policies of both kinds, by falling priority and then by name.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Policies(Vec<Arc<Policy>>);
-
-impl Policies {
-    pub fn set(&mut self, policy: &Arc<Policy>, present: bool) {
-        let rank =
-            |policy: &Arc<Policy>| (Reverse(policy.priority), policy.name.clone(), policy.kind);
-        match self.0.binary_search_by_key(&rank(policy), rank) {
-            Err(index) if present => self.0.insert(index, policy.clone()),
-            Ok(index) if !present => drop(self.0.remove(index)),
-            _ => unreachable!("a policy is added once, and removed once"),
-        }
-    }
-
-    pub fn of_kind(&self, kind: PolicyKind) -> impl Iterator<Item = &Arc<Policy>> {
-        self.0.iter().filter(move |policy| policy.kind == kind)
-    }
-
-    fn choose(&self, applies: impl Fn(&Policy) -> bool) -> Effective {
-        let [policy, operator_policy] = [PolicyKind::Regular, PolicyKind::Operator]
-            .map(|kind| self.of_kind(kind).find(|policy| applies(policy)).cloned());
-        let mut definition = policy.as_ref().map(|it| it.definition.clone()).unwrap_or_default();
-        if let Some(operator) = &operator_policy {
-            keys::impose(&mut definition, &operator.definition);
-        }
-        Effective { policy, operator_policy, definition, settings: None }
-    }
-
-    pub fn for_queue(&self, queue: &QueueDef) -> Effective {
-        let (arguments, of) = (queue.arguments.as_table(), queue.queue_type());
-        let chosen = self.choose(|it| !queue.is_hidden() && it.applies_to_queue(&queue.name, of));
-        let settings = if chosen.definition.is_empty() {
-            queue.settings.clone()
-        } else {
-            let merged = keys::as_arguments(&chosen.definition, arguments, of);
-            QueueSettings::from_arguments(merged.as_table()).unless_plain()
-        };
-        Effective { settings, ..chosen }
-    }
-
-    pub fn for_exchange(&self, exchange: &ExchangeDef) -> Effective {
-        self.choose(|policy| policy.applies_to_exchange(&exchange.name))
-    }
-
-    /// The exchange's own argument comes first.
-    pub fn alternate(&self, exchange: &ExchangeDef) -> Option<Box<[u8]>> {
-        if let Some(name) = exchange.arguments.as_table().get(ALTERNATE_EXCHANGE.as_bytes()) {
-            return name.as_bytes().map(Box::from);
-        }
-        let definition = self.for_exchange(exchange).definition;
-        Some(definition.get(ALTERNATE_EXCHANGE)?.as_str()?.as_bytes().into())
-    }
 }

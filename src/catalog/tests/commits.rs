@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::amqp::ReplyCode;
-use Command::{Bind, DropQueue, DropQueues, ReleaseConnection};
+use Command::{Bind, DropQueues, ReleaseConnection};
 
 #[test]
 fn a_durable_change_is_hidden_until_committed_and_transient_ones_overtake_it() {
@@ -35,8 +35,8 @@ fn one_commit_covers_all_that_arrived_during_the_previous_one() {
 fn dropping_a_transient_queue_does_not_wait_for_the_senders_other_requests() {
     let mut rig = Rig::new();
     rig.call(1, vec![queue("d", "d"), queue("t", "")]).unwrap();
-    rig.send(0, vec![DropQueue(rig.queue("d").unwrap().id)]);
-    let transient = rig.send(0, vec![DropQueue(rig.queue("t").unwrap().id)]);
+    rig.send(0, vec![DropQueues(vec![rig.queue("d").unwrap().id])]);
+    let transient = rig.send(0, vec![DropQueues(vec![rig.queue("t").unwrap().id])]);
     assert_eq!(Vec::from_iter(rig.replies.keys()), [&transient]);
     assert!(rig.queue("d").is_some());
 }
@@ -76,7 +76,7 @@ fn a_release_is_answered_only_when_a_held_drop_has_freed_the_name() {
     let mut rig = Rig::new();
     rig.call(1, vec![queue("mine", "e"), exchange("x", "fanout", "da")]).unwrap();
     rig.call(1, vec![Bind(to_queue("x", "mine", ""))]).unwrap();
-    rig.send(2, vec![DropQueue(rig.queue("mine").unwrap().id)]);
+    rig.send(2, vec![DropQueues(vec![rig.queue("mine").unwrap().id])]);
     let release = rig.send(1, vec![ReleaseConnection]);
     assert!(rig.replies.is_empty() && rig.queue("mine").is_some());
     rig.finish_commit(Ok(()));

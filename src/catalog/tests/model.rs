@@ -266,7 +266,6 @@ impl Model {
                     self.unbind(|other| *other == binding, context);
                 }
             }
-            Command::DropQueue(id) => return self.apply(&Command::DropQueues(vec![*id]), context),
             Command::DropQueues(ids) => {
                 let named = |queue: &Queue| {
                     ids.iter().any(|id| context.arguments_by_id[id] == queue.arguments)

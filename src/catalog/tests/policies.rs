@@ -102,3 +102,58 @@ fn a_bad_definition_is_refused_with_its_cause() {
         assert!(refusal.fault.text.contains(cause), "{refusal:?}");
     }
 }
+
+#[test]
+fn a_queue_is_matched_only_against_the_policies_that_could_fit_its_name() {
+    let others =
+        ["", "1", "^q1?", "^q1|^r", "(?i)^Q12", "^q12.", "^(?!q1)", "^q+2"].map(String::from);
+    let patterns = (0..500).map(|n| format!("^q{n}")).chain(others);
+    let (mut rig, mut rng) = (Rig::new(), fastrand::Rng::with_seed(1));
+    let mut commands = Vec::from_iter(patterns.enumerate().map(|(n, pattern)| {
+        let value =
+            json!({"pattern": pattern, "priority": rng.i8(0..9), "definition": {"expires": 1}});
+        policy("policy", &n.to_string(), value)
+    }));
+    let names =
+        Vec::from_iter((0..600).map(|n| format!("{}{}", ["q", "q", "p", "r"][n % 4], n / 2)));
+    commands.extend(names.iter().map(|name| queue(name, "")));
+    rig.call(1, commands).unwrap();
+    let snapshot = rig.reader.enter();
+    for name in names {
+        let mut ranked = snapshot.vhost("/").unwrap().policies(PolicyKind::Regular);
+        let expected = ranked.find(|policy| policy.pattern.is_match(name.as_bytes()));
+        let mut steps = 0;
+        let found = snapshot.effective_counting(&rig.queue(&name).unwrap(), &mut steps).policy;
+        assert_eq!(found.as_ref(), expected, "{name}");
+        assert!(steps < 2000, "{name} took {steps} steps");
+    }
+}
+
+#[test]
+fn a_match_is_charged_by_how_much_it_backtracked() {
+    let (mut rig, hard) = (Rig::new(), "a".repeat(60));
+    let value = json!({"pattern": r"^(a|aa)+\1b(?!c)", "definition": {"expires": 1}});
+    rig.call(1, vec![queue("b", ""), queue(&hard, ""), policy("policy", "p", value)]).unwrap();
+    let [easy, hard] = ["b", &hard].map(|name| {
+        let mut steps = 0;
+        rig.reader.enter().effective_counting(&rig.queue(name).unwrap(), &mut steps);
+        steps
+    });
+    assert!(easy < 1000 && hard > 500_000, "{easy} and {hard} steps");
+}
+
+#[test]
+fn a_policy_without_an_alternate_exchange_takes_it_from_one_that_it_outranks() {
+    let mut rig = Rig::new();
+    let bound = Command::Bind(to_queue("amq.fanout", "q", ""));
+    let alternate = for_all("policy", json!({"alternate-exchange": "amq.fanout"}));
+    rig.call(1, vec![queue("q", ""), bound, alternate]).unwrap();
+    assert_eq!(rig.reached("amq.direct", ""), ["q"]);
+    let value = json!({"pattern": "direct", "priority": 1, "definition": {"expires": 1}});
+    rig.call(1, vec![policy("policy", "higher", value)]).unwrap();
+    assert!(rig.reached("amq.direct", "").is_empty());
+    for (name, expected) in [("higher", 1), ("p", 0)] {
+        rig.call(1, vec![Parameter::delete("/", "policy", name).unwrap()]).unwrap();
+        assert_eq!(rig.reached("amq.direct", "").len(), expected);
+    }
+}

@@ -26,6 +26,29 @@ fn patterns_match_as_pcre_does() {
         ("(?i)^Q", "q", true),
         ("^{other}$", "{other}", true),
         ("^$", "q", false),
+        (r"^[\w-.]+$", "a-b.c", true),
+        (r"^[\w-.]+$", "a,b", false),
+        (r"^[a\-z]+$", "a-z", true),
+        (r"^[a\-z]+$", "b", false),
+        ("^[а-я]+$", "заказ", true),
+        ("^[^я]+$", "я", false),
+        ("^[a&&b]+$", "a&b", true),
+        ("^[+--]+$", "+,-", true),
+        ("^[a~~b]+$", "~", true),
+        ("^[[a]]$", "[]", true),
+        ("^[]a]+$", "]a", true),
+        ("^[^]a]+$", "b]", false),
+        ("^[[:digit:]-z]+$", "1-z", true),
+        (r"^[\x41-\x43-]+$", "B-", true),
+        (r"^\[a-z]$", "[a-z]", true),
+        (r"^\h[\h_]\H$", " \ta", true),
+        (r"^\h$", "a", false),
+        (r"^\<a\>$", "<a>", true),
+        (r"^\Qa.[b\E+$", "a.[bb", true),
+        (r"^\Qa.b", "axb", false),
+        (r"^\я$", "я", true),
+        (r"^((?!dlq|retry-later).)*$", &"a".repeat(255), true),
+        (r"^(?!amq\.)([a-z]+\.)*[a-z]+(?<!x)$", &("abcd.".repeat(50) + "z"), true),
     ] {
         let compiled = Pattern::new(pattern).unwrap();
         assert_eq!(compiled.is_match(name.as_bytes()), expected, "{pattern} on {name}");
@@ -37,7 +60,9 @@ fn patterns_match_as_pcre_does() {
 
 #[test]
 fn a_pattern_that_is_invalid_or_too_costly_is_refused_or_matches_nothing() {
-    for pattern in ["(", "*", "(a{1000}){1000}", &"a".repeat(8193)] {
+    let (long, prying) = ("a".repeat(8193), "(?=.*a)".repeat(100) + "b");
+    for pattern in ["(", "*", "[a", "[z-a]", "(a{1000}){1000}", "(?=((?=.*a).)*)b", &long, &prying]
+    {
         assert_eq!(Pattern::new(pattern).unwrap_err().code, ReplyCode::PreconditionFailed);
     }
     assert!(!Pattern::new(r"^(a|aa)+\1b(?!c)").unwrap().is_match(&[b'a'; 255]));

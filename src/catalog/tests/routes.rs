@@ -71,7 +71,8 @@ fn private_queues_live_with_their_declarer_and_shared_ones_are_spread() {
         |name: &str, flags| rig.call(1, vec![queue(name, flags)]).unwrap().unwrap().queue.shard.0;
     assert_eq!([place("a", "e"), place("b", "a"), place("c", "ed")], [1, 1, 1]);
     assert_eq!([place("d", ""), place("e", "d"), place("f", ""), place("g", "")], [1, 0, 2, 1]);
-    rig.call(1, vec![Command::DropQueue(rig.queue("f").unwrap().id), queue("h", "")]).unwrap();
+    rig.call(1, vec![Command::DropQueues(vec![rig.queue("f").unwrap().id]), queue("h", "")])
+        .unwrap();
     assert_eq!(rig.queue("h").unwrap().shard, ShardId(2));
 }
 
@@ -114,7 +115,7 @@ fn a_delay_queue_comes_and_goes_with_its_exchange_and_nothing_else_reaches_it() 
     let spec = QueueSpec::new(b"q", true, false, false, Table::EMPTY).unwrap();
     let namesake = Command::DeclareQueue(QueueSpec { name: hidden.name.clone(), ..spec });
     assert_eq!(code(rig.call(1, vec![namesake])), 403);
-    rig.call(1, vec![Command::DropQueue(hidden.id)]).unwrap();
+    rig.call(1, vec![Command::DropQueues(vec![hidden.id])]).unwrap();
     assert!(rig.notices.is_empty());
 
     rig.call(1, vec![delete("x", true)]).unwrap();

@@ -133,8 +133,7 @@ impl Simulation<'_> {
     fn submit(&mut self, earlier: &[Sent]) -> Sent {
         let connection = self.rng.u64(..4);
         let commands: Vec<_> = (0..self.rng.usize(1..=3)).map(|_| self.command()).collect();
-        let is_drop =
-            |command: &Command| matches!(command, Command::DropQueue(_) | Command::DropQueues(_));
+        let is_drop = |command: &Command| matches!(command, Command::DropQueues(_));
         let ordered = |commands: &[Command]| !commands.iter().all(is_drop);
         let precedes = |other: &Sent| {
             self.rig.replies.contains_key(&other.token)
@@ -177,7 +176,7 @@ impl Simulation<'_> {
             6..=8 => Command::Unbind(binding),
             9 => delete(&x, rng.bool()),
             10 => Command::ReleaseConnection,
-            11 if !recent.is_empty() => Command::DropQueue(recent[0]),
+            11 => Command::DropQueues(recent.into_iter().take(1).collect()),
             12 => Command::DropQueues(recent.into_iter().take(2).collect()),
             _ => Command::Bind(binding),
         }

@@ -126,7 +126,7 @@ fn binding_needs_both_ends_and_deleting_needs_nothing() {
         Unbind(to_queue("nx", "nq", "")),
         Unbind(to_queue("x", "q", "other")),
         delete("nx", true),
-        Command::DropQueue(QueueId(99)),
+        Command::DropQueues(vec![QueueId(99)]),
     ];
     assert_eq!(rig().call(2, absent), Ok(None));
 }

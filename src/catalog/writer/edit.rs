@@ -94,7 +94,6 @@ impl<'a> Edit<'a> {
             Command::DeleteExchange { name, if_unused } => self.delete_exchange(name, *if_unused),
             Command::Bind(spec) => self.bind(spec).map(|()| true),
             Command::Unbind(spec) => self.unbind(spec).map(|()| true),
-            Command::DropQueue(id) => self.drop_queue(*id),
             Command::DropQueues(ids) => self.drop_queues(ids, cursor),
             Command::ReleaseConnection => self.release_connection(),
             Command::In { vhost, command } => {

@@ -15,6 +15,7 @@ mod administer;
 mod condemned;
 mod deletion;
 mod edit;
+mod groups;
 mod held;
 mod lane;
 mod rehearsal;
@@ -122,8 +123,7 @@ impl<T> Writer<T> {
     }
 
     pub fn submit(&mut self, request: Request<T>) {
-        let by_id =
-            |command: &Command| matches!(command, Command::DropQueue(_) | Command::DropQueues(_));
+        let by_id = |command: &Command| matches!(command, Command::DropQueues(_));
         let id = if !request.commands.is_empty() && request.commands.iter().all(by_id) {
             LaneId::Alone(self.requests)
         } else {

@@ -1,11 +1,10 @@
 //! The writer's own state: every change made so far, committed or not, indexed for cascades.
 
-use std::hash::Hash;
 use std::sync::Arc;
 
-use ahash::{AHashMap, RandomState};
-use indexmap::IndexSet;
+use ahash::AHashMap;
 
+use super::groups::Groups;
 use crate::catalog::names::{ByName, Named};
 use crate::catalog::{
     BindingDef, Change, Definition, Destination, Endpoint, ExchangeDef, QueueDef, Record, RecordKey,
@@ -16,6 +15,8 @@ use crate::routing::trim;
 pub struct Topology {
     vhosts: ByName<Names>,
     records: AHashMap<RecordKey, Record>,
+    /// The records that cannot be without that of a vhost or a user.
+    dependents: Groups<RecordKey, RecordKey>,
     queues: AHashMap<QueueId, Arc<QueueDef>>,
     owned: Groups<ConnectionId, QueueId>,
     /// Bindings by the address of their source and of their destination, which they keep alive.
@@ -55,10 +56,11 @@ impl Topology {
         Self {
             vhosts: ByName::default(),
             records: AHashMap::new(),
+            dependents: Groups::default(),
             queues: AHashMap::new(),
-            owned: Groups(AHashMap::new()),
-            outgoing: Groups(AHashMap::new()),
-            incoming: Groups(AHashMap::new()),
+            owned: Groups::default(),
+            outgoing: Groups::default(),
+            incoming: Groups::default(),
             shared_queues: vec![0; shard_count],
             next_queue_id,
         }
@@ -82,12 +84,7 @@ impl Topology {
 
     /// The records that cannot be without that of a vhost or a user.
     pub fn records_needing(&self, key: &RecordKey) -> Vec<Record> {
-        let needing = self.records.iter().filter(|(other, _)| match key {
-            RecordKey::Vhost(name) => other.vhost() == Some(name),
-            RecordKey::User(name) => other.user() == Some(name),
-            _ => false,
-        });
-        needing.map(|(_, record)| record.clone()).collect()
+        self.dependents.all(key).map(|dependent| self.records[dependent].clone()).collect()
     }
 
     pub fn bindings(&self, vhost: &str, filter: &BindingFilter) -> Option<Vec<Arc<BindingDef>>> {
@@ -149,8 +146,16 @@ impl Topology {
                 queue_count: 0,
             }),
             Remove(Of::Vhost(name)) => drop(self.vhosts.remove(name)),
-            Add(Of::Record(record)) => drop(self.records.insert(record.key(), record.clone())),
-            Remove(Of::Record(record)) => drop(self.records.remove(&record.key())),
+            Add(Of::Record(record)) => {
+                let key = record.key();
+                needs(&key).for_each(|needed| self.dependents.insert(needed, key.clone()));
+                self.records.insert(key, record.clone());
+            }
+            Remove(Of::Record(record)) => {
+                let key = record.key();
+                needs(&key).for_each(|needed| self.dependents.remove(&needed, &key));
+                self.records.remove(&key);
+            }
             Add(Of::Exchange(def)) => self.names(&def.vhost).exchanges.insert(def.clone()),
             Remove(Of::Exchange(def)) => drop(self.names(&def.vhost).exchanges.remove(&def.name)),
             Add(Of::Queue(def)) => {
@@ -190,60 +195,8 @@ impl Topology {
     }
 }
 
-/// A set for each key, in which finding any one member takes constant time, even while it drains.
-struct Groups<K, V>(AHashMap<K, Group<V>>);
-
-/// Most queues have one binding and most connections one queue, which should not cost a table.
-enum Group<V> {
-    One(V),
-    Many(Box<IndexSet<V, RandomState>>),
-}
-
-impl<K: Eq + Hash, V: Clone + Eq + Hash> Groups<K, V> {
-    fn any(&self, key: &K) -> Option<&V> {
-        match self.0.get(key)? {
-            Group::One(only) => Some(only),
-            Group::Many(set) => set.last(),
-        }
-    }
-
-    fn all(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
-        let (only, set) = match self.0.get(key) {
-            None => (None, None),
-            Some(Group::One(only)) => (Some(only), None),
-            Some(Group::Many(set)) => (None, Some(&**set)),
-        };
-        only.into_iter().chain(set.into_iter().flatten())
-    }
-
-    fn get(&self, key: &K, value: &V) -> Option<&V> {
-        match self.0.get(key)? {
-            Group::One(only) => (only == value).then_some(only),
-            Group::Many(set) => set.get(value),
-        }
-    }
-
-    fn insert(&mut self, key: K, value: V) {
-        match self.0.get_mut(&key) {
-            None => drop(self.0.insert(key, Group::One(value))),
-            Some(Group::Many(set)) => _ = set.insert(value),
-            Some(Group::One(only)) => {
-                let set = IndexSet::from_iter([only.clone(), value]);
-                self.0.insert(key, Group::Many(Box::new(set)));
-            }
-        }
-    }
-
-    /// The value must be a member.
-    fn remove(&mut self, key: &K, value: &V) {
-        if let Some(Group::Many(set)) = self.0.get_mut(key)
-            && set.len() > 1
-        {
-            set.swap_remove(value);
-            trim(set.len(), set.capacity(), |size| set.shrink_to(size));
-        } else {
-            self.0.remove(key);
-            trim(self.0.len(), self.0.capacity(), |size| self.0.shrink_to(size));
-        }
-    }
+/// The records that one with this key cannot be without.
+fn needs(key: &RecordKey) -> impl Iterator<Item = RecordKey> {
+    let vhost = key.vhost().cloned().map(RecordKey::Vhost);
+    vhost.into_iter().chain(key.user().cloned().map(RecordKey::User))
 }

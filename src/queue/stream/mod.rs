@@ -5,8 +5,10 @@
 //! only once it is synced, so no offset that a consumer has seen can be given again after a crash.
 
 mod cache;
+mod merging;
 mod reading;
 mod retention;
+mod upkeep;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,12 +17,13 @@ use std::sync::Arc;
 pub(super) use reading::Cursor;
 
 use super::{ConsumerKey, Queue, Size};
-use crate::amqp::{Properties, TableBuf, Value};
+use crate::amqp::Value;
 use crate::catalog::STREAM_OFFSET;
 use crate::ids::QueueId;
-use crate::message::{Batch, BatchBuilder, Message, OVERHEAD_BYTES};
+use crate::message::{Batch, BatchBuilder, Message, OVERHEAD_BYTES, Stamper};
 use crate::store::{RecoveredLane, Run, Store};
 use cache::Cache;
+use merging::Merging;
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -39,6 +42,7 @@ pub(super) struct Stream {
     /// Readers that have had everything. Some may have been cancelled since.
     caught_up: Vec<ConsumerKey>,
     cache: Cache,
+    merging: Option<Merging>,
 }
 
 /// What a stream tells an operator of itself.
@@ -60,19 +64,12 @@ fn stored_bytes(Run { page, count, .. }: &Run) -> u64 {
 fn stamp(batch: &Batch, range: Range<u32>, first_offset: u64, published_ms: u64) -> Batch {
     let mut builder = BatchBuilder::default();
     builder.reserve(range.len());
-    let (mut headers, mut encoded) = (TableBuf::new(), Vec::new());
+    let mut stamper = Stamper::default();
     for (index, offset) in range.zip(first_offset..) {
         let message = batch.message(index);
-        let properties = Properties::try_parse(message.properties).unwrap_or_default();
-        headers.clear();
-        (properties.headers.unwrap_or_default().iter())
-            .filter(|(name, _)| *name != STREAM_OFFSET.as_bytes())
-            .for_each(|(name, value)| headers.push(name, value));
-        headers.push(STREAM_OFFSET, Value::I64(offset as i64));
-        encoded.clear();
-        Properties { headers: Some(headers.as_table()), ..properties }.encode(&mut encoded);
-        let (properties, notes) = (&encoded[..], &[][..]);
-        let stamped = Message { properties, notes, persistent: true, published_ms, ..message };
+        let offset = Value::I64(offset as i64);
+        let properties = stamper.properties(message.properties, STREAM_OFFSET, offset);
+        let stamped = Message { properties, notes: &[], persistent: true, published_ms, ..message };
         builder.push_revised(stamped, batch, index);
     }
     builder.finish()
@@ -88,6 +85,7 @@ impl Stream {
         }
         // This is where an empty lane goes on from, and it marks no message as redelivered.
         lane.delivered_below = self.anchor.as_ref().map_or(0, Run::end_seq);
+        self.merging = lane.runs.last().map(|run| Merging::below(run.end_seq()));
         self.stored_bytes = lane.runs.iter().map(stored_bytes).sum();
         self.newest_ms = lane.runs.last().and_then(|run| run.page.date_ms()).unwrap_or(0);
     }

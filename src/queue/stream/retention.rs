@@ -26,7 +26,7 @@ fn anchor(seq: u64, store: &mut Store) -> Run {
 impl Stream {
     /// When the oldest page is to go. Nothing goes that is within a limit: the rest must fill the
     /// size, or the page's newest message have reached the age.
-    fn next_drop_ms(&self, log: &Messages, settings: &QueueSettings) -> Option<u64> {
+    pub(super) fn next_drop_ms(&self, log: &Messages, settings: &QueueSettings) -> Option<u64> {
         let QueueKind::Stream(retention) = settings.kind else { return None };
         let oldest = log.fresh.front()?;
         let rest = self.stored_bytes.saturating_sub(stored_bytes(oldest));
@@ -38,22 +38,9 @@ impl Stream {
 }
 
 impl Queue {
-    pub(in crate::queue) fn next_trim_ms(&self) -> Option<u64> {
-        let stream = self.stream.as_ref()?;
-        if self.consumers.all.is_empty() && !stream.cache.is_empty() {
-            return Some(0);
-        }
-        stream.next_drop_ms(&self.content.lanes.first, self.def.settings())
-    }
-
-    /// Drops what is beyond a stream's retention, and the pages that were read for consumers that
-    /// have all gone, until `budget` is spent. Returns how many messages went.
-    pub fn trim(&mut self, now_ms: u64, store: &mut Store, budget: &mut usize) -> u64 {
+    /// Drops what is beyond a stream's retention, until `budget` is spent. Returns how many messages.
+    pub(super) fn trim(&mut self, now_ms: u64, store: &mut Store, budget: &mut usize) -> u64 {
         let Some(stream) = &mut self.stream else { return 0 };
-        while *budget > 0 && self.consumers.all.is_empty() && !stream.cache.is_empty() {
-            *budget -= 1;
-            stream.cache.release_oldest(store);
-        }
         let (log, id) = (&mut self.content.lanes.first, self.reference.id());
         let mut dropped = 0;
         while *budget > 0

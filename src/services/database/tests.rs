@@ -212,7 +212,7 @@ fn with_many_bindings(folder: &TempDir, flags: &str) -> Catalog {
 fn a_large_deletion_is_refused_whole_or_completes_with_its_cascades() {
     let folder = TempDir::new().unwrap();
     let mut catalog = with_many_bindings(&folder, "da");
-    let drop_queue = || vec![Command::DropQueue(QueueId(1))];
+    let drop_queue = || vec![Command::DropQueues(vec![QueueId(1)])];
     assert!(!catalog.call(drop_queue(), 0));
     assert_eq!((catalog.has(), catalog.binding_rows()), ([true; 3], BINDINGS + 2));
     assert!(catalog.call(drop_queue(), 1) && !catalog.has()[0]);

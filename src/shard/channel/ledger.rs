@@ -12,6 +12,9 @@ use crate::shard::envelope::Op;
 
 const HOARD_STRETCHES: usize = threshold(4096);
 
+/// A longer ledger is given back over several turns.
+const STRETCHES_AT_ONCE: usize = threshold(256);
+
 /// What a stretch of tags stands for.
 pub(super) struct Delivered {
     queue: QueueRef,
@@ -26,6 +29,8 @@ pub(super) struct Delivered {
 #[derive(Default)]
 pub(super) struct Ledger {
     pub unacked: Outstanding<Delivered>,
+    /// How many of those were fetched by a get.
+    got: u64,
     last_tag: u64,
 }
 
@@ -58,6 +63,9 @@ impl Ledger {
         if no_ack {
             // Such a consumer has no prefetch limit, and so no credit to get back.
             return shard.works.mail.settle(queue, None, seqs, Outcome::Acknowledged);
+        }
+        if consumer.is_none() {
+            self.got += count;
         }
         self.unacked.push(
             tags,
@@ -159,7 +167,17 @@ impl Channel {
     /// Puts every unacknowledged message back in its queue, but for those that an open transaction
     /// has settled.
     pub fn requeue_all(&mut self, shard: &mut Shard) {
-        self.settle_tags(0..u64::MAX, Outcome::Requeued, shard);
+        let Ledger { unacked, got, .. } = &mut self.ledger;
+        if unacked.stretch_count() <= STRETCHES_AT_ONCE || self.transaction.is_some() {
+            self.settle_tags(0..u64::MAX, Outcome::Requeued, shard);
+            return;
+        }
+        let from_consumers = unacked.len() - std::mem::take(got);
+        let held = std::mem::take(unacked).into_stretches().flat_map(|(it, mask)| {
+            bit_ranges(mask).map(move |offsets| (it.queue, it.consumer, it.seqs.slice(offsets)))
+        });
+        shard.works.returns.begin(self.address, held);
+        self.release_prefetch(from_consumers, shard);
     }
 
     #[inline]
@@ -197,6 +215,7 @@ impl Channel {
         if outcome == Outcome::Acknowledged {
             self.tally.count(Stat::Ack, settled, shard);
         }
+        self.ledger.got -= settled - from_consumers;
         self.release_prefetch(from_consumers, shard);
         settled
     }

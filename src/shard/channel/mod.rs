@@ -144,7 +144,8 @@ impl Channel {
     /// Asks the owner of a queue something, after all that the channel has flushed.
     pub fn ask(&mut self, shard: &mut Shard, queue: QueueRef, question: Question) {
         self.questions += 1;
-        shard.works.mail.operate(queue, Op::Ask { from: self.address, question });
+        let ask = Request::Queue(queue.id(), Op::Ask { from: self.address, question });
+        shard.works.request_for(self.address, queue.shard(), ask);
     }
 
     pub fn ask_catalog(
@@ -196,7 +197,7 @@ impl Channel {
         for source in &self.sources {
             self.questions += 1;
             let fence = Request::Fence { from: self.address, sync: source.stored };
-            shard.works.mail.request(source.shard, fence);
+            shard.works.request_for(self.address, source.shard, fence);
         }
     }
 
@@ -258,7 +259,13 @@ impl Channel {
             }
             Notice::Starved { subscription } => self.starved(subscription, shard),
             Notice::Woken => self.woken(shard),
-            Notice::Loaded(Ok(())) => self.outbox.loaded(),
+            Notice::Loaded(Ok(())) => {
+                self.outbox.loaded();
+                // The outbox holds it until it is written, and no ack will come to free it.
+                if let Some(Item::Messages(hand, Kind::Shown { .. })) = self.front() {
+                    shard.works.store.release(&hand.page);
+                }
+            }
             Notice::Loaded(Err(fault)) => return Update::Failed(fault),
             Notice::Told(told) => return Update::Told(told),
         }

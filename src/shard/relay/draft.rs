@@ -3,16 +3,14 @@
 use std::iter::once;
 
 use super::history::{Death, Scribe, automatic_stops};
-use crate::amqp::{Properties, Table, TableBuf, Value, split_address, write_address};
+use crate::amqp::{Properties, Table, Value, split_address, write_address};
 use crate::catalog::{Content, QueueDef, QueueKind, Router, Vhost, delay_ms};
 use crate::ids::QueueRef;
-use crate::message::{Batch, BatchBuilder, Message, Notes};
+use crate::message::{Batch, BatchBuilder, Message, Notes, Stamper};
 use crate::queue::{Letter, Reason, threshold};
 use crate::shard::routes::Routes;
 
 const FULL_BYTES: usize = threshold(512 << 10);
-
-const DELAY_HEADER: &[u8] = b"x-delay";
 
 /// What became of a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +28,7 @@ pub(super) struct Draft {
     pub builder: BatchBuilder,
     pub routes: Routes,
     scribe: Scribe,
-    released_headers: TableBuf,
+    stamper: Stamper,
     address: Vec<u8>,
     properties: Vec<u8>,
     notes: Vec<u8>,
@@ -72,7 +70,9 @@ impl Draft {
         self.address.clear();
         let headers = if letter.reason == Reason::Due {
             self.address.extend_from_slice(message.address);
-            negate_delay(old_headers, &mut self.released_headers)
+            // Negated, it tells the consumer how long the message waited, and no exchange holds it again.
+            let waited = Value::I64(-(delay_ms(old_headers).unwrap_or(0) as i64));
+            self.stamper.headers(old_headers, "x-delay", waited)
         } else {
             write_address(exchange_name, key, &mut self.address);
             let death = Death {
@@ -139,12 +139,4 @@ impl Draft {
         self.builder.push_revised(revised, batch, index);
         Fate::Routed
     }
-}
-
-/// A negative delay tells the consumer how long the message waited, and no exchange holds it again.
-fn negate_delay<'b>(headers: Table<'_>, out: &'b mut TableBuf) -> Table<'b> {
-    out.clear();
-    headers.iter().filter(|(name, _)| *name != DELAY_HEADER).for_each(|(n, v)| out.push(n, v));
-    out.push(DELAY_HEADER, Value::I64(-(delay_ms(headers).unwrap_or(0) as i64)));
-    out.as_table()
 }

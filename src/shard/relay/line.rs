@@ -30,6 +30,9 @@ pub(super) struct Line {
     /// Set aside until `retry_at`, so that they hold up no others.
     pub parked: VecDeque<Letter>,
     pub retry_at: Option<Duration>,
+    /// The catalog's generation in which all of those found no route, so that trying is pointless.
+    pub routeless_in: Option<u64>,
+    has_warned: bool,
     /// The serial number of the latest letter that a client's reject or requeue caused.
     pub latest_settled: u64,
     pub listed: bool,
@@ -67,6 +70,8 @@ impl Line {
             first_ticket: 0,
             parked: VecDeque::new(),
             retry_at: None,
+            routeless_in: None,
+            has_warned: false,
             latest_settled: 0,
             listed: false,
             loading: None,
@@ -76,6 +81,7 @@ impl Line {
 
     /// Letters whose queue loses its dead-letter exchange are still offered to that, once.
     pub fn revise(&mut self, source: &Arc<QueueDef>) {
+        self.routeless_in = None;
         let mut settings = source.settings().clone();
         let former = self.source.settings().dead_letter.clone();
         settings.dead_letter =
@@ -87,6 +93,18 @@ impl Line {
     /// Whether letters wait for a route and for room, instead of being dropped for want of them.
     pub fn is_insistent(&self) -> bool {
         self.source.settings().dead_letter.as_ref().is_some_and(|to| to.insistent)
+    }
+
+    /// Call before parking a letter that has no target, or only such as would close a loop.
+    pub fn note_routeless(&mut self, generation: u64) {
+        let all_are = self.parked.is_empty() || self.routeless_in == Some(generation);
+        self.routeless_in = all_are.then_some(generation);
+        if !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                vhost = ?self.source.vhost, queue = ?self.source.name,
+                "dead letters match no queue or would loop; they are kept until that changes"
+            );
+        }
     }
 
     pub fn is_congested(&self) -> bool {
@@ -139,7 +157,7 @@ impl Job {
     pub fn turned_away(&self, catalog: &Reader) -> u64 {
         let catalog = catalog.enter();
         let passes_on = |def: &Arc<QueueDef>| {
-            let def = under_policies(def, &catalog);
+            let (def, _) = under_policies(def, &catalog);
             let settings = def.settings();
             settings.overflow == Overflow::RejectPublishDlx && settings.dead_letter.is_some()
         };

@@ -91,6 +91,10 @@ impl Relay {
     }
 }
 
+fn deaths(letters: &VecDeque<Letter>) -> u64 {
+    letters.iter().map(Letter::deaths).sum()
+}
+
 impl Works {
     /// Takes the letters that a queue has made. Those with nowhere to go are dropped at once.
     pub(super) fn collect_letters(&mut self, owned: &mut Owned) {
@@ -111,6 +115,7 @@ impl Works {
                     continue;
                 }
             }
+            metrics.messages_dead_lettering.add(letter.deaths());
             let relay = &mut self.relay;
             let line = relay.lines.entry(def.id).or_insert_with(|| Line::new(def.clone()));
             relay.serial += 1;
@@ -130,6 +135,7 @@ impl Works {
         let parked = std::mem::take(&mut line.parked);
         self.relay.list(id);
         parked.iter().for_each(|letter| owned.queue.forget(letter, &mut self.store));
+        self.metrics().messages_dead_lettering.sub(deaths(&parked));
         let lost = parked.iter().filter(|letter| letter.reason != Reason::Moved);
         lost.map(|letter| u64::from(letter.run.count)).sum()
     }
@@ -209,7 +215,10 @@ impl Shard {
                 let (list, counter) = match fate {
                     Fate::Routed => (&mut sent, None),
                     Fate::Arrived => (&mut dropped, None),
-                    _ if line.is_insistent() => (&mut line.parked, None),
+                    _ if line.is_insistent() => {
+                        line.note_routeless(catalog.generation());
+                        (&mut line.parked, None)
+                    }
                     Fate::Looped => (&mut dropped, Some(&metrics.dead_letter_loop_dropped)),
                     Fate::Unroutable if letter.reason == Reason::Due => {
                         (&mut dropped, Some(&metrics.unroutable_dropped))
@@ -267,6 +276,7 @@ impl Shard {
                 if let Some((_, letter)) = line.front().cloned() {
                     line.advance(letter.run.count);
                     line.parked.push_back(letter);
+                    line.routeless_in = None;
                 }
                 relay.retry(id, self.works.clock.now, |_| UNREADABLE_RETRY);
             }
@@ -284,6 +294,7 @@ impl Shard {
         while let Some(mut job) = line.jobs.pop_front_if(|job| job.shards_awaited == 0) {
             line.first_ticket += 1;
             stirred = true;
+            line.routeless_in.take_if(|_| !job.ok || !job.refused.is_empty());
             if job.ok && line.is_insistent() {
                 job.park_refused(&mut line.parked);
             } else if job.ok {
@@ -291,17 +302,17 @@ impl Shard {
             } else {
                 line.parked.append(&mut job.sent);
             }
-            let died =
-                job.sent.iter().filter(|it| !matches!(it.reason, Reason::Due | Reason::Moved));
-            metrics.dead_lettered.add(died.map(|letter| u64::from(letter.run.count)).sum());
+            metrics.dead_lettered.add(deaths(&job.sent));
+            metrics.messages_dead_lettering.sub(deaths(&job.sent) + deaths(&job.dropped));
             if let Some(owned) = &mut owned {
                 let done = job.sent.iter().chain(&job.dropped);
                 done.for_each(|letter| owned.queue.forget(letter, &mut works.store));
             }
         }
         if owned.is_none() && line.is_insistent() {
-            let orphans = line.parked.drain(..).map(|letter| u64::from(letter.run.count));
-            metrics.deleted.add(orphans.sum());
+            let orphans = deaths(&std::mem::take(&mut line.parked));
+            metrics.deleted.add(orphans);
+            metrics.messages_dead_lettering.sub(orphans);
         }
         let (can_send, is_idle) = (line.front().is_some() && stirred, line.oldest().is_none());
         if !line.parked.is_empty() {
@@ -327,7 +338,7 @@ impl Shard {
             relay.retries.pop_first();
             let line = relay.lines.get_mut(&id).expect("a line's retry goes with it");
             line.retry_at = None;
-            if !stopping {
+            if !stopping && line.routeless_in != Some(self.catalog.enter().generation()) {
                 relay.serial += 1;
                 let parked: VecDeque<Letter> = std::mem::take(&mut line.parked);
                 parked.into_iter().for_each(|letter| line.push(relay.serial, letter));

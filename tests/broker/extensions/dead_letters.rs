@@ -96,6 +96,43 @@ fn at_least_once_waits_for_a_route_and_for_room_and_repeats_nothing(broker: &Bro
     assert_eq!(texts(&client.drain("wide")), ["0", "1", "2"]);
 }
 
+fn at_least_once_keeps_and_shows_what_would_loop_until_it_has_another_way(broker: &Broker) {
+    let mut client = broker.client();
+    let insistent = [
+        ("x-overflow", "reject-publish".into()),
+        ("x-dead-letter-strategy", "at-least-once".into()),
+    ];
+    let dead = [("x-dead-letter-exchange", "amq.fanout".into()), ("x-message-ttl", Value::I32(0))];
+    queue(&mut client, "q", &[&[QUORUM][..], &insistent, &dead].concat());
+    client.declare("grave", DURABLE);
+    client.call(1, bind("q", "amq.fanout", "", PLAIN));
+    client.fill("q", 2);
+    await_sum(broker, "messages_dead_lettering", 2);
+    eventually("the log says why", || broker.log().contains("would loop"));
+    client.call(1, purge("q"));
+    await_sum(broker, "messages_dead_lettering", 0);
+    client.fill("q", 3);
+    await_sum(broker, "messages_dead_lettering", 3);
+    client.call(1, bind("grave", "amq.fanout", "", PLAIN));
+    assert_eq!(texts(&collect(&mut client, "grave", 3)), ["0", "1", "2"]);
+    await_sum(broker, "messages_dead_lettering", 0);
+}
+
+fn the_largest_properties_leave_room_for_a_history(broker: &Broker) {
+    let mut client = with_grave(broker, &[]);
+    let properties = |len| {
+        let headers = table(&[("h", Value::LongStr(&vec![b'x'; len - 13]))]);
+        Properties { headers: Some(headers.as_table()), ..Default::default() }.to_vec()
+    };
+    let most = FRAME_MAX as usize - 4096;
+    client.publish("", "q", &properties(most), b"");
+    assert_eq!(reject_next(&mut client, "q").properties.len(), most);
+    assert!(collect(&mut client, "grave", 1)[0].properties.len() + 20 <= FRAME_MAX as usize);
+    client.publish("", "q", &properties(most + 1), b"");
+    let closed = client.closed();
+    assert!(closed.code == 406 && closed.text.contains("frame_max"), "{closed:?}");
+}
+
 fn rejections_have_arrived_when_their_channel_has_closed_and_their_queue_is_gone(broker: &Broker) {
     let mut client = broker.client();
     client.declare("grave", DURABLE);
@@ -134,6 +171,8 @@ on_one_and_four_shards! {
     a_dead_letter_keeps_its_hidden_routing_keys,
     each_way_of_losing_a_message_has_its_counter,
     at_least_once_waits_for_a_route_and_for_room_and_repeats_nothing,
+    at_least_once_keeps_and_shows_what_would_loop_until_it_has_another_way,
+    the_largest_properties_leave_room_for_a_history,
     rejections_have_arrived_when_their_channel_has_closed_and_their_queue_is_gone,
     a_quorum_queue_counts_deliveries_and_gives_up_on_a_poison_message,
 }

@@ -90,8 +90,13 @@ fn deaths(message: &Received) -> Vec<String> {
 /// Waits until the shards' counters of this name add up to `total`.
 #[track_caller]
 fn await_count(broker: &Broker, counter: &str, total: u64) {
-    let prefix = format!("shardmq_{counter}_total{{");
-    eventually(&format!("{counter} is {total}"), || {
+    await_sum(broker, &format!("{counter}_total"), total);
+}
+
+#[track_caller]
+fn await_sum(broker: &Broker, series: &str, total: u64) {
+    let prefix = format!("shardmq_{series}{{");
+    eventually(&format!("{series} is {total}"), || {
         let page = broker.metrics();
         let samples = page.lines().filter(|line| line.starts_with(&prefix));
         samples.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum::<u64>()

@@ -3,21 +3,19 @@
 //! As with RabbitMQ's PCRE, a pattern matches anywhere in a name unless it is anchored, works on
 //! bytes, and may look around.
 
+mod pcre;
+mod search;
+
 use std::fmt;
 use std::sync::Arc;
 
-use fancy_regex::{BytesMode, Expr, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::arguments::refusal;
 use crate::amqp::Fault;
+use search::Search;
 
 const MOST_TEXT_BYTES: usize = 8192;
-const MOST_COMPILED_BYTES: usize = 1 << 20;
-/// The engine's own limits are for each part of a pattern, and count no step that goes forward.
-const MOST_UNROLLED_ITEMS: usize = 2 * MOST_TEXT_BYTES;
-/// Shards do the matching. Only lookaround and backreferences backtrack at all.
-const MOST_BACKTRACKS: usize = 20_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -30,7 +28,7 @@ pub struct Pattern {
 enum Test {
     Anything,
     OnlyEmpty,
-    Regex(Arc<Regex>),
+    Search(Arc<Search>),
     AnyOf(Arc<[Pattern]>),
 }
 
@@ -74,8 +72,8 @@ impl Pattern {
         let test = match expression {
             "" | "^" | ".*" | "^.*" => Test::Anything,
             "^$" => Test::OnlyEmpty,
-            _ => build(expression)
-                .map(|regex| Test::Regex(regex.into()))
+            _ => Search::new(&pcre::translate(expression))
+                .map(|search| Test::Search(search.into()))
                 .map_err(|problem| refusal(format!("invalid pattern '{text}': {problem}")))?,
         };
         Ok(Self { text: text.into(), test })
@@ -85,12 +83,22 @@ impl Pattern {
         &self.text
     }
 
+    /// What every name that matches begins with.
+    pub(super) fn prefix(&self) -> &[u8] {
+        if let Test::Search(search) = &self.test { &search.prefix } else { &[] }
+    }
+
     /// A search that runs out of backtracking counts as no match.
     pub fn is_match(&self, name: &[u8]) -> bool {
+        self.is_match_counting(name, &mut 0)
+    }
+
+    /// Adds the work to `steps`, of which each is some nanoseconds.
+    pub(super) fn is_match_counting(&self, name: &[u8], steps: &mut usize) -> bool {
         match &self.test {
             Test::Anything => true,
             Test::OnlyEmpty => name.is_empty(),
-            Test::Regex(regex) => regex.is_match(name).unwrap_or(false),
+            Test::Search(search) => search.is_match(name, steps),
             Test::AnyOf(patterns) => patterns.iter().any(|pattern| pattern.grants(name)),
         }
     }
@@ -104,35 +112,6 @@ impl Pattern {
     pub fn grants_everything(&self) -> bool {
         matches!(self.test, Test::Anything) && !self.text.is_empty()
     }
-}
-
-fn build(expression: &str) -> Result<Regex, String> {
-    let tree = Expr::parse_tree(expression).map_err(|error| error.to_string())?;
-    // Each call is compiled as a copy of its group, so a few bytes could ask for any amount.
-    if tree.contains_subroutines {
-        return Err("calls of groups are not supported".into());
-    }
-    if unrolled_items(&tree.expr) > MOST_UNROLLED_ITEMS {
-        return Err(format!("its repeats come to more than {MOST_UNROLLED_ITEMS} items"));
-    }
-    RegexBuilder::new(expression)
-        .bytes_mode(BytesMode::Ascii)
-        .delegate_size_limit(MOST_COMPILED_BYTES)
-        .delegate_dfa_size_limit(MOST_COMPILED_BYTES)
-        .backtrack_limit(MOST_BACKTRACKS)
-        .build()
-        .map_err(|error| error.to_string())
-}
-
-/// The size of the expression with its counted repeats written out.
-fn unrolled_items(expr: &Expr) -> usize {
-    let times = match *expr {
-        Expr::Repeat { lo, hi: usize::MAX, .. } => lo,
-        Expr::Repeat { lo, hi, .. } => lo.max(hi),
-        _ => 1,
-    };
-    let items = expr.children_iter().map(unrolled_items).fold(0, usize::saturating_add);
-    items.saturating_mul(times.max(1)).saturating_add(1)
 }
 
 impl PartialEq for Pattern {
