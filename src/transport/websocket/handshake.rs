@@ -8,7 +8,7 @@ use tungstenite::http::header::{
     CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, ORIGIN, SEC_WEBSOCKET_PROTOCOL,
     SEC_WEBSOCKET_VERSION, X_CONTENT_TYPE_OPTIONS,
 };
-use tungstenite::http::uri::Authority;
+use tungstenite::http::uri::{Authority, Scheme};
 use tungstenite::http::{HeaderValue, Response, StatusCode, Uri};
 
 use super::{State, WebSocket};
@@ -103,8 +103,11 @@ impl<T: Copy> Upgrade<'_, T> {
             return true;
         }
         let host = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        // A site can point its own name at 127.0.0.1, from where guest may log in.
+        // A site can point its own name at the broker. A page from HTTPS gains nothing by that, since
+        // it may open only a WebSocket whose certificate has the name.
+        let is_certified =
+            origin.scheme() == Some(&Scheme::HTTPS) && !self.peer.ip().to_canonical().is_loopback();
         host.is_some_and(|host| host.host().eq_ignore_ascii_case(page))
-            && (!self.peer.ip().to_canonical().is_loopback() || is_own_name(page, self.config))
+            && (is_certified || is_own_name(page, self.config))
     }
 }

@@ -100,6 +100,8 @@ fn a_page_connects_only_from_loopback_the_same_host_or_a_listed_origin() {
         ("https://APP.example", "127.0.0.1:15674", LOCAL, true),
         ("https://mq.example", "mq.example:15674", REMOTE, true),
         ("https://mq.example", "mq.example:15674", LOCAL, false),
+        ("http://mq.example", "mq.example:15674", REMOTE, false),
+        ("http://192.0.2.9", "192.0.2.9:15674", REMOTE, true),
         ("http://app.example", "mq.example", REMOTE, false),
         ("https://other.example", "localhost:15674", LOCAL, false),
         ("http://localhost.other.example", "localhost", LOCAL, false),
