@@ -12,9 +12,16 @@ use crate::stomp::{Decimal, Frame, Spelling, parse_number, write_header};
 
 const MOST_SHORT_BYTES: usize = 255;
 
-/// A message's own headers cannot stand in for these.
-const DELIVERY_HEADERS: [&[u8]; 6] =
-    [b"subscription", b"destination", b"message-id", b"redelivered", b"ack", b"content-length"];
+/// A message's own headers cannot stand in for these, whose values the broker vouches for.
+const RESERVED_HEADERS: [&[u8]; 7] = [
+    b"subscription",
+    b"destination",
+    b"message-id",
+    b"redelivered",
+    b"ack",
+    b"content-length",
+    b"user-id",
+];
 
 type Header<'a> = (Cow<'a, [u8]>, Cow<'a, [u8]>);
 
@@ -98,10 +105,32 @@ pub(super) fn render(message: &Message<'_>, spelling: Spelling, out: &mut Vec<u8
     let mut header = |name: &[u8], value: &[u8]| write_header(name, value, spelling, out);
     header(b"destination", &destination::of_address(message.address));
     let properties = Properties::try_parse(message.properties).unwrap_or_default();
+    let reply_to = properties.reply_to.map(destination::for_replies);
+    let texts: [(&[u8], _); _] = [
+        (b"content-type", properties.content_type),
+        (b"content-encoding", properties.content_encoding),
+        (b"persistent", properties.is_persistent().then_some(b"true")),
+        (b"correlation-id", properties.correlation_id),
+        (b"reply-to", reply_to.as_deref()),
+        (b"expiration", properties.expiration),
+        (b"amqp-message-id", properties.message_id),
+        (b"type", properties.kind),
+        (b"user-id", properties.user_id),
+        (b"app-id", properties.app_id),
+    ];
+    let numbers: [(&[u8], _); _] = [
+        (b"persistent", properties.delivery_mode.filter(|&mode| mode != 2).map(u64::from)),
+        (b"priority", properties.priority.map(u64::from)),
+        (b"timestamp", properties.timestamp),
+        (b"content-length", Some(message.body.len() as u64).filter(|&len| len > 0)),
+    ];
+    let is_taken = |name: &[u8]| {
+        RESERVED_HEADERS.contains(&name)
+            || texts.iter().any(|it| it.1.is_some() && it.0 == name)
+            || numbers.iter().any(|it| it.1.is_some() && it.0 == name)
+    };
     let own = properties.headers.unwrap_or_default().iter();
-    for (name, value) in
-        own.filter(|(name, _)| !name.is_empty() && !DELIVERY_HEADERS.contains(name))
-    {
+    for (name, value) in own.filter(|(name, _)| !name.is_empty() && !is_taken(name)) {
         match (value, value.as_i64()) {
             (Value::LongStr(text), _) => header(name, text),
             (_, Some(number @ 0..)) => header(name, Decimal::new(number as u64).as_ref()),
@@ -109,28 +138,11 @@ pub(super) fn render(message: &Message<'_>, spelling: Spelling, out: &mut Vec<u8
             _ => {}
         }
     }
-    let reply_to = properties.reply_to.map(destination::for_replies);
-    for (name, text) in [
-        ("content-type", properties.content_type),
-        ("content-encoding", properties.content_encoding),
-        ("persistent", properties.is_persistent().then_some(b"true")),
-        ("correlation-id", properties.correlation_id),
-        ("reply-to", reply_to.as_deref()),
-        ("expiration", properties.expiration),
-        ("amqp-message-id", properties.message_id),
-        ("type", properties.kind),
-        ("user-id", properties.user_id),
-        ("app-id", properties.app_id),
-    ] {
-        text.into_iter().for_each(|text| header(name.as_bytes(), text));
+    for (name, text) in texts {
+        text.into_iter().for_each(|text| header(name, text));
     }
-    for (name, number) in [
-        ("persistent", properties.delivery_mode.filter(|&mode| mode != 2).map(u64::from)),
-        ("priority", properties.priority.map(u64::from)),
-        ("timestamp", properties.timestamp),
-        ("content-length", Some(message.body.len() as u64).filter(|&len| len > 0)),
-    ] {
-        number.into_iter().for_each(|it| header(name.as_bytes(), Decimal::new(it).as_ref()));
+    for (name, number) in numbers {
+        number.into_iter().for_each(|it| header(name, Decimal::new(it).as_ref()));
     }
     out.push(b'\n');
 }

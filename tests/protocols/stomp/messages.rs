@@ -80,6 +80,22 @@ fn headers_from_amqp_cannot_forge_lines_or_frames_in_any_version() {
 }
 
 #[test]
+fn a_header_neither_hides_a_property_nor_passes_for_the_checked_user() {
+    let broker = start(&[]);
+    let (mut stomp, mut client) = (Stomp::connect(&broker), broker.client());
+    stomp.subscribe("1", "/queue/q", &[]);
+    let names = ["user-id", "type", "priority"];
+    let table = TableBuf::from_iter(names.map(|name| (name, Value::from("header"))));
+    let bare = Properties { headers: Some(table.as_table()), ..Default::default() };
+    let full = Properties { user_id: Some(b"guest"), kind: Some(b"t"), priority: Some(3), ..bare };
+    [bare, full].iter().for_each(|it| client.publish("", "q", &it.to_vec(), b""));
+    let [bare, full] = stomp.messages();
+    assert_eq!(names.map(|name| bare.get(name)), [None, Some("header"), Some("header")]);
+    assert_eq!(names.map(|name| full.header(name)), ["guest", "t", "3"]);
+    assert!(full.headers.iter().all(|(_, value)| value != "header"));
+}
+
+#[test]
 fn bodies_of_any_size_and_bytes_arrive_whole_however_they_were_sent() {
     let broker = start(&[]);
     let [mut sender, mut receiver] = [(); 2].map(|()| Stomp::connect(&broker));
