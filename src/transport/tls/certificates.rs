@@ -6,7 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{ServerConfig, SupportedCipherSuite};
 
 use super::TlsError;
 use super::pem::{read_authorities, read_certificates, read_key};
@@ -145,19 +145,14 @@ fn server_config(
     Ok(Arc::new(server))
 }
 
-/// For a client that trusts only the authorities in this file, which the option `flag` gave.
-pub fn client_config(flag: &'static str, authorities: &Path) -> Result<ClientConfig, TlsError> {
-    Ok(ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .expect("the provider has suites for both versions")
-        .with_root_certificates(read_authorities(flag, authorities)?)
-        .with_no_client_auth())
-}
-
-/// AES-128-GCM comes first, as the fastest where the processor has AES instructions.
+/// AES-128-GCM comes first, as the fastest where the processor has AES instructions. But TLS 1.2
+/// cannot change keys, so a long connection would use up those of AES-GCM, and never ChaCha20's.
 pub(super) fn provider() -> Arc<CryptoProvider> {
     let mut provider = aws_lc_rs::default_provider();
-    let is_fastest = |name: &str| name.contains("AES_128_GCM");
-    provider.cipher_suites.sort_by_key(|suite| !suite.suite().as_str().is_some_and(is_fastest));
+    provider.cipher_suites.sort_by_key(|suite| {
+        let has = |cipher| suite.suite().as_str().is_some_and(|name| name.contains(cipher));
+        let is_old = matches!(suite, SupportedCipherSuite::Tls12(_));
+        (!(is_old && has("CHACHA20")), !has("AES_128_GCM"))
+    });
     Arc::new(provider)
 }

@@ -1,4 +1,4 @@
-//! What a link trusts and presents when it dials another broker.
+//! What a client trusts and presents: a link, the load generator, or the broker to a directory.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,7 +6,10 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    WantsVerifier,
+};
 
 use super::TlsError;
 use super::certificates::provider;
@@ -19,26 +22,35 @@ pub enum Trust<'a> {
     Anyone,
 }
 
+fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    builder
+        .with_safe_default_protocol_versions()
+        .expect("the provider has suites for both versions")
+}
+
+/// For a client that trusts only the authorities in this file, which the option `flag` gave.
+pub fn client_config(flag: &'static str, authorities: &Path) -> Result<ClientConfig, TlsError> {
+    Ok(builder().with_root_certificates(read_authorities(flag, authorities)?).with_no_client_auth())
+}
+
 /// Reads files, and so blocks. `identity` is a certificate and its key.
 pub fn link_config(
     trust: Trust<'_>,
     identity: Option<[&Path; 2]>,
 ) -> Result<ClientConfig, TlsError> {
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .expect("the provider has suites for both versions");
     let builder = match trust {
         Trust::Host => {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            builder.with_root_certificates(roots)
+            builder().with_root_certificates(roots)
         }
         Trust::Authorities(path) => {
-            builder.with_root_certificates(read_authorities("cacertfile", path)?)
+            builder().with_root_certificates(read_authorities("cacertfile", path)?)
         }
         Trust::Anyone => {
             let verifier = AnyServer(provider().signature_verification_algorithms);
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+            builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier))
         }
     };
     let Some([certificate, key]) = identity else { return Ok(builder.with_no_client_auth()) };

@@ -8,8 +8,8 @@ mod records;
 
 use std::path::PathBuf;
 
-pub use certificates::{Certificates, Listener, client_config};
-pub use dialing::{Trust, link_config};
+pub use certificates::{Certificates, Listener};
+pub use dialing::{Trust, client_config, link_config};
 pub use peer::{ClientCertificate, TlsPeer};
 pub use pem::{read_certificates, read_text};
 pub use records::{ClientTls, Side, Tls, Workspace};

@@ -93,13 +93,14 @@ fn any_pieces_make_full_records_that_can_be_read_in_any_pieces() {
     let (workspace, holder) = (&mut Workspace::default(), authority.issue("ann", vec![]));
     for seed in 0..20 {
         let rng = &mut Rng::with_seed(seed);
-        let (version, name, overhead) =
-            [(&TLS13, "tlsv1.3", 22), (&TLS12, "tlsv1.2", 29)][seed as usize % 2];
+        let (version, name, cipher, overhead) =
+            [(&TLS13, "tlsv1.3", "aes_128_gcm", 22), (&TLS12, "tlsv1.2", "chacha20_poly1305", 21)]
+                [seed as usize % 2];
         let mut trust = Arc::unwrap_or_clone(authority.trust_with(&[version], Some(&holder)));
         trust.max_fragment_size = rng.bool().then_some(100);
         let (mut client, mut server) = join(trust.into(), listener.current(), workspace, rng);
         let peer = server.peer().unwrap();
-        assert_eq!((peer.protocol, peer.cipher), (name, "aes_128_gcm"));
+        assert_eq!((peer.protocol, peer.cipher), (name, cipher));
         let certificate = peer.certificate.unwrap();
         assert_eq!(certificate.subject().unwrap(), "CN=ann,O=Tests");
         assert_eq!(certificate.issuer().unwrap(), "CN=Authority,O=Tests");

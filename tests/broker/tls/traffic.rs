@@ -23,7 +23,7 @@ fn bodies_of_every_size_arrive_whole_under_both_versions_and_on_every_shard() {
         let (mut publisher, mut consumer) = (connect(&broker, &config), connect(&broker, &config));
         let tls = publisher.wire().tls.as_ref().unwrap();
         let suite = format!("{:?}", tls.negotiated_cipher_suite().unwrap());
-        assert!(suite.contains("AES_128_GCM"), "{suite}");
+        assert!(suite.contains(["AES_128_GCM", "CHACHA20"][index % 2]), "{suite}");
         let queue = publisher.declare(&format!("q{index}"), DURABLE);
         consumer.call(1, consume(&queue, "", NO_ACK));
         for size in sizes {
