@@ -30,12 +30,20 @@ pub struct Context<'a> {
     /// The session's own, once it has opened one.
     pub vhost: Option<&'a Vhost>,
     /// Whether it has published yet. It may always do so once, so that it cannot be starved.
-    pub has_published: bool,
+    has_published: bool,
 }
 
 impl<'a> Context<'a> {
     fn new(shard: &'a mut Shard, catalog: &'a Snapshot, config: &'a Config) -> Self {
         Self { shard, catalog, config, vhost: None, has_published: false }
+    }
+
+    /// Precedes a publish, which has to wait if the session has had its share of the turn.
+    #[inline]
+    fn check_share(&mut self) -> Result<(), Pause> {
+        let has_had_it =
+            std::mem::replace(&mut self.has_published, true) && !self.shard.has_budget();
+        if has_had_it { Err(Pause::Yield) } else { Ok(()) }
     }
 
     #[inline]

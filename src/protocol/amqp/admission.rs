@@ -9,36 +9,28 @@ use crate::protocol::Context;
 use crate::shard::{Alarm, Shard};
 
 impl Session {
-    /// Whether the channel has a half-sent message that counts against their memory.
-    fn has_charged_message(&mut self, number: u16) -> bool {
-        let incoming = self.channels.get_mut(number).and_then(AmqpChannel::incoming);
-        incoming.is_some_and(|incoming| incoming.charge.is_charged())
-    }
-
     /// Pauses while half-sent messages have used up their memory, unless it is this one's turn.
     pub(super) fn make_room_for_body(
         &mut self,
         number: u16,
         cx: &mut Context<'_>,
     ) -> Result<(), Stop> {
-        if self.has_charged_message(number) {
-            self.admission.make_room_for_piece(cx.shard).map_err(Stop::Pause)?;
+        let incoming = self.channels.get_mut(number).and_then(AmqpChannel::incoming);
+        if !incoming.is_some_and(|incoming| incoming.charge.is_charged()) {
+            return Ok(());
         }
-        self.make_room_for_head(number, cx)
+        self.admission.make_room_for_piece(cx.shard).map_err(Stop::Pause)?;
+        self.refuse_if_overdrawn(number, cx)
     }
 
-    /// Refuses a message if half-sent ones hold more than waiting in turn could ever free.
-    pub(super) fn make_room_for_head(
+    /// Refuses the channel's half-sent message if those hold more than waiting in turn could free.
+    pub(super) fn refuse_if_overdrawn(
         &mut self,
         number: u16,
         cx: &mut Context<'_>,
     ) -> Result<(), Stop> {
-        if self.has_charged_message(number)
-            && let Err(fault) = self.admission.check_not_overdrawn(cx.shard, cx.config)
-        {
-            return self.refuse(number, fault, PUBLISH, cx.shard);
-        }
-        Ok(())
+        let checked = self.admission.check_not_overdrawn(cx.shard, cx.config);
+        checked.or_else(|fault| self.refuse(number, fault, PUBLISH, cx.shard))
     }
 
     /// Pauses a publisher, or lets it through. Returns true if its message is to get a nack.

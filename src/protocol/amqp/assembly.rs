@@ -72,9 +72,8 @@ impl Session {
     /// The message that a content frame belongs to, or `None` if such frames are being discarded.
     fn content_target(&mut self, number: u16, what: &str) -> Result<Option<&mut Incoming>, Stop> {
         match self.phase {
-            Phase::Refusing(_) | Phase::Closing(_) | Phase::AwaitCloseOk | Phase::Over => {
-                return Ok(None);
-            }
+            Phase::Refusing(_) => return Ok(None),
+            _ if self.phase.is_ending() => return Ok(None),
             _ if number == 0 => {
                 return Err(unexpected(format!("{what} on channel 0"), MethodId::NONE));
             }
@@ -116,8 +115,10 @@ impl Session {
             incoming.head.extend_from_slice(header.properties);
             incoming.charge.grow(incoming.head.len(), cx.shard.unfinished());
             incoming.sizes = Some((header.body_size as usize, header.body_size as usize));
+            if incoming.charge.is_charged() {
+                self.refuse_if_overdrawn(number, cx)?;
+            }
         }
-        self.make_room_for_head(number, cx)?;
         self.end_body_frame(number, cx)
     }
 

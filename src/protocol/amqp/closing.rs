@@ -11,10 +11,28 @@ use crate::shard::{Asker, Shard};
 /// Threads that close one connection at the same moment each wait for an answer.
 const MOST_REPEATED_CLOSES: u8 = u8::MAX;
 
+/// What is expected of the client after the broker's last frame.
+#[derive(Clone, Copy)]
+pub(super) enum Sequel {
+    /// The broker is closing.
+    CloseOk,
+    /// The client is closing, and so many more of its requests to do so will be answered.
+    HangUp { closes_left: u8 },
+}
+
+impl Sequel {
+    /// Answers a close that repeats the client's or has crossed the broker's. Returns what is left.
+    fn answer_close(self, out: &mut Vec<u8>) -> Option<Self> {
+        Method::ConnectionCloseOk {}.encode(0, out);
+        let Self::HangUp { closes_left } = self else { return None };
+        Some(Self::HangUp { closes_left: closes_left.checked_sub(1)? })
+    }
+}
+
 pub(super) struct Closing {
     farewell: Vec<u8>,
-    /// Whether a `connection.close-ok` is to be expected after it.
-    expects_answer: bool,
+    /// `None` once the input no longer matters.
+    sequel: Option<Sequel>,
     /// Channels below this number are known to be quiet.
     quiet_below: u32,
     release: Release,
@@ -37,11 +55,11 @@ impl Session {
         shard: &mut Shard,
     ) {
         match &mut self.phase {
-            Phase::Closing(closing) => return closing.expects_answer &= parsable,
+            Phase::Closing(closing) => return closing.sequel = closing.sequel.filter(|_| parsable),
             // Garbage after a wrong password must not bring the answer forward.
             Phase::Refusing(_) if !parsable => return,
-            Phase::AwaitCloseOk | Phase::Over if parsable => return,
-            Phase::AwaitCloseOk | Phase::Over | Phase::Greeting => return self.finish(shard),
+            Phase::Parting(_) | Phase::Over if parsable => return,
+            Phase::Parting(_) | Phase::Over | Phase::Greeting => return self.finish(shard),
             _ => {}
         }
         let (code, text) = (fault.code.code(), fault.reply_text());
@@ -53,7 +71,7 @@ impl Session {
             class_id,
             method_id,
         };
-        self.begin_closing(close, parsable, shard);
+        self.begin_closing(close, parsable.then_some(Sequel::CloseOk), shard);
     }
 
     /// Closes the connection for a fault that keeps its outboxes from being written.
@@ -66,12 +84,17 @@ impl Session {
 
     /// The client hangs up first, as with RabbitMQ. Some take an early end of input for a failure.
     pub(super) fn close_for_client(&mut self, shard: &mut Shard) {
-        self.closes_left = Some(MOST_REPEATED_CLOSES);
-        self.begin_closing(Method::ConnectionCloseOk {}, true, shard);
+        let sequel = Sequel::HangUp { closes_left: MOST_REPEATED_CLOSES };
+        self.begin_closing(Method::ConnectionCloseOk {}, Some(sequel), shard);
     }
 
     pub(super) fn close_for_shutdown(&mut self, shard: &mut Shard) {
-        let awaits_answer = self.closes_left.is_none();
+        let sequel = match &self.phase {
+            Phase::Closing(closing) => closing.sequel,
+            Phase::Parting(sequel) => Some(*sequel),
+            _ => None,
+        };
+        let awaits_answer = !matches!(sequel, Some(Sequel::HangUp { .. }));
         let fault = Fault::new(ReplyCode::ConnectionForced, SHUTDOWN_REASON);
         self.fail(&fault, MethodId::NONE, awaits_answer, shard);
     }
@@ -109,12 +132,11 @@ impl Session {
         owned
     }
 
-    fn begin_closing(&mut self, last: Method<'_>, expects_answer: bool, shard: &mut Shard) {
+    fn begin_closing(&mut self, last: Method<'_>, sequel: Option<Sequel>, shard: &mut Shard) {
         let mut farewell = Vec::new();
         last.encode(0, &mut farewell);
         self.close_channels(shard);
-        let closing =
-            Closing { farewell, expects_answer, quiet_below: 0, release: Release::NotAsked };
+        let closing = Closing { farewell, sequel, quiet_below: 0, release: Release::NotAsked };
         self.phase = Phase::Closing(closing.into());
         self.continue_closing(shard);
     }
@@ -146,12 +168,11 @@ impl Session {
             && self.channels.iter_mut().all(|channel| channel.core.is_drained())
         {
             self.control.append(&mut closing.farewell);
-            let expects_answer = closing.expects_answer;
+            let sequel = closing.sequel;
             self.channels.clear(shard);
-            self.phase = Phase::AwaitCloseOk;
-            if !expects_answer {
-                self.finish(shard);
-            } else if self.closes_left.is_some() {
+            let Some(sequel) = sequel else { return self.finish(shard) };
+            self.phase = Phase::Parting(sequel);
+            if matches!(sequel, Sequel::HangUp { .. }) {
                 self.pulse.await_hang_up(shard.clock().now);
             }
         }
@@ -162,25 +183,16 @@ impl Session {
             return;
         }
         match (&mut self.phase, Method::decode(frame.payload)) {
-            (phase, Ok(Method::ConnectionClose { .. })) if self.closes_left > Some(0) => {
-                self.closes_left = self.closes_left.map(|left| left - 1);
-                let out = match phase {
-                    Phase::Closing(closing) => &mut closing.farewell,
-                    _ => &mut self.control,
-                };
-                Method::ConnectionCloseOk {}.encode(0, out);
+            (Phase::Parting(_), Ok(Method::ConnectionCloseOk {})) => self.finish(shard),
+            (Phase::Parting(sequel), Ok(Method::ConnectionClose { .. })) => {
+                match sequel.answer_close(&mut self.control) {
+                    Some(next) => *sequel = next,
+                    None => self.finish(shard),
+                }
             }
-            (Phase::AwaitCloseOk, Ok(Method::ConnectionCloseOk {})) => self.finish(shard),
-            // The two closes crossed.
-            (Phase::AwaitCloseOk, Ok(Method::ConnectionClose { .. })) => {
-                self.say(Method::ConnectionCloseOk {});
-                self.finish(shard);
-            }
-            (Phase::Closing(closing), Ok(Method::ConnectionClose { .. }))
-                if closing.expects_answer =>
-            {
-                Method::ConnectionCloseOk {}.encode(0, &mut closing.farewell);
-                closing.expects_answer = false;
+            (Phase::Closing(closing), Ok(Method::ConnectionClose { .. })) => {
+                closing.sequel =
+                    closing.sequel.and_then(|it| it.answer_close(&mut closing.farewell));
             }
             _ => {}
         }
@@ -188,7 +200,7 @@ impl Session {
 
     pub(super) fn discards_input(&self) -> bool {
         match &self.phase {
-            Phase::Closing(closing) => !closing.expects_answer,
+            Phase::Closing(closing) => closing.sequel.is_none(),
             phase => matches!(phase, Phase::Over | Phase::Refusing(_)),
         }
     }

@@ -76,7 +76,7 @@ impl Session {
         let id = if kind == FrameKind::Method { MethodId::of(payload) } else { MethodId::NONE };
         match (&self.phase, kind, number) {
             (Phase::Refusing(_), ..) => return Ok(()),
-            (Phase::Closing(_) | Phase::AwaitCloseOk | Phase::Over, ..) => {
+            (phase, ..) if phase.is_ending() => {
                 self.frame_while_closing(frame, cx.shard);
                 return Ok(());
             }

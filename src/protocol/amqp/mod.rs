@@ -34,7 +34,7 @@ use crate::config::Config;
 use crate::ids::ChannelRef;
 use crate::shard::{Event, Shard};
 use channels::Channels;
-use closing::Closing;
+use closing::{Closing, Sequel};
 use framing::Input;
 pub use moving::Traveller;
 use timeouts::Holders;
@@ -48,11 +48,17 @@ enum Phase {
     AwaitOpen,
     Open,
     Closing(Box<Closing>),
-    /// The broker's `connection.close` or `close-ok` is out.
-    AwaitCloseOk,
+    /// The broker's last frame is out.
+    Parting(Sequel),
     /// Nothing more will be said. Input is discarded until the peer hangs up, because closing a
     /// socket with unread input would reset it and could destroy the last words.
     Over,
+}
+
+impl Phase {
+    fn is_ending(&self) -> bool {
+        matches!(self, Self::Closing(_) | Self::Parting(_) | Self::Over)
+    }
 }
 
 pub struct Session {
@@ -74,8 +80,6 @@ pub struct Session {
     told_blocked: bool,
     pulse: Pulse,
     hung_up: bool,
-    /// Once the client has asked to close, how many more such requests will be answered.
-    closes_left: Option<u8>,
     /// Whether it is on this shard for good.
     settled: bool,
 }
@@ -99,7 +103,6 @@ impl Session {
             told_blocked: false,
             pulse: Pulse::new(shard.clock().now, config),
             hung_up: false,
-            closes_left: None,
             settled: false,
         }
     }
@@ -153,8 +156,7 @@ impl super::Session for Session {
 
     fn sweep(&mut self, shard: &mut Shard, config: &Config) -> bool {
         let (now, heartbeat) = (shard.clock().now, self.peer.heartbeat);
-        let closing = matches!(self.phase, Phase::Closing(_) | Phase::AwaitCloseOk | Phase::Over);
-        if self.pulse.is_past_deadline(closing, &self.peer, now) {
+        if self.pulse.is_past_deadline(self.phase.is_ending(), &self.peer, now) {
             return false;
         }
         self.review_refusal(shard);

@@ -129,9 +129,7 @@ impl Session {
         if !channel.core.has_credit() || channel.core.is_congested() {
             return Err(Stop::Pause(Pause::Channel));
         }
-        if std::mem::replace(&mut cx.has_published, true) && !cx.shard.has_budget() {
-            return Err(Stop::Pause(Pause::Yield));
-        }
+        cx.check_share().map_err(Stop::Pause)?;
         let content = whole_content(following, number, self.peer.frame_max).filter(|_| !refused);
         let Some((header, body, rest)) = content else {
             channel.state = State::Receiving(Incoming::new(address, mandatory, refused));

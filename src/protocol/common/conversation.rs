@@ -100,9 +100,7 @@ impl Conversation {
         if !self.channel.has_credit() || self.channel.is_congested() {
             return Err(Pause::Channel);
         }
-        if std::mem::replace(&mut cx.has_published, true) && !cx.shard.has_budget() {
-            return Err(Pause::Yield);
-        }
+        cx.check_share()?;
         Ok(refused)
     }
 

@@ -191,9 +191,7 @@ impl Stomp {
             if !talk.channel.has_credit() {
                 return Err(Pause::Channel.into());
             }
-            if std::mem::replace(&mut cx.has_published, true) && !cx.shard.has_budget() {
-                return Err(Pause::Yield.into());
-            }
+            cx.check_share()?;
             actions.pop_front().map_or(Ok(()), |action| self.act(action, talk, cx))?;
         }
         if self.replies.blamed.is_some() {
