@@ -12,7 +12,8 @@ fn catalog(stored: Stored) -> Reader {
 fn plain(reader: &Reader, user: &str, password: &str, peer: &str) -> Result<Identity, Fault> {
     let credentials = Credentials::parse(b"PLAIN", format!("\0{user}\0{password}").as_bytes())?;
     let (peer, backends) = (peer.parse().unwrap(), &[crate::config::AuthBackend::Internal]);
-    Login { credentials: &credentials, peer, backends }.begin(&reader.enter()).map(Option::unwrap)
+    let login = Login { credentials: &credentials, peer, backends, unix_ms: 0 };
+    login.begin(&reader.enter()).map(Option::unwrap)
 }
 
 #[test]
@@ -38,6 +39,19 @@ fn a_hash_in_rabbitmqs_form_accepts_its_password_from_anywhere() {
 fn a_user_without_a_hash_cannot_log_in() {
     let reader = catalog(Stored::new("/", User { name: "ann".into(), ..User::default() }));
     assert!(plain(&reader, "ann", "", "127.0.0.1").is_err());
+}
+
+#[test]
+fn after_too_many_guesses_the_right_password_is_refused_too_unless_it_was_in_use_there() {
+    let seed = Seed { user: "bob".into(), password: "secret".into(), ..Seed::default() };
+    let (reader, [known, unknown]) = (catalog(seed.stored()), ["198.51.100.1", "198.51.100.2"]);
+    assert!(plain(&reader, "bob", "secret", known).is_ok());
+    for (peer, guess) in [known, unknown].iter().flat_map(|it| (0..10).map(move |n| (it, n))) {
+        assert!(plain(&reader, "bob", &guess.to_string(), peer).is_err());
+    }
+    assert!(plain(&reader, "bob", "secret", known).is_ok());
+    assert_eq!(plain(&reader, "bob", "secret", unknown), plain(&reader, "bob", "0", unknown));
+    assert!(plain(&reader, "bob", "secret", "198.51.100.3").is_ok());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
@@ -11,7 +12,11 @@ use tokio::sync::Semaphore;
 
 use super::tokens::{self, Tokens};
 use super::{Error, Result};
-use crate::auth::{Credentials, FAILED_LOGIN_DELAY, Identity, Login, Role, may_enter};
+use crate::amqp::Fault;
+use crate::auth::{
+    Credentials, DirectoryFailure, FAILED_LOGIN_DELAY, Identity, Login, OUTAGE_REASON, Role,
+    may_enter,
+};
 use crate::catalog::{User, Vhost};
 use crate::config::AuthBackend;
 use crate::protocol::survey::Link;
@@ -58,15 +63,23 @@ impl Caller {
             return broker.read(|catalog| tokens.caller(&key, peer, catalog)).ok_or_else(refused);
         }
         let credentials = basic_credentials(headers).ok_or_else(refused)?;
-        let identity = identify(broker, &credentials, peer).await;
-        let caller = identity.and_then(|identity| {
-            let user = broker.read(|catalog| identity.current(catalog).cloned())?;
-            Some(Self { identity, user })
-        });
-        if caller.is_none() {
-            tokio::time::sleep(FAILED_LOGIN_DELAY).await;
+        match identify(broker, &credentials, peer).await {
+            Ok(identity) => {
+                let user = broker.read(|catalog| identity.current(catalog).cloned());
+                Ok(Self { user: user.ok_or_else(refused)?, identity })
+            }
+            Err(fault) => {
+                tokio::time::sleep(FAILED_LOGIN_DELAY).await;
+                Err(match fault.text.as_str() {
+                    OUTAGE_REASON => Error::new(
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        "directory_unavailable",
+                        fault.text,
+                    ),
+                    _ => refused(),
+                })
+            }
         }
-        caller.ok_or_else(refused)
     }
 
     pub fn name(&self) -> &Arc<str> {
@@ -112,16 +125,23 @@ impl Caller {
     }
 }
 
-async fn identify(broker: &Handle, credentials: &Credentials, peer: IpAddr) -> Option<Identity> {
-    let login = Login { credentials, peer, backends: &broker.config().auth_backends };
-    if let Some(identity) = broker.read(|catalog| login.begin(catalog)).ok()? {
-        return Some(identity);
-    }
-    let answer = match AWAITING_DIRECTORY.try_acquire() {
-        Ok(_place) => broker.directory()?.log_in(credentials.clone()).await,
-        Err(_) => Err("too many HTTP requests are waiting for the directory".into()),
+async fn identify(
+    broker: &Handle,
+    credentials: &Credentials,
+    peer: IpAddr,
+) -> std::result::Result<Identity, Fault> {
+    let login = || {
+        let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+        Login { credentials, peer, backends: &broker.config().auth_backends, unix_ms }
     };
-    broker.read(|catalog| login.finish(catalog, answer)).ok()
+    if let Some(identity) = broker.read(|catalog| login().begin(catalog))? {
+        return Ok(identity);
+    }
+    let answer = match (AWAITING_DIRECTORY.try_acquire(), broker.directory()) {
+        (Ok(_place), Some(directory)) => directory.log_in(credentials.clone()).await,
+        _ => Err(DirectoryFailure::Unavailable("too many HTTP requests are waiting".into())),
+    };
+    broker.read(|catalog| login().finish(catalog, answer))
 }
 
 fn basic_credentials(headers: &HeaderMap) -> Option<Credentials> {

@@ -7,7 +7,7 @@ use futures_lite::future::block_on;
 use tokio::runtime;
 
 use super::{Handle, side_runtime};
-use crate::auth::{Credentials, DirectoryAnswer};
+use crate::auth::{Credentials, DirectoryAnswer, DirectoryFailure};
 use crate::metrics::LdapMetrics;
 use crate::protocol::Hub;
 use crate::services::Directory;
@@ -38,7 +38,7 @@ impl DirectoryHandle {
     pub async fn log_in(&self, credentials: Credentials) -> DirectoryAnswer {
         let directory = self.directory.clone();
         let answer = self.runtime.spawn(async move { directory.log_in(&credentials).await });
-        answer.await.unwrap_or_else(|error| Err(error.to_string()))
+        answer.await.unwrap_or_else(|error| Err(DirectoryFailure::Unavailable(error.to_string())))
     }
 
     /// Has the shards send their logins here, and hear when rights are withdrawn.

@@ -90,7 +90,8 @@ impl Authority {
 
     /// Replaces the broker's certificate and key.
     pub fn renew(&self) -> Holder {
-        let broker = self.issue("Broker", vec![SanType::IpAddress([127, 0, 0, 1].into())]);
+        let addresses = ["127.0.0.1", "::1"].map(|it| SanType::IpAddress(it.parse().unwrap()));
+        let broker = self.issue("Broker", addresses.into());
         self.save("cert.pem", broker.certificate.pem());
         self.save("key.pem", broker.key.serialize_pem());
         broker

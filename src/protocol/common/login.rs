@@ -19,8 +19,8 @@ impl Peer {
         credentials: &Credentials,
         cx: &Context<'_>,
     ) -> Result<Result<(), Fault>, Pause> {
-        let backends = &cx.config.auth_backends;
-        let login = Login { credentials, peer: self.address.ip(), backends };
+        let (backends, unix_ms) = (&cx.config.auth_backends, cx.shard.clock().unix_ms);
+        let login = Login { credentials, peer: self.address.ip(), backends, unix_ms };
         let outcome = match self.inquiry.take().map(|inquiry| *inquiry) {
             Some(Inquiry::Answered(answer)) => login.finish(cx.catalog, answer),
             Some(open) => return Err(self.await_directory(open)),

@@ -15,7 +15,7 @@ use super::translation::Draft;
 use super::wire::{self, Publish, put_property};
 use super::{Mqtt, Stage};
 use crate::amqp::{Fault, TableBuf, Value};
-use crate::auth::{Credentials, Resource, Right};
+use crate::auth::{Credentials, OUTAGE_REASON, Resource, Right};
 use crate::catalog::generate_name;
 use crate::config::Config;
 use crate::message::{Body, Kept};
@@ -61,8 +61,11 @@ impl Mqtt {
             Err(fault) => Err(fault),
         };
         if let Err(fault) = outcome {
-            let refusal = self.speaker.refusal(Reason::BAD_CREDENTIALS, &fault.text);
-            talk.refuse_login(refusal, cx.shard);
+            let reason = match fault.text.as_str() {
+                OUTAGE_REASON => Reason::SERVER_UNAVAILABLE,
+                _ => Reason::BAD_CREDENTIALS,
+            };
+            talk.refuse_login(self.speaker.refusal(reason, &fault.text), cx.shard);
             return Ok(None);
         }
         let identity = peer.identity.clone().expect("it has logged in");

@@ -199,7 +199,9 @@ impl Speaker {
             New::ClientIdentifierNotValid => Old::IdentifierRejected,
             New::BadUserNameOrPassword => Old::BadUserNameOrPassword,
             New::NotAuthorized | New::QuotaExceeded => Old::NotAuthorized,
-            New::UnspecifiedError | New::ImplementationSpecificError => Old::ServiceUnavailable,
+            New::UnspecifiedError | New::ImplementationSpecificError | New::ServerUnavailable => {
+                Old::ServiceUnavailable
+            }
             // Version 3 has no answer to a CONNECT that breaks its rules.
             _ => return Vec::new(),
         };

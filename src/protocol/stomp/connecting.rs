@@ -7,7 +7,7 @@ use super::Stomp;
 use super::replies::{Complaint, Halt};
 use super::settling::SEPARATOR;
 use crate::amqp::TableBuf;
-use crate::auth::Credentials;
+use crate::auth::{Credentials, OUTAGE_REASON};
 use crate::catalog::generate_name;
 use crate::config::Config;
 use crate::protocol::Context;
@@ -93,9 +93,10 @@ impl Stomp {
             .ok_or_else(|| bad("The heart-beat header is not two numbers and a comma".into()))?;
         let credentials = credentials(frame, &talk.peer, cx.config)
             .ok_or_else(|| bad("Missing login or passcode header(s)".into()))?;
-        if talk.peer.log_in(&credentials, cx)?.is_err() {
-            return Err(bad(format!("Access refused for user '{}'", credentials.user())).into());
-        }
+        talk.peer.log_in(&credentials, cx)?.map_err(|fault| match fault.text.as_str() {
+            OUTAGE_REASON => bad(fault.text),
+            _ => bad(format!("Access refused for user '{}'", credentials.user())),
+        })?;
         let host = frame.header("host");
         let vhost = host.as_deref().unwrap_or(cx.config.stomp_default_vhost.as_bytes());
         if let Err(fault) = talk.open(vhost, cx) {

@@ -2,15 +2,19 @@
 //! left bound as somebody else.
 
 use std::collections::BTreeSet;
+use std::os::unix::net::UnixStream;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use futures_lite::FutureExt;
-use ldap3::{Ldap, LdapConnAsync, LdapError, Scope, SearchEntry, dn_escape, ldap_escape};
+use ldap3::{Ldap, LdapConnAsync, LdapConnSettings, LdapError, Scope, SearchEntry, StdStream};
+use ldap3::{dn_escape, ldap_escape};
 use tokio::time::timeout;
 
 use super::settings::{Finding, Settings, USERNAME, fill};
+use super::wire::Server;
+use crate::auth::DirectoryFailure as Failure;
 
 // Result codes, from RFC 4511.
 const SIZE_LIMIT_EXCEEDED: u32 = 4;
@@ -24,12 +28,6 @@ const ANY_ENTRY: &str = "(objectClass=*)";
 const NO_ATTRIBUTES: &str = "1.1";
 
 pub(super) type GroupSet = BTreeSet<Box<str>>;
-
-pub(super) enum Failure {
-    Refused(&'static str),
-    /// Another server may do better.
-    Unavailable(String),
-}
 
 const UNKNOWN: Failure = Failure::Refused("the directory does not have this user");
 
@@ -135,14 +133,15 @@ impl Client {
 
     /// Tries each server in turn, for an equal share of the time that is left.
     async fn ask(&self, question: Question<'_>, deadline: Instant) -> Result<Entry, Failure> {
-        let (urls, first) = (&self.settings.urls, self.preferred.load(Relaxed));
+        let (servers, first) = (&self.settings.servers, self.preferred.load(Relaxed));
         let mut reasons = Vec::new();
-        for tried in 0..urls.len() {
-            let index = (first + tried) % urls.len();
+        for tried in 0..servers.len() {
+            let index = (first + tried) % servers.len();
             let left = deadline.saturating_duration_since(Instant::now());
-            let share = left / (urls.len() - tried) as u32;
+            let share = left / (servers.len() - tried) as u32;
+            let server = &servers[index];
             // `ldap3` panics on some malformed replies. All that it was changing is dropped.
-            let asked = AssertUnwindSafe(self.ask_server(&urls[index], question)).catch_unwind();
+            let asked = AssertUnwindSafe(self.ask_server(server, question)).catch_unwind();
             let reason = match timeout(share, asked).await {
                 Ok(Ok(Err(Failure::Unavailable(reason)))) => reason,
                 Ok(Err(_)) => "a malformed reply".into(),
@@ -152,25 +151,31 @@ impl Client {
                     return outcome;
                 }
             };
-            reasons.push(format!("{}: {reason}", urls[index]));
+            reasons.push(format!("{} port {}: {reason}", server.host, server.port));
         }
         Err(Failure::Unavailable(reasons.join("; ")))
     }
 
-    async fn ask_server(&self, url: &str, question: Question<'_>) -> Result<Entry, Failure> {
-        let settings = self.settings.connection.clone();
-        let (connection, mut ldap) = LdapConnAsync::with_settings(settings, url).await?;
-        // When it ends, so does any operation that waits for it. A time-out drops both.
-        let drive = async {
-            connection.drive().await?;
+    async fn ask_server(&self, server: &Server, question: Question<'_>) -> Result<Entry, Failure> {
+        let (near, far) = UnixStream::pair().map_err(LdapError::from)?;
+        let settings = LdapConnSettings::new().set_std_stream(StdStream::Unix(near));
+        let (connection, mut ldap) = LdapConnAsync::with_settings(settings, "ldapi:///").await?;
+        let mut outcome = None;
+        let converse = async {
+            outcome = Some(self.converse(&mut ldap, question).await);
+            _ = ldap.unbind().await;
+        };
+        // When the connection ends, so does any operation that waits for it.
+        let talk = async {
+            _ = futures_lite::future::zip(converse, connection.drive()).await;
             std::future::pending().await
         };
-        let converse = async {
-            let outcome = self.converse(&mut ldap, question).await;
-            _ = ldap.unbind().await;
-            outcome
-        };
-        converse.or(drive).await
+        // It ends once it has passed on the unbind. A time-out drops it all.
+        let relayed = talk.or(server.relay(&self.settings.security, far)).await;
+        outcome.unwrap_or_else(|| {
+            let reason = relayed.map_or_else(|error| error.to_string(), |()| "it hung up".into());
+            Err(Failure::Unavailable(reason))
+        })
     }
 
     async fn converse(&self, ldap: &mut Ldap, question: Question<'_>) -> Result<Entry, Failure> {

@@ -1,10 +1,11 @@
 //! Logins against an LDAP directory, on a thread of their own. `docs/ldap.md` describes them.
 //!
-//! `client` talks to the servers, and `members` remembers what they said.
+//! `client` talks to the servers over a `wire`, and `members` remembers what they said.
 
 mod client;
 mod members;
 mod settings;
+mod wire;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -12,11 +13,10 @@ use std::time::Instant;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 
-use crate::auth::{Credentials, DirectoryAnswer, Groups};
-use crate::catalog::User;
+use crate::auth::{Credentials, DirectoryAnswer, DirectoryFailure as Failure, Groups};
 use crate::config::Config;
 use crate::metrics::LdapMetrics;
-use client::{Client, Failure};
+use client::Client;
 use members::Members;
 use settings::Settings;
 
@@ -87,19 +87,15 @@ impl Directory {
             (_, Err(_)) => Err(Failure::Unavailable("too many logins are waiting".into())),
             (Some((name, password)), Ok(_place)) => self.look_up(name, password).await,
         };
-        outcome.inspect(|_| self.metrics.accepted.add(1)).map_err(|failure| match failure {
-            Failure::Refused(reason) => {
-                self.metrics.refused.add(1);
-                reason.to_owned()
-            }
-            Failure::Unavailable(reason) => {
-                self.metrics.failed.add(1);
-                format!("the directory could not be asked: {reason}")
-            }
-        })
+        match outcome {
+            Ok(_) => self.metrics.accepted.add(1),
+            Err(Failure::Refused(_)) => self.metrics.refused.add(1),
+            Err(Failure::Unavailable(_)) => self.metrics.failed.add(1),
+        }
+        outcome
     }
 
-    async fn look_up(&self, name: &str, password: Option<&str>) -> Result<Arc<User>, Failure> {
+    async fn look_up(&self, name: &str, password: Option<&str>) -> DirectoryAnswer {
         let deadline = Instant::now() + self.config.auth_ldap_timeout;
         let key = self.members().key(name, password);
         let cached = || self.members().cached(&key).inspect(|_| self.metrics.cached.add(1));

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use fluent_uri::Uri;
-use ldap3::LdapConnSettings;
 
+use super::wire::{Security, Server};
 use crate::auth::Groups;
 use crate::config::{AuthBackend, Config, Secret};
 use crate::transport::tls::{Trust, client_config, link_config, read_text};
@@ -26,8 +26,8 @@ pub(super) enum Finding {
 }
 
 pub(super) struct Settings {
-    pub urls: Vec<String>,
-    pub connection: LdapConnSettings,
+    pub servers: Vec<Server>,
+    pub security: Security,
     pub finding: Finding,
     /// The DN and the password of the broker's own account.
     pub account: Option<(String, Secret)>,
@@ -40,14 +40,13 @@ pub(super) fn fill(pattern: &str, username: &str, user_dn: &str) -> String {
     Vec::from_iter(parts).join(username)
 }
 
-fn url(server: &str, config: &Config) -> Result<String, String> {
-    let (scheme, usual) = if config.auth_ldap_use_ssl { ("ldaps", 636) } else { ("ldap", 389) };
+fn server(server: &str, config: &Config) -> Result<Server, String> {
     let bad = || format!("auth_ldap_servers: {server:?} is not a host, or a host and a port");
-    let uri = Uri::parse(format!("{scheme}://{server}")).map_err(|_| bad())?;
+    let uri = Uri::parse(format!("ldap://{server}")).map_err(|_| bad())?;
     let authority = uri.authority().filter(|it| it.as_str() == server && !it.has_userinfo());
     let authority = authority.filter(|it| !it.host().is_empty()).ok_or_else(bad)?;
-    let (host, port) = (authority.host(), authority.port_to_u16().map_err(|_| bad())?);
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    let host = authority.host().trim_matches(['[', ']']);
+    let (port, address) = (authority.port_to_u16().map_err(|_| bad())?, host.parse::<IpAddr>());
     let is_here = host == "localhost" || address.is_ok_and(|address| address.is_loopback());
     let is_encrypted = config.auth_ldap_use_ssl || config.auth_ldap_use_starttls;
     if !(is_here || is_encrypted || config.auth_ldap_allow_plain) {
@@ -56,11 +55,11 @@ fn url(server: &str, config: &Config) -> Result<String, String> {
              auth_ldap_use_starttls, or else auth_ldap_allow_plain"
         ));
     }
-    Ok(format!("{scheme}://{host}:{}", port.or(config.auth_ldap_port).unwrap_or(usual)))
+    let usual = if config.auth_ldap_use_ssl { 636 } else { 389 };
+    Ok(Server { host: host.into(), port: port.or(config.auth_ldap_port).unwrap_or(usual) })
 }
 
-fn connection(config: &Config) -> Result<LdapConnSettings, String> {
-    let settings = LdapConnSettings::new().set_starttls(config.auth_ldap_use_starttls);
+fn security(config: &Config) -> Result<Security, String> {
     let authorities = config.auth_ldap_ssl_cacertfile.as_deref();
     let tls = match (config.auth_ldap_use_ssl, config.auth_ldap_use_starttls, authorities) {
         (true, true, _) => {
@@ -69,11 +68,16 @@ fn connection(config: &Config) -> Result<LdapConnSettings, String> {
         (false, false, Some(_)) => {
             return Err("auth_ldap_ssl_cacertfile needs auth_ldap_use_ssl or _use_starttls".into());
         }
-        (false, false, None) => return Ok(settings),
+        (false, false, None) => return Ok(Security::None),
         (.., Some(path)) => client_config("auth_ldap_ssl_cacertfile", path),
         (.., None) => link_config(Trust::Host, None),
     };
-    Ok(settings.set_config(Arc::new(tls.map_err(|error| error.to_string())?)))
+    let connector = Arc::new(tls.map_err(|error| error.to_string())?).into();
+    Ok(if config.auth_ldap_use_ssl {
+        Security::Tls(connector)
+    } else {
+        Security::StartTls(connector)
+    })
 }
 
 fn finding(config: &Config) -> Result<Finding, String> {
@@ -111,8 +115,8 @@ impl Settings {
         if config.auth_ldap_servers.is_empty() {
             return Err("auth_backends names ldap, which needs auth_ldap_servers".into());
         }
-        let urls = config.auth_ldap_servers.iter().map(|server| url(server, config));
-        let urls = urls.collect::<Result<_, _>>()?;
+        let servers = config.auth_ldap_servers.iter().map(|text| server(text, config));
+        let servers = servers.collect::<Result<_, _>>()?;
         let dn = config.auth_ldap_dn_lookup_bind_user_dn.clone();
         let password = config.auth_ldap_dn_lookup_bind_password.clone();
         if dn.is_some() != password.is_some() {
@@ -125,8 +129,8 @@ impl Settings {
         }
         check_filter("auth_ldap_group_filter", &example)?;
         Ok(Self {
-            urls,
-            connection: connection(config)?,
+            servers,
+            security: security(config)?,
             finding: finding(config)?,
             account: dn.zip(password),
             group_filter: group_filter.into(),

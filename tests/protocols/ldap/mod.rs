@@ -167,6 +167,9 @@ fn ldaps_and_starttls_need_a_certificate_that_is_trusted_and_names_the_host() {
         };
         let trusting = |path| ["--auth-ldap-ssl-cacertfile", path];
         assert!(log_in(&start("127.0.0.1", &trusting(&good)), "ann", "secret").is_ok());
+        if server == slapd.secure {
+            assert!(log_in(&start("[::1]", &trusting(&good)), "ann", "secret").is_ok());
+        }
         for broker in [start("127.0.0.1", &trusting(&bad)), start("localhost", &trusting(&good))] {
             assert_refused(&broker, &[("ann", "secret")]);
             await_log(&broker, "invalid peer certificate");

@@ -7,8 +7,8 @@ use rustix::process::Signal;
 
 use super::slapd::{Slapd, unused_address};
 use super::{
-    CHAIN, GROUPS, PATTERN, WITH_ACCOUNT, assert_refused, await_log, knock_as, log_in, outcome,
-    start, start_with,
+    CHAIN, GROUPS, PATTERN, WITH_ACCOUNT, answer, assert_refused, await_log, knock_as, log_in,
+    mqtt_connect, outcome, start, start_with,
 };
 use crate::support::frames::PLAIN;
 
@@ -66,12 +66,13 @@ fn the_next_server_is_asked_when_one_is_down_silent_or_broken() {
 }
 
 /// A server that answers each request of a connection with the next of these.
-fn reciting(replies: &'static [&'static [u8]]) -> SocketAddr {
+fn reciting(replies: &[&[u8]]) -> SocketAddr {
+    let replies = Vec::from_iter(replies.iter().map(|reply| reply.to_vec()));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().map_while(Result::ok) {
-            for reply in replies {
+            for reply in &replies {
                 _ = stream.read(&mut [0; 4096]).and_then(|_| stream.write_all(reply));
             }
             _ = stream.read_to_end(&mut Vec::new());
@@ -97,9 +98,39 @@ fn a_malformed_reply_refuses_the_login_and_harms_nothing_else() {
         let broker = start_with(&servers, &[CHAIN, GROUPS, PATTERN, mode]);
         assert_refused(&broker, &[("ann", "secret")]);
         await_log(&broker, "the directory could not be asked");
-        assert_eq!(broker.log().matches("gave up a lookup").count(), servers.len());
-        assert_eq!(broker.api().user("ann", "secret").status("/api/whoami"), 401);
+        let reason = if mode.ends_with("true") { "agree to StartTLS" } else { "a malformed reply" };
+        assert_eq!(broker.log().matches(reason).count(), servers.len());
+        assert_eq!(broker.api().user("ann", "secret").status("/api/whoami"), 503);
         broker.client().declare("q", PLAIN);
         assert_eq!(broker.metric("shardmq_ldap_logins_failed_total"), 2);
     }
+}
+
+#[test]
+fn a_reply_that_is_too_large_or_too_deep_refuses_the_login() {
+    const DEPTH: u32 = 40_000;
+    let head = |len: u32| [&[0x30, 0x84][..], &len.to_be_bytes()].concat();
+    let deep = Vec::from_iter((0..DEPTH).rev().flat_map(|level| head(6 * level)));
+    let large = [head(1 << 30), vec![0; 1 << 20]].concat();
+    for (reply, reason) in [(deep, "nested too deeply"), (large, "a reply of over")] {
+        let broker = start_with(&[reciting(&[&reply])], &[CHAIN, GROUPS, PATTERN]);
+        assert_refused(&broker, &[("ann", "secret")]);
+        await_log(&broker, reason);
+        broker.client().declare("q", PLAIN);
+    }
+}
+
+#[test]
+fn no_protocol_blames_the_password_for_a_directory_that_is_down() {
+    let flags = [CHAIN, GROUPS, PATTERN, "--mqtt=127.0.0.1:0", "--stomp=127.0.0.1:0"];
+    let broker = start_with(&[unused_address()], &flags);
+    let said = "The directory of users could not be asked";
+    assert!(knock_as(&broker, "ann", "secret", "/").closed().text.contains(said));
+    let connect = mqtt_connect("ann", "secret", "t");
+    assert_eq!(answer(broker.listener("mqtt"), &connect), [0x20, 2, 0, 3]);
+    let error: [u8; 140] =
+        answer(broker.listener("stomp"), b"CONNECT\nlogin:ann\npasscode:x\n\n\0");
+    assert!(String::from_utf8_lossy(&error).contains(said));
+    let response = broker.api().user("ann", "secret").send("GET", "/api/whoami", b"");
+    response.refused(503, said);
 }

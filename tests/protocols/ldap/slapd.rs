@@ -89,7 +89,7 @@ impl Slapd {
         // It cannot pick its own ports, and another test may take one first.
         for _ in 0..5 {
             let (plain, secure) = (unused_address(), unused_address());
-            let urls = format!("ldap://{plain} ldaps://{secure}");
+            let urls = format!("ldap://{plain} ldaps://{secure} ldaps://[::1]:{}", secure.port());
             let mut command = Command::new("/usr/sbin/slapd");
             let mut process = command.args(["-d0", "-f", &settings, "-h", &urls]).spawn().unwrap();
             let is_up = || std::fs::exists(authority.path("slapd.pid")).unwrap();
