@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use ahash::AHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Notice, Shard};
@@ -13,6 +14,34 @@ use crate::message::Kept;
 
 /// The expiry of a session that has none.
 pub const NEVER_EXPIRES: u32 = u32::MAX;
+
+/// Names a message that a persistent session has published at QoS 2.
+///
+/// The queues store the message before the keeper stores its packet identifier. After a crash in
+/// between, the client sends it again, and the queues have it twice. So a connection's messages form a
+/// *stint*, and it *vouches* for each in the transaction that stores the identifier. A subscriber at
+/// QoS 2 waits for that. If the stint ends first there was no PUBREC, and the message is void.
+#[derive(Clone, Copy)]
+pub struct Serial {
+    pub stint: u64,
+    pub number: u64,
+}
+
+/// How far a stint has got.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub vouched: u64,
+    pub is_over: bool,
+}
+
+impl Standing {
+    pub const WHOLE: Self = Self { vouched: u64::MAX, is_over: true };
+
+    /// Whether the message with this number counts, once that is decided.
+    pub fn counts(self, number: u64) -> Option<bool> {
+        (number <= self.vouched || self.is_over).then_some(number <= self.vouched)
+    }
+}
 
 /// A connection's requests are served in order.
 pub enum Ask {
@@ -26,8 +55,13 @@ pub enum Ask {
     /// For a page of the retained messages that a binding key matches, up to a version, from where
     /// the last page left off. Answered by [`Told::Found`].
     Lookup { key: String, version: u64, from: Vec<u8> },
-    /// The connection holds nothing any more, and asks nothing after this.
-    Detach { expiry_secs: u32, publishes_will: bool },
+    /// Answered by [`Told::Stint`] once that is on disk.
+    BeginStint,
+    /// Answered by [`Told::Standings`] once it is decided whether each of these counts.
+    Standings(Vec<Serial>),
+    /// The connection holds nothing any more, and asks nothing after this. `last_serial` is the
+    /// number of its stint's last message.
+    Detach { expiry_secs: u32, publishes_will: bool, last_serial: u64 },
 }
 
 pub struct Attach {
@@ -68,6 +102,8 @@ pub enum Change {
     /// A queue that sessions share lasts for as long as any of them holds it.
     Hold(Arc<str>),
     Release(Arc<str>),
+    /// For the stint up to this message. It must be synced.
+    Vouch(Serial),
 }
 
 pub enum Told {
@@ -85,6 +121,9 @@ pub enum Told {
         /// Where to go on, unless these are the last.
         next: Option<Vec<u8>>,
     },
+    Stint(u64),
+    /// By stint.
+    Standings(AHashMap<u64, Standing>),
     /// Stands for any answer.
     Failed(String),
 }

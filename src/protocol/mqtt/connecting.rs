@@ -202,6 +202,8 @@ impl Mqtt {
                     self.changes.push(Record::Retained(Box::default()).delete(), false);
                     self.retained = Some(unfinished);
                 }
+                // Its key sorts after the last one's.
+                Record::Owed(lookup) => self.retained.get_or_insert_default().resume_owed(lookup),
                 exchange => exchanges.push(exchange),
             }
         }

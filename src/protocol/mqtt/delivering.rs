@@ -180,6 +180,7 @@ impl Mqtt {
             let Run { count, qos, mark, .. } = self.write_run(&offer, out);
             if count == 0 {
                 self.stalled = true;
+                self.ask_standings(talk, shard);
                 return self.fence_if_due(talk, shard);
             }
             let (id, tag, weight) =
@@ -283,11 +284,18 @@ impl Mqtt {
                 self.release_removed(Exchange { mark, id: own_id });
                 break;
             }
-            let packet = (if is_usual { &usual } else { &unusual }.as_ref())
+            let mut packet = (if is_usual { &usual } else { &unusual }.as_ref())
                 .filter(|_| !(is_repeat && self.is_spent(mark)))
                 .and_then(|terms| {
                     Packet::new(&message, rendition, terms, is_repeat, now_ms, speaker)
                 });
+            let counts = match &packet {
+                Some(Packet { qos: 2, .. }) if self.is_persistent() => self.counts(&message),
+                _ => Some(true),
+            };
+            if counts == Some(false) {
+                packet = None;
+            }
 
             let qos = packet.as_ref().map_or(0, |packet| packet.qos);
             let is_plain = is_usual && qos < 2 && rendition.ttl_ms.is_none();
@@ -302,6 +310,7 @@ impl Mqtt {
             let must_be_synced = qos == 2 && self.is_persistent() && !is_repeat;
             if (qos > 0 && run.count == offer.room)
                 || (must_be_synced && !self.is_synced(offer.first_tag))
+                || counts.is_none()
             {
                 break;
             }

@@ -158,8 +158,15 @@ impl Mqtt {
                 cx.shard.ask_keeper(talk.channel.address(), Ask::Version);
                 return Ok(Awaits::Keeper);
             }
-            Step::Adopt(wishes, version) => self.adopt(wishes, version),
-            Step::Forget(filters) => filters.iter().for_each(|it| self.subscriptions.remove(it)),
+            Step::Adopt(wishes, version) => {
+                return Ok(self.adopt(wishes, version).map_or(Awaits::Nothing, Awaits::Changes));
+            }
+            Step::Forget(filters) => {
+                for filter in &filters {
+                    self.subscriptions.remove(filter);
+                    self.waive_retained(filter);
+                }
+            }
         }
         Ok(Awaits::Nothing)
     }

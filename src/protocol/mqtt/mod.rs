@@ -22,6 +22,7 @@ mod subscriptions;
 pub(crate) mod tests;
 pub(crate) mod topics;
 mod translation;
+mod vouching;
 pub(crate) mod wire;
 
 use std::sync::Arc;
@@ -47,6 +48,7 @@ use receipts::Receipts;
 use records::{Changes, Record};
 use retained::Retained;
 use subscriptions::Subscriptions;
+use vouching::{Standings, Stint};
 
 /// The tag of the consumer of a session's own queue. Those of shared queues are their names.
 const OWN_LABEL: &str = "mqtt";
@@ -83,7 +85,8 @@ pub struct Mqtt {
     flights: Flights,
     retained: Option<Box<Retained>>,
     exactness: Option<Box<Exactness>>,
-    /// Whether the next message waits for an acknowledgement or a fence.
+    standings: Option<Box<Standings>>,
+    /// Whether the next message waits for an acknowledgement, a fence or the keeper.
     stalled: bool,
 }
 
@@ -106,6 +109,7 @@ impl Mqtt {
             flights: Flights::new(config.mqtt_max_in_flight, shard.clock().unix_ms),
             retained: None,
             exactness: None,
+            standings: None,
             stalled: false,
         }
     }
@@ -153,6 +157,8 @@ impl Mqtt {
             }
             Told::Version(version) => self.job.iter_mut().for_each(|job| job.has_version(version)),
             Told::Found { messages, next } => self.found_retained(messages, next),
+            Told::Stint(stint) => self.receipts.stint = Stint::Begun(stint),
+            Told::Standings(known) => self.has_standings(known),
             Told::Superseded => {
                 let text = "another connection has taken over the client id";
                 tracing::info!(peer = %talk.peer.address, client_id = ?self.client_id, "{text}");
@@ -255,7 +261,8 @@ impl Dialect for Mqtt {
         }
         self.changes.flush(address, shard);
         let (expiry_secs, publishes_will) = (self.expiry_secs, self.publishes_will);
-        shard.ask_keeper(address, Ask::Detach { expiry_secs, publishes_will });
+        let last_serial = self.receipts.last_serial;
+        shard.ask_keeper(address, Ask::Detach { expiry_secs, publishes_will, last_serial });
     }
 
     fn prefetch(&self) -> u16 {

@@ -66,6 +66,9 @@ impl Mqtt {
         if self.receipts.is_full() || self.changes.is_behind() {
             return Ok(Some(Pause::Channel));
         }
+        if publish.qos == 2 && !self.prepare_stint(talk, cx.shard) {
+            return Ok(Some(Pause::Channel));
+        }
         let hears_refusals = self.speaker.v5 && publish.qos > 0;
         if hears_refusals && first & DUP == 0 && self.receipts.has_no_quota() {
             let text = "every packet identifier awaits its PUBREL";
@@ -111,7 +114,7 @@ impl Mqtt {
     fn route(
         &mut self,
         publish: &Publish<'_>,
-        draft: &Draft,
+        draft: &mut Draft,
         buffer: &Bytes,
         owed: &mut Owed,
         talk: &mut Conversation,
@@ -125,6 +128,9 @@ impl Mqtt {
             shared = [buffer.slice_ref(payload)];
             Body::Pieces { pieces: &shared, len: payload.len() }
         };
+        if publish.qos == 2 {
+            self.receipts.next_serial().into_iter().for_each(|serial| draft.add_serial(serial));
+        }
         let message = draft.message(body, cx.shard.clock().unix_ms);
         let routed = talk.publish_valid(message, draft.headers.as_table(), cx)?;
         owed.publish = self.receipts.count_publish();
@@ -135,6 +141,7 @@ impl Mqtt {
         }
         if publish.qos == 2 {
             self.receipts.received.insert(publish.id);
+            self.receipts.last_serial = owed.publish;
         }
         Ok(())
     }

@@ -6,8 +6,10 @@ use std::collections::{BTreeSet, VecDeque};
 use super::Mqtt;
 use super::problem::{Problem, Reason};
 use super::records::Record;
+use super::vouching::Stint;
 use super::wire::{PUBACK, PUBCOMP, PUBREC, Publish, put_ack};
 use crate::protocol::common::Conversation;
+use crate::shard::keeping::{Change, Serial};
 
 /// As many as there are packet identifiers.
 const MOST_OWED: usize = u16::MAX as usize;
@@ -44,6 +46,12 @@ pub struct Receipts {
     confirmed: u64,
     /// The identifiers of the PUBLISHes at QoS 2 that await their PUBREL.
     pub received: BTreeSet<u16>,
+    pub stint: Stint,
+    /// The number of the latest publish at QoS 2, which is also that of its serial.
+    pub last_serial: u64,
+    /// A client of version 3 is about to lose its connection over a refused message, and will send
+    /// that and all later ones again.
+    awaits_repeats: bool,
     /// Something could not be stored and the client cannot be told, so it is promised no more.
     silenced: bool,
     last_refusal: Option<Reason>,
@@ -54,6 +62,15 @@ impl Receipts {
     pub fn count_publish(&mut self) -> u64 {
         self.published += 1;
         self.published
+    }
+
+    pub fn next_serial(&self) -> Option<Serial> {
+        self.serial(self.published + 1)
+    }
+
+    fn serial(&self, number: u64) -> Option<Serial> {
+        let Stint::Begun(stint) = self.stint else { return None };
+        Some(Serial { stint, number })
     }
 
     #[inline]
@@ -133,24 +150,28 @@ impl Mqtt {
     fn confirmed(&mut self, through: u64, ok: bool) {
         let (is_persistent, receipts) = (self.is_persistent(), &mut self.receipts);
         receipts.confirmed = through;
+        let mut vouched = None;
         while let Some(owed) =
             receipts.owed.get_mut(receipts.settled).filter(|it| it.publish <= through)
         {
             receipts.settled += 1;
-            match (owed.publish, owed.kind) {
-                (0, _) => {}
-                (_, kind) if !ok => {
-                    owed.reason = Reason::IMPLEMENTATION_SPECIFIC;
-                    if kind == PUBREC {
-                        receipts.received.remove(&owed.id);
-                    }
-                }
-                // Only now, or a crash could leave the record of a message that no queue has.
-                (_, PUBREC) if is_persistent && receipts.received.contains(&owed.id) => {
-                    owed.changes = self.changes.push(Record::Received(owed.id).put(), true);
-                }
-                _ => {}
+            if !ok && owed.publish > 0 {
+                owed.reason = Reason::IMPLEMENTATION_SPECIFIC;
+                receipts.awaits_repeats |= !self.speaker.v5;
             }
+            if owed.kind != PUBREC || owed.publish == 0 {
+                continue;
+            }
+            if !ok || receipts.awaits_repeats {
+                receipts.received.remove(&owed.id);
+            } else if is_persistent && receipts.received.contains(&owed.id) {
+                // Only now, or a crash could leave the record of a message that no queue has.
+                owed.changes = self.changes.push(Record::Received(owed.id).put(), true);
+            }
+            vouched = Some(owed.publish).filter(|_| !receipts.awaits_repeats);
+        }
+        if let Some(through) = vouched.and_then(|number| receipts.serial(number)) {
+            self.changes.push(Change::Vouch(through), true);
         }
     }
 }

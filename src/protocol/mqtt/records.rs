@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::retained::Retained;
+use super::retained::{Lookup, Retained};
 use super::subscriptions::Options;
 use super::topics::Filter;
 use crate::ids::ChannelRef;
@@ -32,6 +32,8 @@ pub enum Record {
     Spent(Exchange),
     /// What a connection that has ended had left to do for its subscriptions.
     Retained(Box<Retained>),
+    /// A subscription that has yet to acknowledge all its retained messages, in case of a crash.
+    Owed(Lookup),
 }
 
 impl Record {
@@ -45,11 +47,12 @@ impl Record {
                 format!("o{:016x}{}", it.mark, it.id)
             }
             Self::Retained(_) => "r".into(),
+            Self::Owed(lookup) => format!("w{}", lookup.filter.key),
         }
     }
 
     pub fn put(&self) -> Change {
-        let value = serde_json::to_string(self).expect("a record has no map");
+        let value = serde_json::to_string(self).expect("a record's maps have texts for keys");
         Change::Put { key: self.key(), value }
     }
 

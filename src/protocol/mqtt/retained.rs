@@ -1,16 +1,17 @@
 //! Sending a new subscription its retained messages, a page at a time and at the client's pace.
 //!
 //! They are those that the keeper had between the binding and the SUBACK. Any later one comes from
-//! the queue, all of whose deliveries wait behind them.
+//! the queue, all of whose deliveries wait behind them. A persistent session takes up where its last
+//! connection left off, and after a crash starts those lookups again that it had not seen through.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
 use super::Mqtt;
 use super::acknowledging::mark;
 use super::delivering::{Packet, awaited};
-use super::records::Exchange;
+use super::records::{Exchange, Record};
 use super::subscriptions::{Options, Terms};
 use super::topics::Filter;
 use super::translation::{self, Rendition};
@@ -24,9 +25,9 @@ use crate::store::Resident;
 /// No more is looked up while this much awaits acknowledgement.
 const MOST_SENT_BYTES: usize = 1 << 20;
 
-#[derive(Serialize, Deserialize)]
-struct Lookup {
-    filter: Filter,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Lookup {
+    pub filter: Filter,
     options: Options,
     version: u64,
     from: Vec<u8>,
@@ -46,6 +47,8 @@ pub struct Retained {
     found: VecDeque<Found>,
     /// What a persistent session has to send again unless it is acknowledged.
     sent: VecDeque<Found>,
+    /// Those that have a [`Record::Owed`], by their binding key.
+    owed: BTreeMap<String, Lookup>,
     #[serde(skip)]
     sent_bytes: usize,
     #[serde(skip)]
@@ -53,8 +56,11 @@ pub struct Retained {
 }
 
 impl Retained {
-    pub fn look_for(&mut self, filter: Filter, options: Options, version: u64) {
-        self.lookups.push_back(Lookup { filter, options, version, from: Vec::new() });
+    /// Takes up a record, unless the last connection has said how far it got with that.
+    pub fn resume_owed(&mut self, lookup: Lookup) {
+        if self.owed.insert(lookup.filter.key.clone(), lookup.clone()).is_none() {
+            self.lookups.push_back(lookup);
+        }
     }
 
     pub fn lookup_count(&self) -> usize {
@@ -90,6 +96,31 @@ impl Retained {
 }
 
 impl Mqtt {
+    /// Returns the batch of changes that has to be on disk before the SUBACK, if there is one.
+    pub(super) fn owe_retained(
+        &mut self,
+        filter: Filter,
+        options: Options,
+        version: u64,
+    ) -> Option<u64> {
+        let (is_persistent, retained) =
+            (self.is_persistent(), self.retained.get_or_insert_default());
+        let lookup = Lookup { filter, options, version, from: Vec::new() };
+        retained.lookups.push_back(lookup.clone());
+        is_persistent.then(|| {
+            retained.owed.insert(lookup.filter.key.clone(), lookup.clone());
+            self.changes.push(Record::Owed(lookup).put(), true)
+        })
+    }
+
+    /// Follows an UNSUBSCRIBE.
+    pub(super) fn waive_retained(&mut self, filter: &Filter) {
+        let retained = self.retained.as_mut().filter(|_| filter.shared.is_none());
+        if let Some(lookup) = retained.and_then(|retained| retained.owed.remove(&filter.key)) {
+            self.changes.push(Record::Owed(lookup).delete(), false);
+        }
+    }
+
     #[inline]
     pub(super) fn look_up_retained(&mut self, talk: &Conversation, shard: &mut Shard) {
         let Some(retained) = &mut self.retained else { return };
@@ -105,7 +136,12 @@ impl Mqtt {
                     Ask::Lookup { key: filter.key.clone(), version: *version, from: from.clone() };
                 shard.ask_keeper(talk.channel.address(), lookup);
             }
-            None if retained.sent.is_empty() => self.retained = None,
+            None if retained.sent.is_empty() => {
+                for lookup in std::mem::take(&mut retained.owed).into_values() {
+                    self.changes.push(Record::Owed(lookup).delete(), true);
+                }
+                self.retained = None;
+            }
             None => {}
         }
     }

@@ -160,16 +160,19 @@ impl Mqtt {
         Step::Keep(new.filter_map(|it| it.filter.shared).map(Change::Release).collect())
     }
 
-    pub(super) fn adopt(&mut self, wishes: Vec<Wish>, version: u64) {
+    /// Returns the batch of changes that the SUBACK has to wait for, if there is one.
+    pub(super) fn adopt(&mut self, wishes: Vec<Wish>, version: u64) -> Option<u64> {
+        let mut batch = None;
         for Wish { filter, options, retained } in wishes {
             let is_new = self.subscriptions.get(&filter).is_none();
             self.subscriptions.insert(&filter, options);
             let wants_retained = retained == RetainHandling::AtSubscribe
                 || (retained == RetainHandling::AtSubscribeNew && is_new);
             if wants_retained && version > 0 {
-                self.retained.get_or_insert_default().look_for(filter, options, version);
+                batch = self.owe_retained(filter, options, version);
             }
         }
+        batch
     }
 
     /// The steps for a resumed session. Queues that have been deleted meanwhile are made anew.

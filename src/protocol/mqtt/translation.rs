@@ -10,6 +10,7 @@ use super::topics;
 use super::wire::{self, Property, Publish, is_text, put_property};
 use crate::amqp::{MAX_TABLE_DEPTH, Properties, Table, TableBuf, Value, split_address};
 use crate::message::{Body, Message};
+use crate::shard::keeping::Serial;
 
 const REPLY_TO_TOPIC: &[u8] = b"x-reply-to-topic";
 const CORRELATION_ID: &[u8] = b"x-correlation-id";
@@ -19,6 +20,9 @@ const SHORT_STRING_BYTES: usize = 255;
 const NOTE: &[u8] = b"mqtt";
 const EXACTLY_ONCE: u8 = 1;
 const RETAINED: u8 = 2;
+
+/// A note of its own, for the two numbers of a [`Serial`].
+const SERIAL: &[u8] = b"mqtt-serial";
 
 /// Just a delivery mode: transient, and persistent.
 const BARE_PROPERTIES: [[u8; 3]; 2] = [[0x10, 0, 1], [0x10, 0, 2]];
@@ -108,12 +112,29 @@ impl Draft {
         Ok(alias)
     }
 
+    pub fn add_serial(&mut self, Serial { stint, number }: Serial) {
+        self.notes
+            .push(SERIAL, Value::Binary([stint, number].map(u64::to_be_bytes).as_flattened()));
+    }
+
     #[inline]
     pub fn message<'a>(&'a self, body: Body<'a>, published_ms: u64) -> Message<'a> {
         let Self { address, properties, notes, persistent, .. } = self;
         let (notes, persistent) = (notes.as_table().as_bytes(), *persistent);
         Message { address, properties, notes, body, persistent, published_ms }
     }
+}
+
+fn find_note<'a>(message: &Message<'a>, name: &[u8]) -> Option<&'a [u8]> {
+    match Table::parse(message.notes, MAX_TABLE_DEPTH).ok()?.get(name)? {
+        Value::Binary(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+pub fn serial_of(message: &Message<'_>) -> Option<Serial> {
+    let (&[stint, number], []) = find_note(message, SERIAL)?.as_chunks() else { return None };
+    Some(Serial { stint: u64::from_be_bytes(stint), number: u64::from_be_bytes(number) })
 }
 
 struct Note<'a> {
@@ -128,8 +149,7 @@ impl<'a> Note<'a> {
         if message.notes.is_empty() {
             return None;
         }
-        let notes = Table::parse(message.notes, MAX_TABLE_DEPTH).ok()?;
-        let Value::Binary([flags, len, rest @ ..]) = notes.get(NOTE)? else { return None };
+        let [flags, len, rest @ ..] = find_note(message, NOTE)? else { return None };
         let (publisher, properties) = rest.split_at_checked((*len).into())?;
         Some(Self { flags: *flags, publisher, properties })
     }

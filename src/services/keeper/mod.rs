@@ -6,6 +6,7 @@
 mod database;
 mod retained;
 mod sessions;
+mod stints;
 #[cfg(test)]
 mod tests;
 mod wills;
@@ -31,6 +32,7 @@ use crate::routing::trim;
 use crate::shard::keeping::{Ask, Told};
 use database::Database;
 use sessions::{Key, Session};
+use stints::Stints;
 
 /// How long a write that nobody waits for may stay uncommitted.
 const LINGER_MS: u64 = 200;
@@ -94,6 +96,7 @@ pub struct Keeper {
     /// How many sessions hold each shared queue, by its vhost and its name.
     holds: AHashMap<(Arc<str>, Arc<str>), usize>,
     timers: BTreeSet<(u64, Key)>,
+    stints: Stints,
     /// Those that it has anything of, each with what tells it from a later one of its name.
     vhosts: AHashMap<Arc<str>, Tally>,
     access_generation: u64,
@@ -135,6 +138,7 @@ impl Keeper {
             let database = path.map_or_else(Database::in_memory, Database::open)?;
             let mut keeper = Self {
                 retained_expiry_ms: database.next_expiry(),
+                stints: Stints::load(&database)?,
                 database,
                 catalog,
                 surroundings,
@@ -241,16 +245,18 @@ impl Keeper {
     fn serve(&mut self, from: ChannelRef, ask: Ask) {
         match ask {
             Ask::Attach(attach) => self.attach(from, attach),
-            Ask::Detach { expiry_secs, publishes_will } => {
+            Ask::Detach { expiry_secs, publishes_will, last_serial } => {
+                self.stints.end(from, last_serial, &mut self.database);
                 self.detach(from, expiry_secs, publishes_will)
             }
+            Ask::BeginStint => {
+                let stint = self.stints.begin(from, self.now_ms, &mut self.database);
+                self.tell(from, Told::Stint(stint), true);
+            }
+            Ask::Standings(serials) => self.stints.ask(from, serials),
             Ask::Version => self.version_askers.push(from),
             Ask::Lookup { key, version, from: path } => self.look_up(from, &key, version, path),
-            Ask::Change { changes, sync } => {
-                let Some(key) = self.key_of(from) else { return };
-                changes.into_iter().for_each(|change| self.change(&key, change));
-                self.tell(from, Told::Changed, sync);
-            }
+            Ask::Change { changes, sync } => self.store_changes(from, changes, sync),
         }
     }
 
@@ -326,14 +332,18 @@ impl Keeper {
                 self.post(shard, move |_| drop(barrier));
             }
         }
-        let mut result = self.drop_queues();
+        let (dropped, mut committed) = (self.drop_queues(), Ok(()));
         let is_due = self.commit_due_ms.is_some_and(|due_ms| due_ms <= self.now_ms);
         if std::mem::take(&mut self.must_sync) || is_due {
-            result = result.and(self.database.commit());
+            committed = self.database.commit();
             self.commit_due_ms = None;
         } else if self.database.has_writes() {
             self.commit_due_ms.get_or_insert(self.now_ms + LINGER_MS);
         }
+        for (to, standings) in self.stints.conclude(committed.is_ok(), &mut self.database) {
+            self.tell(to, Told::Standings(standings), false);
+        }
+        let result = dropped.and(committed);
         if let Err(cause) = &result {
             tracing::error!("could not store MQTT's sessions and retained messages: {cause}");
         }
@@ -341,6 +351,7 @@ impl Keeper {
         for (to, told, needs_disk) in std::mem::take(&mut self.answers) {
             let told = match &result {
                 Err(cause) if needs_disk => {
+                    self.note_lost_changes(to);
                     Told::Failed(format!("cannot write to the disk: {cause}"))
                 }
                 _ => told,

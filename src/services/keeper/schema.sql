@@ -21,6 +21,12 @@ CREATE TABLE holds (
     PRIMARY KEY (vhost, client_id, queue)
 ) WITHOUT ROWID;
 
+-- A connection that publishes at QoS 2, or did until it was cut short, and its last message that counts.
+CREATE TABLE stints (
+    id INTEGER PRIMARY KEY,
+    vouched INTEGER NOT NULL
+);
+
 -- A path is a routing key with a zero byte after each word, so that paths sort level by level.
 CREATE TABLE retained (
     version INTEGER PRIMARY KEY,

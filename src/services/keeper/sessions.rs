@@ -46,6 +46,8 @@ pub struct Session {
     holds: BTreeSet<Arc<str>>,
     /// Whether the file has it.
     is_stored: bool,
+    /// Whether a commit has lost changes of its holder, on which later ones would build.
+    has_lost_changes: bool,
     is_publishing_will: bool,
     timer_ms: Option<u64>,
 }
@@ -131,11 +133,12 @@ impl Keeper {
         let session = self.sessions.entry(key.clone()).or_default();
         (session.holder, session.state) =
             (Some(from), State { user, expiry_secs, left_ms: None, will });
+        session.has_lost_changes = false;
         let is_lasting = session.is_stored || expiry_secs > 0;
         if is_lasting || session.state.will.is_some() {
             self.store(&key);
+            self.must_sync = true;
         }
-        self.must_sync |= is_lasting;
         if !is_resumed {
             let needs_disk = is_lasting || self.doomed.len() > doomed_before;
             return self.tell(from, Told::Attached(None), needs_disk);
@@ -160,7 +163,7 @@ impl Keeper {
         let Some(session) = self.sessions.get_mut(&key) else { return };
         session.successor.take_if(|(successor, _)| *successor == from);
         if session.holder.take_if(|holder| *holder == from).is_some() {
-            session.state.will.take_if(|_| !publishes_will);
+            self.must_sync |= session.state.will.take_if(|_| !publishes_will).is_some();
             (session.state.expiry_secs, session.state.left_ms) = (expiry_secs, Some(self.now_ms));
             if session.is_stored {
                 self.store(&key);
@@ -169,10 +172,26 @@ impl Keeper {
         self.review(key);
     }
 
-    pub(super) fn change(&mut self, key: &Key, change: Change) {
+    pub(super) fn store_changes(&mut self, from: ChannelRef, changes: Vec<Change>, sync: bool) {
+        let Some(key) = self.key_of(from) else { return };
+        if self.sessions[&key].has_lost_changes {
+            return self.tell(from, Told::Failed("earlier changes were not stored".into()), false);
+        }
+        changes.into_iter().for_each(|change| self.change(&key, change));
+        self.tell(from, Told::Changed, sync);
+    }
+
+    pub(super) fn note_lost_changes(&mut self, of: ChannelRef) {
+        if let Some(session) = self.key_of(of).and_then(|key| self.sessions.get_mut(&key)) {
+            session.has_lost_changes = true;
+        }
+    }
+
+    fn change(&mut self, key: &Key, change: Change) {
         let (vhost, client_id) = key;
         match change {
             Change::Retain(message) => self.retain(vhost, &message),
+            Change::Vouch(through) => self.stints.vouch(through, &mut self.database),
             Change::Put { key, value } => {
                 let sql = "REPLACE INTO records VALUES (?, ?, ?, ?)";
                 self.database.write(sql, params![vhost, client_id, key, value]);
@@ -229,7 +248,7 @@ impl Keeper {
     pub(super) fn will_published(&mut self, key: Key) {
         let Some(session) = self.sessions.get_mut(&key) else { return };
         if std::mem::take(&mut session.is_publishing_will) {
-            session.state.will = None;
+            (session.state.will, self.must_sync) = (None, true);
             self.store(&key);
             self.review(key);
         }

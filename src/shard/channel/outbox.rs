@@ -145,10 +145,17 @@ impl Channel {
         }
     }
 
+    /// The messages that have yet to be written.
+    pub fn waiting_hands(&self) -> impl Iterator<Item = &Hand> {
+        self.outbox.items.iter().filter_map(|item| match item {
+            Item::Messages(hand, _) => Some(hand),
+            _ => None,
+        })
+    }
+
     /// The tag of the first message that has yet to reach the outbox.
     pub fn tag_after_outbox(&self) -> u64 {
-        let count = |item: &Item| if let Item::Messages(hand, _) = item { hand.count() } else { 0 };
-        self.next_tag() + self.outbox.items.iter().map(count).map(u64::from).sum::<u64>()
+        self.next_tag() + self.waiting_hands().map(|hand| u64::from(hand.count())).sum::<u64>()
     }
 
     /// Whether the message that answers a get is still to be written.

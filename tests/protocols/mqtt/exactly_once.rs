@@ -1,12 +1,14 @@
 //! QoS 2 when its exchange is disturbed.
 
-use std::io::Write;
+use std::fs;
+use std::io::{Read, Write};
 
 use rmqtt_codec::types::Publish;
 use rmqtt_codec::v5::{Disconnect, Packet};
+use serde_json::json;
 
 use super::client::*;
-use super::{crash, start};
+use super::{FLAGS, crash, start};
 use crate::support::{Broker, frames};
 
 const QUEUE: &str = "mqtt-subscription-cqos1";
@@ -23,6 +25,51 @@ fn leave_unanswered(broker: &Broker) -> u16 {
     let id = id_of(&client.delivery());
     client.disconnect();
     id
+}
+
+#[test]
+fn a_message_that_is_sent_again_after_a_crash_just_before_its_pubrec_arrives_once() {
+    let mut broker = start();
+    Mqtt::listen(&broker, lasting("c"), "t", 2).disconnect();
+    let mut publisher = Mqtt::connect(&broker, lasting("p"));
+    publisher.publish(message("t", 2, "first"));
+    let files = ["mqtt.db", "mqtt.db-wal"].map(|name| broker.data_dir().join(name));
+    let before = files.each_ref().map(|file| fs::read(file).unwrap());
+    publisher.send(message("t", 2, "second"));
+    assert_eq!(publisher.receipt(), (PUBREC, 1, 0));
+    // The queue has the message, and the commit that the PUBREC waited for is undone.
+    broker.kill();
+    files.iter().zip(before).for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
+    broker.restart(2, &FLAGS);
+    publish(&broker, Publish { dup: true, ..message("t", 2, "second") });
+    publish(&broker, message("t", 2, "third"));
+    crash(&mut broker);
+    assert_eq!(broker.client().depth(QUEUE), 4);
+    let mut client = Mqtt::connect(&broker, lasting("c"));
+    assert_eq!([(); 3].map(|()| client.delivery().payload), ["first", "second", "third"]);
+}
+
+#[test]
+fn a_message_that_version_3_sends_again_because_another_queue_refused_it_arrives_once() {
+    let broker = start();
+    let (api, full) = (broker.api(), json!({"x-max-length": 0, "x-overflow": "reject-publish"}));
+    api.put("/api/queues/%2F/full", json!({"arguments": full})).success();
+    api.post("/api/bindings/%2F/e/amq.topic/q/full", json!({"routing_key": "*"})).success();
+    let mut client = Mqtt::listen(&broker, lasting("c"), "t/#", 2);
+    // Returns the receipt that follows the CONNACK, unless the connection is closed first.
+    let exchange = |packets: &[u8]| {
+        let (mut old, mut answers) = (Mqtt::dial(&broker, "mqtt"), Vec::new());
+        old.write(&[b"\x10\x0d\0\x04MQTT\x04\0\0\0\0\x01p", packets].concat());
+        old.wire.take(8).read_to_end(&mut answers).unwrap();
+        answers.split_off(4)
+    };
+    // A refusal at QoS 0 is not told, and changes nothing for what follows.
+    assert_eq!(exchange(b"\x30\x03\0\x01u\x34\x08\0\x03t/a\0\x09a"), [PUBREC, 2, 0, 9]);
+    assert!(exchange(b"\x34\x06\0\x01t\0\x01b").is_empty());
+    api.delete("/api/queues/%2F/full").success();
+    assert_eq!(exchange(b"\x3c\x06\0\x01t\0\x01b"), [PUBREC, 2, 0, 1]);
+    exchange(b"\x34\x06\0\x01t\0\x02c");
+    assert_eq!([(); 3].map(|()| client.delivery().payload), ["a", "b", "c"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod bad_input;
 mod client;
 mod delivery;
 mod exactly_once;
+mod failing_disk;
 mod fixtures;
 mod retained;
 mod sessions;

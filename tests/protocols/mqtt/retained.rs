@@ -36,6 +36,34 @@ fn the_last_of_each_topic_survives_a_crash_and_an_empty_one_removes_it() {
 }
 
 #[test]
+fn those_that_a_subscription_has_not_acknowledged_come_after_a_crash_and_then_no_more() {
+    let mut broker = start();
+    let mut publisher = Mqtt::connect(&broker, clean("p"));
+    ["t/1", "t/2"].into_iter().for_each(|topic| _ = publisher.publish(retained(topic, 1, topic)));
+    let _connected = Mqtt::listen(&broker, lasting("c").receive_max(1), "t/#", 1);
+    crash(&mut broker);
+    let mut client = Mqtt::connect(&broker, lasting("c"));
+    let both = [(); 2].map(|()| client.delivery());
+    assert_eq!(both.each_ref().map(text_of), ["t/1", "t/2"]);
+    both.iter().for_each(|publish| client.ack(PUBACK, id_of(publish)));
+    client.ping();
+    // Its reply waits for the keeper, and so for all that came before.
+    client.unsubscribe("$share/g/none");
+    crash(&mut broker);
+    let mut client = Mqtt::connect(&broker, lasting("c"));
+    client.send(message("t/live", 0, ""));
+    assert_eq!(client.delivery().topic, "t/live");
+}
+
+#[test]
+fn a_will_survives_a_crash_straight_after_its_connack() {
+    let mut broker = start();
+    let _client = Mqtt::connect(&broker, Connect { last_will: will("w", 0), ..clean("c") });
+    crash(&mut broker);
+    assert_eq!(text_of(&Mqtt::listen(&broker, clean(""), "w", 0).delivery()), "gone");
+}
+
+#[test]
 fn many_come_in_pages_within_the_quota_and_a_reconnect_goes_on_where_it_stopped() {
     let broker = start();
     let topic = |number| format!("t/{number:04}");
