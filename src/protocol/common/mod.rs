@@ -19,4 +19,4 @@ pub use login::Inquiry;
 pub use peer::{Capabilities, Direction, Grant, Peer, SHUTDOWN_REASON, overdue};
 pub use publishing::{Outgoing, check, publish_for};
 pub use pulse::Pulse;
-pub use renditions::{Rendered, Renditions};
+pub use renditions::{Rendered, Renditions, have_same_head};

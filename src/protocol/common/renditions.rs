@@ -2,6 +2,7 @@
 
 use ahash::AHashMap;
 
+use crate::message::{Batch, Message};
 use crate::store::PageId;
 
 /// It starts afresh when it holds this much: some windows' worth of heads.
@@ -14,22 +15,45 @@ pub struct Rendered {
     /// By the message's index. The end is one too high, so that zero stands for none.
     spans: Vec<(u32, u32)>,
     bytes: Vec<u8>,
+    /// The index of the message that was last rendered.
+    latest: Option<u32>,
+}
+
+/// Whether all but the bodies and the times are equal.
+#[inline]
+pub fn have_same_head(one: &Message<'_>, other: &Message<'_>) -> bool {
+    (one.address, one.properties, one.notes, one.persistent)
+        == (other.address, other.properties, other.notes, other.persistent)
 }
 
 impl Rendered {
-    /// `render` appends to the vector that it is given, which may not be empty.
+    /// `render` appends to the vector that it is given, which may not be empty. A publisher's
+    /// messages often differ only in their bodies, and those that `are_alike` share a rendition.
     #[inline]
-    pub fn get(&mut self, index: u32, render: impl FnOnce(&mut Vec<u8>)) -> &[u8] {
+    pub fn get(
+        &mut self,
+        (batch, index): (&Batch, u32),
+        are_alike: impl FnOnce(&Message<'_>, &Message<'_>) -> bool,
+        render: impl FnOnce(&Message<'_>, &mut Vec<u8>),
+    ) -> &[u8] {
         if self.spans.len() <= index as usize {
-            self.spans.resize(index as usize + 1, (0, 0));
+            self.spans.resize(batch.len() as usize, (0, 0));
         }
-        let span = &mut self.spans[index as usize];
-        if span.1 == 0 {
-            let start = self.bytes.len() as u32;
-            render(&mut self.bytes);
-            *span = (start, self.bytes.len() as u32 + 1);
+        if self.spans[index as usize].1 == 0 {
+            let message = batch.message(index);
+            let alike = self.latest.filter(|&latest| are_alike(&batch.message(latest), &message));
+            self.spans[index as usize] = match alike {
+                Some(latest) => self.spans[latest as usize],
+                None => {
+                    let start = self.bytes.len() as u32;
+                    render(&message, &mut self.bytes);
+                    self.latest = Some(index);
+                    (start, self.bytes.len() as u32 + 1)
+                }
+            };
         }
-        &self.bytes[span.0 as usize..span.1 as usize - 1]
+        let (start, end) = self.spans[index as usize];
+        &self.bytes[start as usize..end as usize - 1]
     }
 
     fn size(&self) -> usize {

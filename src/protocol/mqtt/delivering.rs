@@ -17,7 +17,7 @@ use super::{Mqtt, OWN_LABEL};
 use crate::amqp::split_address;
 use crate::message::Message;
 use crate::protocol::Output;
-use crate::protocol::common::{Conversation, Rendered};
+use crate::protocol::common::{Conversation, Rendered, have_same_head};
 use crate::protocol::output::{Likeness, SHARE_FROM_BYTES};
 use crate::queue::{Hand, Outcome};
 use crate::shard::Shard;
@@ -269,8 +269,8 @@ impl Mqtt {
         out.begin_template();
         for index in hand.indexes(0..hand.count()) {
             let message = batch.message(index);
-            let render = |bytes: &mut Vec<u8>| Rendition::render(&message, speaker.v5, bytes);
-            let rendition = Rendition::read(rendered.get(index, render));
+            let render = |it: &Message<'_>, bytes: &mut _| Rendition::render(it, speaker.v5, bytes);
+            let rendition = Rendition::read(rendered.get((batch, index), have_same_head, render));
             let seq = hand.seqs.at(run.count);
             let (mark, own_id) = (mark(message.published_ms, seq), Flights::own_id(seq));
             let begun = if is_repeat { self.begun_as(own_id) } else { None };

@@ -48,6 +48,10 @@ fn too_long(reason: Reason) -> Problem {
 /// Appends the key of a topic name, however long.
 #[inline]
 pub fn write_key(topic: &[u8], key: &mut Vec<u8>) {
+    // Both passes run on many bytes at a time, which the general one cannot.
+    if !topic.iter().fold(false, |found, byte| found | matches!(byte, b'.' | b'*' | b'%')) {
+        return key.extend(topic.iter().map(|&byte| if byte == b'/' { b'.' } else { byte }));
+    }
     for (index, level) in topic.split(|&byte| byte == b'/').enumerate() {
         key.extend((index > 0).then_some(b'.'));
         write_level(level, key);

@@ -8,6 +8,7 @@ use super::destination;
 use super::replies::{Halt, bad_value, complaint};
 use crate::amqp::{Properties, TableBuf, Value};
 use crate::message::Message;
+use crate::protocol::common::have_same_head;
 use crate::stomp::{Decimal, Frame, Spelling, parse_number, write_header};
 
 const MOST_SHORT_BYTES: usize = 255;
@@ -98,6 +99,11 @@ impl<'a> Headers<'a> {
         properties.headers = Some(table.as_table());
         Ok(properties)
     }
+}
+
+#[inline]
+pub(super) fn render_alike(one: &Message<'_>, other: &Message<'_>) -> bool {
+    one.body.len() == other.body.len() && have_same_head(one, other)
 }
 
 /// Appends the headers of a `MESSAGE` that are the same for every subscriber, and the blank line.

@@ -21,6 +21,8 @@ pub(super) struct Draft<'a> {
     buffer: &'a Bytes,
     /// The destination that `address` was made for.
     destination: Option<Vec<u8>>,
+    /// The header lines that `address` and `properties` were made from, if those say all.
+    lines: Option<&'a [u8]>,
     address: Vec<u8>,
     table: TableBuf,
     properties: Vec<u8>,
@@ -29,7 +31,15 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(buffer: &'a Bytes) -> Self {
         let (address, table, properties) = Default::default();
-        Self { buffer, destination: None, address, table, properties }
+        Self { buffer, destination: None, lines: None, address, table, properties }
+    }
+
+    #[inline]
+    fn with_message<T>(&self, body: &[u8], act: impl FnOnce(Outgoing<'_>) -> T) -> T {
+        let (address, properties) = (&self.address[..], &self.properties[..]);
+        with_body(body, self.buffer, |body| {
+            act(Outgoing { address, properties, body, mandatory: false })
+        })
     }
 }
 
@@ -51,9 +61,14 @@ impl Stomp {
         talk: &mut Conversation,
         cx: &mut Context<'_>,
     ) -> Result<(), Halt> {
+        self.replies.await_room()?;
+        if draft.lines == Some(frame.lines) {
+            talk.admit(false, cx)?;
+            return Ok(draft.with_message(frame.body, |it| self.publish(Some(it), None, talk, cx))?);
+        }
+        draft.lines = None;
         let headers = Headers::of(frame);
         let (receipt, transaction) = (headers.get("receipt"), headers.get("transaction"));
-        self.replies.await_room()?;
         let refused = talk.admit(receipt.is_some() && transaction.is_none(), cx)?;
         let mut properties = headers.properties(&mut draft.table)?;
         let text = headers.get("destination").ok_or_else(|| destination::missing(frame))?;
@@ -74,13 +89,10 @@ impl Stomp {
         draft.properties.clear();
         properties.encode(&mut draft.properties);
         self.declared_target = false;
-        with_body(frame.body, draft.buffer, |body| {
-            let (address, properties) = (&draft.address[..], &draft.properties[..]);
-            let message = Outgoing { address, properties, body, mandatory: false };
-            match transaction {
-                Some(name) => self.transactions.hold_message(name, message, receipt, talk, cx),
-                None => Ok(self.publish((!refused).then_some(message), receipt, talk, cx)?),
-            }
+        draft.lines = (receipt.is_none() && transaction.is_none()).then_some(frame.lines);
+        draft.with_message(frame.body, |message| match transaction {
+            Some(name) => self.transactions.hold_message(name, message, receipt, talk, cx),
+            None => Ok(self.publish((!refused).then_some(message), receipt, talk, cx)?),
         })
     }
 

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::subscribing::WITH_ID;
 use super::{Stomp, headers};
+use crate::message::Message;
 use crate::protocol::Output;
 use crate::shard::channel::{Item, Kind, Subscription};
 use crate::shard::{Channel, Shard};
@@ -136,8 +137,8 @@ impl Stomp {
                     let lead = lead.as_ref().expect("only a message that was begun is abandoned");
                     lead.write(first_tag + u64::from(count), out);
                     let render =
-                        |bytes: &mut _| headers::render(&batch.message(index), spelling, bytes);
-                    out.extend(rendered.get(index, render));
+                        |it: &Message<'_>, bytes: &mut _| headers::render(it, spelling, bytes);
+                    out.extend(rendered.get((&batch, index), headers::render_alike, render));
                 }
                 progress = write_body(&batch, index, progress.unwrap_or(0), out);
                 count += u32::from(progress.is_none());

@@ -96,6 +96,22 @@ fn a_header_neither_hides_a_property_nor_passes_for_the_checked_user() {
 }
 
 #[test]
+fn frames_of_one_read_keep_their_own_headers_however_alike_they_are() {
+    let broker = start(&[]);
+    let mut stomp = Stomp::connect(&broker);
+    stomp.subscribe("1", "/queue/q", &[]);
+    let sent = [("a", "1"), ("a", "2"), ("a", "33"), ("b", "44"), ("b", "55"), ("a", "6")];
+    let frames = sent.map(|(kind, body)| format!("SEND\ndestination:q\ntype:{kind}\n\n{body}\0"));
+    // A frame that fails halfway changes nothing for those around it.
+    let failing = "SEND\ndestination:/nowhere/x\ntype:c\n\n\0";
+    stomp.write([&frames.concat(), failing, &frames[5]].concat().as_bytes());
+    let got = Vec::from_iter((0..8).map(|_| stomp.receive().unwrap()));
+    let messages = got.iter().filter(|it| it.command == "MESSAGE");
+    let messages = Vec::from_iter(messages.map(|it| (it.header("type"), it.text())));
+    assert_eq!(messages, [&sent[..], &sent[5..]].concat());
+}
+
+#[test]
 fn bodies_of_any_size_and_bytes_arrive_whole_however_they_were_sent() {
     let broker = start(&[]);
     let [mut sender, mut receiver] = [(); 2].map(|()| Stomp::connect(&broker));
