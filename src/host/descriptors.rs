@@ -69,7 +69,8 @@ impl Descriptors {
 fn own_needs(config: &Config, shards: usize) -> usize {
     let http_ports = [config.http, config.https].iter().flatten().count();
     let asks_ldap = config.auth_backends.iter().any(|backend| backend.uses_ldap());
-    let ldap = if asks_ldap { config.auth_ldap_connection_pool_size } else { 0 };
+    // Each connection to the directory is relayed through a socket pair.
+    let ldap = if asks_ldap { 3 * config.auth_ldap_connection_pool_size } else { 0 };
     FOR_THE_PROCESS + FOR_A_SHARD * shards + HTTP_CONNECTIONS * http_ports + ldap
 }
 
