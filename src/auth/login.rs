@@ -111,7 +111,7 @@ impl Login<'_> {
     /// The peer learns only that it was refused. The log says why.
     fn refusal(self, reason: &str) -> Fault {
         let Self { credentials, peer, .. } = self;
-        tracing::warn!(user = ?credentials.user(), %peer, "login refused: {reason}");
+        tracing::warn!(user = &*credentials.user(), %peer, "login refused: {reason}");
         let text = format!(
             "Login was refused using authentication mechanism {}. For details see the broker logfile.",
             credentials.mechanism

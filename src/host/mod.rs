@@ -13,6 +13,7 @@ pub mod tune;
 
 use std::io;
 use std::net::SocketAddr;
+use std::time::SystemTime;
 
 use bytesize::ByteSize;
 
@@ -21,6 +22,11 @@ pub use listener::{BoundSocket, bind};
 pub use name::{is_own_name, name};
 pub use preflight::preflight;
 pub use resources::{Resources, pin};
+
+/// The time of day, in milliseconds since 1970.
+pub fn unix_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+}
 
 /// Why the broker cannot run here, and on a second line what to do about it.
 #[derive(Debug, thiserror::Error)]

@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
@@ -130,10 +129,8 @@ async fn identify(
     credentials: &Credentials,
     peer: IpAddr,
 ) -> std::result::Result<Identity, Fault> {
-    let login = || {
-        let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
-        Login { credentials, peer, backends: &broker.config().auth_backends, unix_ms }
-    };
+    let backends = &broker.config().auth_backends;
+    let login = || Login { credentials, peer, backends, unix_ms: crate::host::unix_ms() };
     if let Some(identity) = broker.read(|catalog| login().begin(catalog))? {
         return Ok(identity);
     }

@@ -39,5 +39,6 @@ fn parallel_guesses_are_cut_off_and_lock_out_no_other_client() {
     barrage("regular");
     barrage("victim");
     eventually("guesses go unchecked", || broker.log().contains("too many wrong passwords"));
+    assert!(broker.log().contains(r#""user":"victim""#), "a name is quoted once");
     assert!(["regular", "neighbour"].iter().all(|it| is_admitted(knock(&broker, it, "right"))));
 }

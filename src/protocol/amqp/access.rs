@@ -29,7 +29,7 @@ impl Session {
             return self.fail(fault, MethodId::NONE, true, shard);
         }
         // The specification has the socket closed without a word.
-        tracing::warn!(peer = %self.peer.address, reason = ?fault.text, "refused a login");
+        tracing::warn!(peer = %self.peer.address, reason = fault.text, "refused a login");
         self.finish(shard);
     }
 
@@ -95,7 +95,7 @@ impl AmqpChannel {
             if !matches!(self.state, State::Ready) || !peer.capabilities.cancel_notify {
                 return self.close(Some(fault), MethodId::NONE, peer, shard);
             }
-            tracing::info!(peer = %peer.address, reason = ?fault.text, "cancelled a consumer");
+            tracing::info!(peer = %peer.address, reason = fault.text, "cancelled a consumer");
             self.core.cancel(&label, shard);
             self.wait_for(Awaited::Revoked(label), MethodId::NONE, false);
         }

@@ -84,7 +84,7 @@ impl AmqpChannel {
     ) {
         if let Some(fault) = &fault {
             let (channel, code, reason) = (self.number(), fault.code.code(), &fault.text);
-            tracing::info!(peer = %peer.address, channel, code, ?reason, "closed a channel");
+            tracing::info!(peer = %peer.address, channel, code, reason, "closed a channel");
         }
         self.submit_commands(peer, shard);
         self.core.close(shard);

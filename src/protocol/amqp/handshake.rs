@@ -76,8 +76,7 @@ impl Session {
         }
         self.phase = Phase::AwaitStartOk;
         // Some clients prefer EXTERNAL to the password that they were given, so it must be asked for.
-        let certified = cx.config.tls_login_from.is_some()
-            && self.peer.tls.as_deref().is_some_and(|tls| tls.certificate.is_some());
+        let certified = self.peer.certified(cx.config).is_some();
         let mechanisms = if certified { auth::MECHANISMS_WITH_EXTERNAL } else { auth::MECHANISMS };
         self.say(Method::ConnectionStart {
             version_major: 0,

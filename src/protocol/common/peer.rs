@@ -10,6 +10,7 @@ use super::Inquiry;
 use crate::amqp::{Fault, ReplyCode, TableBuf};
 use crate::auth::{Access, Identity, Permits, Resource, Right};
 use crate::catalog::{Claim, check_utf8};
+use crate::config::Config;
 use crate::ids::{ConnectionId, QueueRef};
 use crate::metrics::Meter;
 use crate::protocol::Context;
@@ -105,6 +106,13 @@ impl Peer {
         &self.grant().access
     }
 
+    /// Its TLS, if that has a verified certificate and those may name users.
+    pub fn certified(&self, config: &Config) -> Option<&TlsPeer> {
+        self.tls
+            .as_deref()
+            .filter(|tls| tls.certificate.is_some() && config.tls_login_from.is_some())
+    }
+
     pub fn enter(&mut self, vhost: &[u8], cx: &mut Context<'_>) -> Result<(), Fault> {
         check_utf8(vhost)?;
         let identity = self.identity.as_ref().expect("a login comes first");
@@ -113,7 +121,7 @@ impl Peer {
         self.grant = Some(Grant { access, permits: Default::default(), claims: Some(claims) });
         cx.vhost = cx.catalog.vhost(&self.vhost);
         tracing::debug!(
-            peer = %self.address, user = ?identity.user, vhost = ?self.vhost,
+            peer = %self.address, user = &*identity.user, vhost = &*self.vhost,
             "opened a connection"
         );
         Ok(())
@@ -152,7 +160,7 @@ impl Peer {
     pub fn log_closing(&self, fault: &Fault) {
         if fault.code != ReplyCode::ConnectionForced {
             let (peer, code) = (self.address, fault.code.code());
-            tracing::warn!(%peer, code, reason = ?fault.text, "closed a connection");
+            tracing::warn!(%peer, code, reason = fault.text, "closed a connection");
         }
     }
 }

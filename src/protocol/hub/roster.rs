@@ -35,7 +35,7 @@ impl Hub {
     pub(in crate::protocol) fn dismiss(&mut self, slot: u32, reason: &str) {
         let entry = &mut self.sessions[slot as usize];
         let peer = entry.session.peer().address;
-        tracing::info!(%peer, ?reason, "closed a connection on request");
+        tracing::info!(%peer, reason, "closed a connection on request");
         entry.session.dismiss(reason, &mut self.shard);
         entry.list_retry(slot, &mut self.retries);
         entry.signal_write(slot, &mut self.signals);

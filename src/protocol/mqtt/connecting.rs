@@ -228,10 +228,8 @@ fn split_username(connect: &Connect) -> Option<(Option<&str>, &str)> {
 
 /// A name and a password count before a certificate.
 fn credentials(connect: &Connect, peer: &mut Peer, config: &Config) -> Result<Credentials, Fault> {
-    let certified = peer.tls.as_ref().filter(|tls| tls.certificate.is_some());
-    let certified = certified.filter(|_| config.tls_login_from.is_some());
     let named = split_username(connect);
-    let (mechanism, credentials) = match (named, &connect.password, certified) {
+    let (mechanism, credentials) = match (named, &connect.password, peer.certified(config)) {
         (None, None, Some(tls)) => ("EXTERNAL", Credentials::certified(tls, config)?),
         (None, None, None) => {
             let user = config.mqtt_anonymous_user.as_deref().unwrap_or_default().as_bytes();

@@ -190,7 +190,7 @@ impl Mqtt {
             (None, _) => {}
             (Some(refusal), Reply::Suback(_, reasons)) => {
                 let (peer, fault) = (talk.peer.address, refusal.fault);
-                tracing::warn!(%peer, reason = ?fault.text, "refused a subscription");
+                tracing::warn!(%peer, reason = fault.text, "refused a subscription");
                 let granted = reasons.iter_mut().filter(|reason| !reason.is_failure());
                 granted.for_each(|reason| *reason = Reason::of(&fault));
                 if let Some(Step::Adopt(wishes, _)) = std::mem::take(&mut job.steps).pop_back() {

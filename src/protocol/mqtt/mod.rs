@@ -161,7 +161,7 @@ impl Mqtt {
             Told::Standings(known) => self.has_standings(known),
             Told::Superseded => {
                 let text = "another connection has taken over the client id";
-                tracing::info!(peer = %talk.peer.address, client_id = ?self.client_id, "{text}");
+                tracing::info!(peer = %talk.peer.address, client_id = &*self.client_id, "{text}");
                 return Err(Problem::new(Reason::SESSION_TAKEN_OVER, text));
             }
             Told::Denied => {

@@ -100,7 +100,7 @@ impl Mqtt {
                 return Err(problem);
             }
             if self.receipts.note_refusal(problem.reason()) {
-                tracing::warn!(peer = %talk.peer.address, reason = ?problem.text(), "refused a publish");
+                tracing::warn!(peer = %talk.peer.address, reason = problem.text(), "refused a publish");
             }
             owed.reason = problem.reason();
         }

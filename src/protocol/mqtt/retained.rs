@@ -138,7 +138,8 @@ impl Mqtt {
             }
             None if retained.sent.is_empty() => {
                 for lookup in std::mem::take(&mut retained.owed).into_values() {
-                    self.changes.push(Record::Owed(lookup).delete(), true);
+                    // Not synced, so that a full disk cannot end a connection that may drain it.
+                    self.changes.push(Record::Owed(lookup).delete(), false);
                 }
                 self.retained = None;
             }

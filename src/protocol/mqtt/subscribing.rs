@@ -126,7 +126,7 @@ impl Mqtt {
             if let Err(problem) = planned {
                 if !std::mem::replace(&mut has_logged, true) {
                     let peer = talk.peer.address;
-                    tracing::warn!(%peer, reason = ?problem.text(), "refused a subscription");
+                    tracing::warn!(%peer, reason = problem.text(), "refused a subscription");
                 }
                 reasons.push(problem.reason());
                 continue;

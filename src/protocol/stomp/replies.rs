@@ -42,7 +42,7 @@ impl Complaint {
 
     pub fn log(&self, peer: &Peer) {
         let (peer, reason) = (peer.address, &self.detail);
-        tracing::warn!(%peer, error = %self.message, ?reason, "closed a connection");
+        tracing::warn!(%peer, error = %self.message, reason, "closed a connection");
     }
 }
 

@@ -18,12 +18,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use ahash::AHashMap;
 
 use super::database::{Cause, DatabaseError};
 use crate::catalog::{Command, Reader, Request, Tally};
+use crate::host::unix_ms;
 use crate::ids::{ChannelRef, ConnectionId, QueueId, ShardId};
 use crate::message::Kept;
 use crate::protocol::Hub;
@@ -120,10 +121,6 @@ impl Drop for Barrier {
     fn drop(&mut self) {
         _ = self.1.0.send(Event::Passed(std::mem::take(&mut self.0)));
     }
-}
-
-fn unix_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
 }
 
 impl Keeper {

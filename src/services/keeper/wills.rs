@@ -25,7 +25,7 @@ fn check(will: &Will, (vhost, client_id): &Key, catalog: &Snapshot) -> Result<()
 }
 
 fn complain((vhost, client_id): &Key, reason: &str) {
-    tracing::warn!(?vhost, ?client_id, ?reason, "could not publish a will");
+    tracing::warn!(vhost = &**vhost, client_id = &**client_id, reason, "could not publish a will");
 }
 
 impl Keeper {

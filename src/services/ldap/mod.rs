@@ -117,7 +117,7 @@ impl Directory {
     /// `groups` is what the user belongs to now, if it still exists.
     fn withdraw(&self, dn: &str, groups: Option<&client::GroupSet>) {
         if self.members().withdraw(dn, groups) {
-            tracing::info!(?dn, "the directory has withdrawn rights from a user");
+            tracing::info!(dn, "the directory has withdrawn rights from a user");
             self.metrics.withdrawn.add(1);
             self.withdrawals.notify_one();
         }
@@ -136,7 +136,7 @@ impl Directory {
                 Ok(entry) => self.withdraw(&dn, Some(&entry.groups)),
                 Err(Failure::Refused(_)) => self.withdraw(&dn, None),
                 Err(Failure::Unavailable(reason)) => {
-                    tracing::warn!(?dn, ?reason, "could not look a user up again");
+                    tracing::warn!(dn, reason, "could not look a user up again");
                 }
             }
             if failures == MOST_REVIEW_FAILURES {

@@ -67,7 +67,9 @@ fn read(config: &Config) -> Result<[Option<Arc<ServerConfig>>; 3], TlsError> {
         (config.https, "--https"),
     ];
     let Some(needer) = ports.into_iter().find_map(|(address, flag)| address.and(Some(flag))) else {
-        return Ok(Default::default());
+        // Or the operator would take the other ports for encrypted.
+        let unused = TlsError::Missing { needer: CERT, needed: "a TLS port, such as --amqps" };
+        return if config.tls_cert.is_some() { Err(unused) } else { Ok(Default::default()) };
     };
     let certificate = given(&config.tls_cert, needer, CERT)?;
     let identity = read_identity(certificate, given(&config.tls_key, needer, KEY)?)?;

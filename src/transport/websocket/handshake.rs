@@ -54,7 +54,7 @@ impl WebSocket {
     }
 
     fn refuse(&mut self, (status, reason): Refusal, peer: SocketAddr) {
-        tracing::warn!(%peer, ?reason, "refused a WebSocket");
+        tracing::warn!(%peer, reason, "refused a WebSocket");
         let body = format!("{reason}\n");
         let response = Response::builder()
             .status(status)

@@ -44,6 +44,8 @@ fn a_bad_file_is_named_before_the_data_folder_is_made() {
         let mut command = command(BINARY, &folder.data_dir());
         assert_refuses(command.args(authority.flags(&[flag])), 1, &[hint]);
     }
+    let mut command = command(BINARY, &folder.data_dir());
+    assert_refuses(command.args(["--tls-cert", "cert.pem"]), 1, &["needs a TLS port"]);
     assert!(!folder.data_dir().exists());
 }
 
