@@ -44,5 +44,8 @@ pub mod management;
 
 pub mod cli;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod simulation;
+
+#[cfg(fuzzing)]
+pub use simulation::fuzz;

@@ -52,9 +52,9 @@ use messages::Messages;
 use rules::Rules;
 use stream::Stream;
 
-/// A threshold, which unit tests lower so that a few hundred messages cross it.
+/// A threshold, which unit tests and fuzzing lower so that a few hundred messages cross it.
 pub const fn threshold(value: usize) -> usize {
-    if cfg!(test) { value / 32 } else { value }
+    if cfg!(any(test, fuzzing)) { value / 32 } else { value }
 }
 
 /// What became of messages that a queue handed out.

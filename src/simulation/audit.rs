@@ -14,7 +14,7 @@ use crate::store::FileSystem;
 use crate::store::fake::Faults;
 
 /// Longer than any back-off, retry or time limit for closing.
-const RECOVERY_TIME: Duration = Duration::from_secs(25);
+pub const RECOVERY_TIME: Duration = Duration::from_secs(25);
 
 impl World {
     pub fn exists(&self, queue: usize) -> bool {
@@ -209,8 +209,7 @@ impl World {
         self.draining = false;
     }
 
-    /// Deletes every queue, and checks that nothing at all is left behind. A disk that has failed
-    /// may keep a file that it would not remove.
+    /// Deletes every queue, and checks that nothing is left behind.
     pub fn finish(&mut self, sound_disk: bool) {
         self.close_connections();
         let channel = self.visit(0);
@@ -225,21 +224,28 @@ impl World {
         self.run(true);
         self.close_connections();
         self.wait(RECOVERY_TIME);
+        self.cluster.assert_empty(sound_disk);
+    }
+}
 
-        let common = &self.cluster.common;
+impl Cluster {
+    /// With no client and no queue, nothing at all is left behind. A disk that has failed may keep a
+    /// file that it would not remove.
+    pub fn assert_empty(&mut self, sound_disk: bool) {
+        let common = &self.common;
         for series in SHARD_SERIES.iter().filter(|series| series.kind == Kind::Gauge) {
             let each = common.metrics.shards.iter().map(|shard| (series.of)(shard).get());
             assert_eq!(each.fold(0, u64::wrapping_add), 0, "{}", series.name);
         }
         let holders = Arc::strong_count(&common.unfinished);
         assert_eq!(holders, 1 + common.shard_count, "a charge on the pool is left");
-        for hub in self.cluster.hubs() {
+        for hub in self.hubs() {
             assert!(!hub.has_sessions());
             assert_eq!(hub.shard().store().resident_weight(), 0, "a page is left in memory");
         }
-        let files = self.cluster.disk.list().unwrap();
+        let files = self.disk.list().unwrap();
         let scratch = files.iter().find(|(file, _)| matches!(file, FileName::Scratch(_)));
         assert_eq!(scratch.filter(|_| sound_disk), None, "a page is left on disk");
-        assert_eq!(self.cluster.next_deadline(), None, "an empty broker does not sleep");
+        assert_eq!(self.next_deadline(), None, "an empty broker does not sleep");
     }
 }

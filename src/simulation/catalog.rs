@@ -10,7 +10,7 @@ use crate::catalog::{
 use crate::ids::QueueId;
 use crate::shard::Asker;
 
-/// What has been committed. Clients delete no exchanges.
+/// What has been committed.
 #[derive(Clone)]
 pub struct Database {
     seed: Stored,
@@ -23,6 +23,10 @@ impl Database {
         Self { seed: Seed::default().stored(), queues: BTreeMap::new(), bindings: Vec::new() }
     }
 
+    pub fn has_queue(&self, id: QueueId) -> bool {
+        self.queues.contains_key(&id)
+    }
+
     fn apply(&mut self, change: Change) {
         match change {
             Change::Add(Definition::Queue(queue)) => {
@@ -33,6 +37,9 @@ impl Database {
             Change::Add(Definition::Binding(binding)) => self.bindings.push(binding),
             Change::Remove(Definition::Binding(gone)) => self.bindings.retain(|kept| *kept != gone),
             Change::Add(exchange @ Definition::Exchange(_)) => self.seed.definitions.push(exchange),
+            Change::Remove(Definition::Exchange(gone)) => self.seed.definitions.retain(
+                |kept| !matches!(kept, Definition::Exchange(kept) if kept.name == gone.name),
+            ),
             other => unreachable!("no client asks for {other:?}"),
         }
     }

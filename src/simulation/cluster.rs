@@ -12,11 +12,12 @@ use bytes::{Buf, BytesMut};
 use fastrand::Rng;
 
 use super::catalog::{Catalog, Database};
+use super::keeper::Keeping;
 use crate::catalog::Output as CatalogOutput;
 use crate::config::Config;
 use crate::ids::ShardId;
 use crate::metrics::Metrics;
-use crate::protocol::{Filled, Hub, Output, Signal};
+use crate::protocol::{Filled, Hub, Output, Protocol, Signal};
 use crate::shard::{Asker, Clock, Common, Conditions, Limits, Parcel, Shard, UnfinishedPool};
 use crate::store::fake::{FakeDisk, FakePort};
 use crate::store::{DiskDone, Options, Store, recover};
@@ -65,6 +66,10 @@ pub struct Cluster {
     pub disk: FakeDisk,
     /// In the order that it was written, by connection.
     pub traffic: VecDeque<(usize, Traffic)>,
+    /// Whether a session may move to its queue's shard, which changes its [`SocketId`]. Staying
+    /// keeps consumers and queues apart, which is where the races are.
+    pub allows_moves: bool,
+    keeping: Keeping,
     rng: Rng,
     nodes: Vec<Node>,
     /// By destination, then by source.
@@ -116,6 +121,8 @@ impl Cluster {
             started_ms: 0,
             conditions: FAIR,
             traffic: VecDeque::new(),
+            allows_moves: false,
+            keeping: Keeping::new(shard_count),
             common,
             catalog,
             disk,
@@ -136,10 +143,22 @@ impl Cluster {
     }
 
     pub fn connect(&mut self, shard: usize, connection: usize) -> SocketId {
+        self.connect_by(Protocol::Amqp, shard, connection)
+    }
+
+    pub fn connect_by(&mut self, protocol: Protocol, shard: usize, connection: usize) -> SocketId {
         let node = &mut self.nodes[shard];
-        let slot = node.hub.connect(crate::protocol::Protocol::Amqp, ([127, 0, 0, 1], 1).into());
+        let slot = node.hub.connect(protocol, ([127, 0, 0, 1], 1).into());
         node.sockets.insert(slot, Socket { connection, ..Socket::default() });
         SocketId { shard, slot }
+    }
+
+    /// Where a connection is now, unless it has ended.
+    pub fn socket_of(&self, connection: usize) -> Option<SocketId> {
+        self.nodes.iter().enumerate().find_map(|(shard, node)| {
+            let (&slot, _) = node.sockets.iter().find(|(_, it)| it.connection == connection)?;
+            Some(SocketId { shard, slot })
+        })
     }
 
     fn socket(&mut self, id: SocketId) -> &mut Socket {
@@ -179,12 +198,13 @@ impl Cluster {
         let clock = Clock { now: self.now, unix_ms: self.unix_ms() };
         let node = &mut self.nodes[shard];
         let ready = |socket: &Socket| socket.readable || (socket.has_output && !socket.stalled);
-        if !(node.due.is_some_and(|due| due <= self.now)
+        let is_woken = node.due.is_some_and(|due| due <= self.now)
             || !node.done.is_empty()
             || !node.from_catalog.is_empty()
+            || !self.keeping.errands[shard].is_empty()
             || self.rings[shard].iter().any(|ring| !ring.is_empty())
-            || node.sockets.values().any(ready))
-        {
+            || node.sockets.values().any(ready);
+        if !is_woken {
             return false;
         }
         node.hub.begin_turn(clock, self.conditions);
@@ -216,6 +236,7 @@ impl Cluster {
                 CatalogOutput::Commit(_) => unreachable!("commits go to the database"),
             }
         }
+        self.keeping.errands[shard].drain(..).for_each(|errand| errand(hub));
     }
 
     fn hear_hub(&mut self, shard: usize) {
@@ -225,10 +246,18 @@ impl Cluster {
                 Signal::Write => self.socket(id).has_output = true,
                 Signal::Read => self.socket(id).readable = true,
                 Signal::Drop => self.hang_up(id),
-                // Staying keeps consumers and queues apart, which is where the races are.
-                Signal::Move(_) => _ = self.nodes[shard].hub.depart(slot, false),
+                Signal::Move(to) => self.move_socket(id, to.index()),
             }
         }
+    }
+
+    fn move_socket(&mut self, id: SocketId, to: usize) {
+        let Node { hub, sockets, .. } = &mut self.nodes[id.shard];
+        let Some(traveller) = hub.depart(id.slot, self.allows_moves) else { return };
+        let socket = sockets.remove(&id.slot).expect("the socket is open");
+        let Node { hub, sockets, due, .. } = &mut self.nodes[to];
+        sockets.insert(hub.arrive(traveller), Socket { has_output: false, ..socket });
+        *due = Some(self.now);
     }
 
     fn read_sockets(&mut self, shard: usize) {
@@ -269,6 +298,9 @@ impl Cluster {
         let Node { hub, port, .. } = &mut self.nodes[from];
         let shard = hub.shard();
         self.catalog.requests.extend(std::iter::from_fn(|| shard.poll_catalog_request()));
+        if let Some(requests) = shard.take_keeper_requests() {
+            self.keeping.submit(requests, &self.catalog, &self.common);
+        }
         std::iter::from_fn(|| shard.store().poll_op()).for_each(|op| port.submit(op));
         shard.send_parcels(|to, parcel| {
             let ring = &mut self.rings[to.index()][from];
@@ -299,6 +331,12 @@ impl Cluster {
             }
         }
         true
+    }
+
+    /// Returns whether the keeper had anything to do.
+    pub fn step_keeper(&mut self) -> bool {
+        let now_ms = self.unix_ms();
+        self.keeping.step(now_ms, &mut self.catalog)
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {

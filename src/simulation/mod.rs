@@ -3,15 +3,19 @@
 //! `cluster` stands in for the runtime. `actions` sends AMQP, `replies` hears it, and both keep
 //! `model` up to date, which knows what each queue must and may hold. `scenario` picks what happens.
 //! `ruled` has a model of its own, for queues whose messages expire, overflow, die or are delayed.
-//! So has `streams`.
+//! So has `streams`. `fuzz` lets a fuzzer choose what is sent, in any protocol.
 //!
 //! `SIMULATION_SEEDS=17` replays one seed, and `SIMULATION_SEEDS=0..5000` runs many.
+
+#![cfg_attr(not(test), allow(dead_code, unused_imports, reason = "fuzzing uses only part of it"))]
 
 mod actions;
 mod audit;
 mod catalog;
 mod clients;
 mod cluster;
+pub mod fuzz;
+mod keeper;
 mod model;
 mod replies;
 mod ruled;

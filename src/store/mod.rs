@@ -4,7 +4,8 @@
 //! completions. Only [`Folder`] and [`recover`], which run before the shards do, block.
 
 mod backoff;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), allow(dead_code, reason = "fuzzing uses only part of it"))]
 pub(crate) mod fake;
 mod folder;
 mod format;
@@ -24,6 +25,8 @@ mod shard_store;
 mod tests;
 
 pub use folder::{FileSystem, Folder, FolderError};
+#[cfg(any(test, fuzzing))]
+pub(crate) use format::BLIND_CHECKSUMS;
 pub use format::BLOCK_BYTES;
 pub use io::{Action, DiskDone, DiskOp, FileName, Payload, Ticket};
 pub use journal::Barrier;

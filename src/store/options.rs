@@ -26,7 +26,7 @@ impl Default for Options {
 
 impl Options {
     /// Sizes at which a few hundred messages fill segments and cause checkpoints.
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn small() -> Self {
         Self {
             min_segment_bytes: 16 << 10,

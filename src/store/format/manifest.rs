@@ -5,7 +5,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{BLOCK_BYTES, Position};
+use super::{BLOCK_BYTES, Position, covered};
 
 const MAGIC: [u8; 4] = *b"SMQm";
 const SEALED_BYTES: usize = 64;
@@ -79,12 +79,12 @@ impl Manifest {
 fn seal(fill: impl FnOnce(&mut &mut [u8])) -> Vec<u8> {
     let mut block = vec![0; BLOCK_BYTES as usize];
     fill(&mut &mut block[4..SEALED_BYTES]);
-    let sum = crc32fast::hash(&block[4..SEALED_BYTES]);
+    let sum = crc32fast::hash(covered(&block[4..SEALED_BYTES]));
     block[..4].copy_from_slice(&sum.to_le_bytes());
     block
 }
 
 fn unseal(block: &[u8]) -> Option<&[u8]> {
     let mut input = block.get(..SEALED_BYTES)?;
-    (input.get_u32_le() == crc32fast::hash(input)).then_some(input)
+    (input.get_u32_le() == crc32fast::hash(covered(input))).then_some(input)
 }

@@ -25,6 +25,21 @@ fn checksum(segment: SegmentId, offset: u32, bytes: &[u8]) -> u32 {
     hasher.update(&segment.shard.to_le_bytes());
     hasher.update(&segment.number.to_le_bytes());
     hasher.update(&offset.to_le_bytes());
-    hasher.update(bytes);
+    hasher.update(covered(bytes));
     hasher.finalize()
+}
+
+#[cfg(any(test, fuzzing))]
+thread_local! {
+    /// Leaves the content out of every checksum, so that damage reaches the code behind them.
+    pub(crate) static BLIND_CHECKSUMS: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+#[inline]
+fn covered(bytes: &[u8]) -> &[u8] {
+    #[cfg(any(test, fuzzing))]
+    if BLIND_CHECKSUMS.get() {
+        return b"blind";
+    }
+    bytes
 }
