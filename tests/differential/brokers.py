@@ -1,6 +1,7 @@
 """Starts and stops the two brokers, on loopback."""
 
 import asyncio
+import fcntl
 import json
 import os
 import secrets
@@ -10,13 +11,15 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from driver import Session
 
 RABBITMQ_VERSION = "4.2.5"
 START_SECONDS = 120
+
+reservations: list[socket.socket] = []
 
 
 @asynccontextmanager
@@ -60,23 +63,34 @@ async def shardmq(binary: str) -> AsyncIterator[str]:
             yield f"amqp://{json.loads(line)['address']}"
 
 
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-        return [stack.enter_context(listener).getsockname()[1] for listener in listeners]
+def reserve_port() -> int:
+    """A server can listen on it, but until this process ends the kernel picks it for nobody else."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+    reservation.bind(("127.0.0.1", 0))
+    reservations.append(reservation)
+    return reservation.getsockname()[1]
+
+
+def install_rabbitmq(prefix: Path) -> None:
+    """Runs that start side by side install it once, and none uses it before it is whole."""
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with prefix.with_name(f"{prefix.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (prefix / "bin/rabbitmq-server").exists():
+            return
+        if not shutil.which("micromamba"):
+            raise RuntimeError("install micromamba, or name a running RabbitMQ with --rabbitmq")
+        install = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
+        subprocess.run([*install, f"rabbitmq-server={RABBITMQ_VERSION}"], check=True)
 
 
 @asynccontextmanager
 async def rabbitmq(prefix: Path, data: Path | None = None) -> AsyncIterator[str]:
     """Yields the URL of a new RabbitMQ, installed under `prefix` on first use."""
-    if not (prefix / "bin/rabbitmq-server").exists():
-        if not shutil.which("micromamba"):
-            raise RuntimeError("install micromamba, or name a running RabbitMQ with --rabbitmq")
-        install = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
-        package = f"rabbitmq-server={RABBITMQ_VERSION}"
-        await asyncio.to_thread(subprocess.run, [*install, package], check=True)
+    await asyncio.to_thread(install_rabbitmq, prefix)
     with scratch_folder() as folder:
-        port, erlang_port, mapper_port = free_ports(3)
+        port, erlang_port, mapper_port = (reserve_port() for _ in range(3))
         Path(folder, "plugins").write_text("[rabbitmq_consistent_hash_exchange].")
         Path(folder, "rabbitmq.conf").write_text(
             f"listeners.tcp.1 = 127.0.0.1:{port}\n"

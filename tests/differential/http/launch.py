@@ -19,15 +19,15 @@ async def when_listening(port: int) -> Api:
 
 
 async def shardmq(stack: AsyncExitStack, folder: Path) -> Api:
-    [port] = brokers.free_ports(1)
+    port = brokers.reserve_port()
     command = [os.environ["SHARDMQ"], "serve", "--shards=4", f"--data-dir={folder}/data"]
-    command += ["--amqp=127.0.0.1:0", f"--http=127.0.0.1:{port}"]
+    command += [f"--amqp=127.0.0.1:{brokers.reserve_port()}", f"--http=127.0.0.1:{port}"]
     await stack.enter_async_context(brokers.running(command, folder / "log"))
     return await when_listening(port)
 
 
 async def rabbitmq(stack: AsyncExitStack, folder: Path, prefix: Path, plugins: str) -> Api:
-    [port] = brokers.free_ports(1)
+    port = brokers.reserve_port()
     listener = f'{{tcp_config, [{{ip, "127.0.0.1"}}, {{port, {port}}}]}}'
     (folder / "advanced.config").write_text(f"[{{rabbitmq_management, [{listener}]}}].\n")
     os.environ["RABBITMQ_ADVANCED_CONFIG_FILE"] = f"{folder}/advanced.config"
