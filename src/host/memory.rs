@@ -38,6 +38,13 @@ pub fn allocated_bytes() -> u64 {
     TOTAL.0.load(Relaxed).max(0) as u64
 }
 
+/// The memory that counts against this limit.
+#[inline]
+pub fn used_bytes(limit_bytes: u64) -> u64 {
+    // Paging frees none of the overhead, so it must never be enough to raise the alarm.
+    allocated_bytes() + OVERHEAD_BYTES.load(Relaxed).min(limit_bytes / 4)
+}
+
 /// What the kernel says is resident, which adds code, stacks and the allocator's spare pages.
 /// It reads a file in `/proc`, so it is too slow for every turn.
 pub fn resident_bytes() -> Option<u64> {
@@ -70,14 +77,13 @@ impl Ceiling {
         Self { limit_bytes, least_since_trim_bytes: 0, look_at: Duration::ZERO }
     }
 
-    /// The memory that counts against the limit. Call it once a turn.
+    /// [`used_bytes`], kept up to date. Call it once a turn.
     #[inline]
     pub fn used_bytes(&mut self, now: Duration) -> u64 {
         if now >= self.look_at {
             self.look(now);
         }
-        // Paging frees none of the overhead, so it must never be enough to raise the alarm.
-        allocated_bytes() + OVERHEAD_BYTES.load(Relaxed).min(self.limit_bytes / 4)
+        used_bytes(self.limit_bytes)
     }
 
     fn look(&mut self, now: Duration) {

@@ -8,6 +8,9 @@ use core_affinity::CoreId;
 use super::{HostError, cgroup};
 use crate::config::Config;
 
+/// A message is in memory whole. One may be arriving, one on its way to disk and one being delivered.
+const MESSAGES_IN_MEMORY: u64 = 8;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resources {
     /// Each shard's core. Cores repeat when there are more shards than cores.
@@ -25,6 +28,16 @@ impl Resources {
             cores,
             memory_limit: config.memory_limit.unwrap_or_else(|| usable_memory() / 5 * 3),
         })
+    }
+
+    /// As much of `max_message_size` as the memory limit can hold.
+    pub fn largest_message(&self, wanted_bytes: u64) -> u64 {
+        let most_bytes = self.memory_limit / MESSAGES_IN_MEMORY;
+        if most_bytes < wanted_bytes {
+            let fix = format!("--memory-limit {}", wanted_bytes * MESSAGES_IN_MEMORY);
+            tracing::warn!(most_bytes, fix, "max_message_size is lowered to fit the memory limit");
+        }
+        most_bytes.min(wanted_bytes)
     }
 }
 

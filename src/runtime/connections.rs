@@ -5,6 +5,8 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use ahash::AHashSet;
+
 use super::readiness::{Readiness, Ready, Token};
 use super::socket::{Buffers, Read, Socket};
 use super::{Fleet, Mail};
@@ -22,6 +24,11 @@ const TURN_HANDSHAKE_TIME: Duration = Duration::from_micros(500);
 
 /// A paused reader or a stalled writer holds up to one read or write, so these shrink with memory.
 const FRUGAL_BYTES: usize = 16 << 10;
+
+/// The shard's buffers, and what they remember of messages, are given up this long after a write.
+const SHED_AFTER: Duration = Duration::from_secs(2);
+/// Less than this, such as heartbeats, has not grown them enough to be worth a wake.
+const SHED_FROM_BYTES: usize = 64 << 10;
 
 /// Each batch costs a visit to every queue that it reaches. So the publisher of a wide fan-out is
 /// read only about this often while its subscribers are written once, and its batches grow.
@@ -54,7 +61,12 @@ pub struct Connections {
     resting: Vec<(u32, usize)>,
     /// Those with input for a TLS handshake, which wait apart so that no other waits behind them.
     handshaking: VecDeque<u32>,
+    /// Those that may have unsent slices of messages.
+    sharing: AHashSet<u32>,
     writes: usize,
+    /// What has been written since the buffers were new, and when they are next given up.
+    buffered_bytes: usize,
+    shed_at: Option<Duration>,
     buffers: Buffers,
     output: Output,
     generation: u16,
@@ -73,7 +85,10 @@ impl Connections {
             writable: VecDeque::new(),
             resting: Vec::new(),
             handshaking: VecDeque::new(),
+            sharing: AHashSet::new(),
             writes: 0,
+            buffered_bytes: 0,
+            shed_at: None,
             buffers: Buffers::default(),
             output: Output::default(),
             generation: 0,
@@ -278,16 +293,33 @@ impl Connections {
             spent += CALL_BYTES + self.output.len();
             self.writes += 1;
             self.moved_bytes += self.output.len();
+            self.buffered_bytes += self.output.len();
             self.output.clear();
             if result.is_err() || connection.is_hopeless(hub) {
                 self.remove(slot, hub);
             } else if connection.socket.is_backed_up() {
                 connection.awaits_room = true;
+                self.sharing.insert(slot);
                 self.readiness.watch_output(&connection.socket, connection.token);
             } else if connection.has_output {
                 connection.list_writable(&mut self.writable);
             }
         }
+        if hub.shard().is_short_of_memory() && !self.sharing.is_empty() {
+            for slot in std::mem::take(&mut self.sharing) {
+                self.slots[slot as usize].iter_mut().for_each(|it| it.socket.unshare());
+            }
+        }
+    }
+
+    /// Keeps an idle shard from holding what its busiest moment needed. Returns when to call again.
+    pub fn shed_buffers(&mut self, now: Duration) -> Option<Duration> {
+        if self.buffered_bytes >= SHED_FROM_BYTES
+            && now >= *self.shed_at.get_or_insert(now + SHED_AFTER)
+        {
+            (self.buffers, self.output, self.buffered_bytes, self.shed_at) = Default::default();
+        }
+        self.shed_at
     }
 }
 

@@ -18,10 +18,22 @@ use glommio::io::{BufferedFile, Directory, DmaFile, OpenOptions};
 use glommio::sync::Semaphore;
 use rustix::fs::OFlags;
 
+use crate::host::memory;
 use crate::store::{Action, BLOCK_BYTES, DiskDone, DiskOp, FileName, Payload};
 
 const OPEN_FILES: usize = 16;
 const BLOCK: usize = BLOCK_BYTES as usize;
+
+/// Every read and write goes through a buffer of glommio's, so large ones go in parts of this size.
+const PART_BYTES: usize = 1 << 20;
+/// Each part of a write is synced, so an ordinary full commit is not divided.
+const WHOLE_WRITE_BYTES: usize = 4 << 20;
+
+/// A read of several parts waits until it would leave no more than this of the memory limit in use.
+/// Nothing may be about to be freed, so for each second of its wait that is a little more.
+const ROOM_PERCENT: u64 = 75;
+const ROOM_PERCENT_PER_SECOND: u64 = 2;
+const ROOM_POLL: Duration = Duration::from_millis(5);
 
 pub struct Disk(Rc<Shared>);
 
@@ -38,6 +50,7 @@ struct Shared {
     /// once, one could take the other's error.
     buffered_sync: Semaphore,
     probed: Cell<bool>,
+    memory_limit: u64,
 }
 
 /// Each includes those before it. On overlayfs, opening an old segment for writing would copy it.
@@ -74,7 +87,7 @@ fn allows_direct_files(file: &Path) -> bool {
 
 impl Disk {
     /// `wake` is called on this thread whenever [`poll_done`](Self::poll_done) has something.
-    pub fn new(folder: impl Into<PathBuf>, wake: impl Fn() + 'static) -> Self {
+    pub fn new(folder: impl Into<PathBuf>, memory_limit: u64, wake: impl Fn() + 'static) -> Self {
         let folder = folder.into();
         Self(Rc::new(Shared {
             direct: allows_direct_files(&folder.join(FileName::Manifest.to_string())),
@@ -85,6 +98,7 @@ impl Disk {
             sync_times: RefCell::default(),
             open: RefCell::default(),
             probed: false.into(),
+            memory_limit,
         }))
     }
 
@@ -123,6 +137,9 @@ impl Shared {
             }
             Action::Read { offset, len } => {
                 let file = self.file(name, Access::Read).await?;
+                if len as usize > 2 * PART_BYTES {
+                    self.await_room(len.into()).await;
+                }
                 return file.read(offset as usize, len as usize).await;
             }
             Action::Close => self.close(name).await,
@@ -135,6 +152,15 @@ impl Shared {
             }
         }
         Ok(Bytes::new())
+    }
+
+    /// Each of many consumers may want a huge message at once, and keeps it until it is written.
+    async fn await_room(&self, bytes: u64) {
+        let began = Instant::now();
+        let percent = || ROOM_PERCENT + ROOM_PERCENT_PER_SECOND * began.elapsed().as_secs();
+        while memory::used_bytes(self.memory_limit) + bytes > self.memory_limit / 100 * percent() {
+            glommio::timer::sleep(ROOM_POLL).await;
+        }
     }
 
     async fn create(&self, name: FileName, len: u64, from: Option<FileName>) -> io::Result<()> {
@@ -219,21 +245,19 @@ impl Shared {
 impl File {
     /// Glommio takes each buffer and can only shorten one, so reuse is left to the allocator.
     async fn write(&self, offset: u64, data: Payload) -> io::Result<()> {
-        let mut written = 0;
-        while written < data.size() {
-            let at = offset + written as u64;
+        let (size, fill, mut written) = (data.size(), data.parts(), 0);
+        let most = if size > WHOLE_WRITE_BYTES { PART_BYTES } else { size };
+        while written < size {
+            let (at, len) = (offset + written as u64, most.min(size - written));
             let result = match self {
                 File::Direct(file) => {
-                    let mut buffer = file.alloc_dma_buffer(data.size() - written);
-                    match written {
-                        0 => data.fill(buffer.as_bytes_mut()),
-                        _ => buffer.as_bytes_mut().copy_from_slice(&data.to_vec()[written..]),
-                    }
+                    let mut buffer = file.alloc_dma_buffer(len);
+                    fill(written, buffer.as_bytes_mut());
                     file.write_at(buffer, at).await
                 }
                 File::Buffered(file) => {
-                    let mut buffer = data.to_vec();
-                    buffer.drain(..written);
+                    let mut buffer = vec![0; len];
+                    fill(written, &mut buffer);
                     file.write_at(buffer, at).await
                 }
             };
@@ -249,7 +273,7 @@ impl File {
     async fn read(&self, offset: usize, len: usize) -> io::Result<Bytes> {
         let mut bytes = Vec::with_capacity(len);
         while bytes.len() < len {
-            let (at, wanted) = (offset + bytes.len(), len - bytes.len());
+            let (at, wanted) = (offset + bytes.len(), PART_BYTES.min(len - bytes.len()));
             let (skip, result) = match self {
                 File::Direct(file) => {
                     let skip = at % BLOCK;
@@ -300,8 +324,9 @@ mod tests {
             let (store, queues) = Store::open(recovered.remove(0), Options::small());
             let waker = Rc::<Cell<Option<Waker>>>::default();
             let woken = waker.clone();
-            let disk =
-                Disk::new(folder.path(), move || woken.take().into_iter().for_each(Waker::wake));
+            let disk = Disk::new(folder.path(), 1 << 40, move || {
+                woken.take().into_iter().for_each(Waker::wake)
+            });
             (Driver { store, disk, waker }, queues)
         }
 

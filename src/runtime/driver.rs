@@ -68,10 +68,10 @@ pub struct Driver {
 impl Driver {
     pub fn new(hub: Hub, fleet: Fleet, readiness: Readiness, spin: Duration) -> Self {
         let task = Rc::new(OnceCell::<Waker>::new());
-        let waker = task.clone();
+        let (waker, memory_limit) = (task.clone(), fleet.metrics.memory_limit.get());
         Self {
             hub,
-            disk: Disk::new(fleet.folder.path(), move || {
+            disk: Disk::new(fleet.folder.path(), memory_limit, move || {
                 waker.get().into_iter().for_each(Waker::wake_by_ref)
             }),
             disk_operations: 0,
@@ -79,7 +79,7 @@ impl Driver {
             spin,
             brisk: false,
             recent_bytes: 0,
-            gauges: Gauges::new(fleet.metrics.memory_limit.get()),
+            gauges: Gauges::new(memory_limit),
             fleet,
             connections: Connections::new(readiness),
             timer: Timer::new(Duration::ZERO),
@@ -189,8 +189,8 @@ impl Driver {
             return Some(Duration::ZERO);
         }
         let retry = (self.parcels_refused || self.stage != Stage::Serving).then_some(now + RETRY);
-        let deadline =
-            [retry, self.gauges.trim(now), self.hub.next_deadline()].into_iter().flatten().min();
+        let (shed, trim) = (self.connections.shed_buffers(now), self.gauges.trim(now));
+        let deadline = [retry, shed, trim, self.hub.next_deadline()].into_iter().flatten().min();
         deadline.map(|deadline| deadline.saturating_sub(now))
     }
 

@@ -152,6 +152,11 @@ impl Socket {
         !self.unsent.is_empty()
     }
 
+    /// Copies what is unsent. A piece of a huge body would otherwise keep all of that in memory.
+    pub fn unshare(&mut self) {
+        self.unsent.iter_mut().for_each(|bytes| *bytes = Bytes::copy_from_slice(bytes));
+    }
+
     /// Sends with one system call, and keeps what the socket does not take.
     pub fn write(&mut self, output: &Output, buffers: &mut Buffers) -> io::Result<()> {
         if let Some(tls) = &mut self.tls {

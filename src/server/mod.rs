@@ -82,13 +82,14 @@ pub struct Server {
 impl Server {
     /// Returns once the broker accepts connections. `prepare` has it to itself before that.
     pub fn start(
-        config: Config,
+        mut config: Config,
         certificates: &Certificates,
         prepare: impl FnOnce(&Handle) -> Result<(), String>,
     ) -> Result<Self, ServerError> {
+        let resources = Resources::resolve(&config)?;
+        config.max_message_size = resources.largest_message(config.max_message_size);
         let config = Arc::new(config);
         let directory = Directory::new(&config).map_err(ServerError::Unprepared)?;
-        let resources = Resources::resolve(&config)?;
         let shard_count = resources.cores.len();
         let descriptors = Descriptors::divide(&config, shard_count)?;
         host::preflight(shard_count)?;

@@ -1,9 +1,11 @@
 //! What a store asks of a disk.
 
+use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::{fmt, io};
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 
 use super::format::commit::Commit;
 use super::page::PageId;
@@ -115,6 +117,25 @@ impl Payload {
         match &self.0 {
             Content::Commit(commit) => commit.fill(buffer),
             Content::Bytes(bytes) => buffer.copy_from_slice(bytes),
+        }
+    }
+
+    /// For a write in parts: a function that fills a buffer with the bytes from an offset on.
+    pub fn parts(&self) -> impl Fn(usize, &mut [u8]) {
+        let slices = LazyCell::new(|| match &self.0 {
+            Content::Commit(commit) => commit.slices(),
+            Content::Bytes(bytes) => vec![Cow::from(bytes)],
+        });
+        move |mut skip: usize, mut buffer: &mut [u8]| {
+            if buffer.len() == self.size() {
+                return self.fill(buffer);
+            }
+            for slice in slices.iter() {
+                let rest = slice.get(skip..).unwrap_or_default();
+                skip -= slice.len() - rest.len();
+                let len = rest.len().min(buffer.len());
+                buffer.put_slice(&rest[..len]);
+            }
         }
     }
 

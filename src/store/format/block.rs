@@ -1,5 +1,7 @@
 //! A page on disk: a checksum, a length and the messages.
 
+use std::borrow::Cow;
+
 use bytes::{Buf, Bytes};
 
 use super::{checksum, varint};
@@ -7,6 +9,9 @@ use crate::message::{Batch, BatchBuilder, Body, Message};
 use crate::store::segment::{Place, SegmentId};
 
 const HEADER_BYTES: usize = 8;
+
+/// A smaller block is cheaper to copy than to list message by message.
+const BORROW_FROM_BYTES: u32 = 1 << 20;
 
 #[inline]
 fn fields(message: &Message<'_>, previous_ms: &mut u64) -> [u64; 4] {
@@ -33,8 +38,42 @@ pub fn len(batch: &Batch) -> u32 {
 
 /// Fills a buffer of [`len`] bytes that will lie at `offset`.
 pub fn fill(batch: &Batch, segment: SegmentId, offset: u32, buffer: &mut [u8]) {
-    let len = buffer.len() as u32;
-    let mut out = &mut buffer[4..];
+    encode(batch, buffer.len() as u32, &mut buffer[4..], |out, body| {
+        body.slices().for_each(|slice| varint::put_slice(out, slice));
+    });
+    let sum = checksum(segment, offset, &buffer[4..]);
+    buffer[..4].copy_from_slice(&sum.to_le_bytes());
+}
+
+/// What [`fill`] would write, without a copy of a large block's bodies.
+pub fn slices(batch: &Batch, segment: SegmentId, offset: u32, len: u32) -> Vec<Cow<'_, [u8]>> {
+    if len < BORROW_FROM_BYTES {
+        let mut whole = vec![0; len as usize];
+        fill(batch, segment, offset, &mut whole);
+        return vec![whole.into()];
+    }
+    let heads_len = len as usize - 4 - batch.body_bytes(0..batch.len());
+    let (mut heads, mut bodies) = (vec![0; heads_len], Vec::new());
+    encode(batch, len, &mut heads, |out, body| bodies.push((heads_len - out.len(), body)));
+    let (mut slices, mut start) = (Vec::new(), 0);
+    for (end, body) in bodies {
+        slices.push(Cow::Owned(heads[std::mem::replace(&mut start, end)..end].to_vec()));
+        slices.extend(body.slices().map(Cow::Borrowed));
+    }
+    let mut sum = crc32fast::Hasher::new_with_initial(checksum(segment, offset, &[]));
+    slices.iter().for_each(|slice| sum.update(slice));
+    slices.insert(0, sum.finalize().to_le_bytes().to_vec().into());
+    slices
+}
+
+/// Writes all that follows the checksum, but leaves each body to `put_body`.
+#[inline]
+fn encode<'a>(
+    batch: &'a Batch,
+    len: u32,
+    mut out: &mut [u8],
+    mut put_body: impl FnMut(&mut &mut [u8], Body<'a>),
+) {
     varint::put_slice(&mut out, &len.to_le_bytes());
     let mut previous_ms = 0;
     for message in batch.messages(0..batch.len()) {
@@ -49,10 +88,8 @@ pub fn fill(batch: &Batch, segment: SegmentId, offset: u32, buffer: &mut [u8]) {
         if !message.notes.is_empty() {
             varint::put_slice(&mut out, message.notes);
         }
-        message.body.slices().for_each(|slice| varint::put_slice(&mut out, slice));
+        put_body(&mut out, message.body);
     }
-    let sum = checksum(segment, offset, &buffer[4..]);
-    buffer[..4].copy_from_slice(&sum.to_le_bytes());
 }
 
 /// The length of the block that `bytes` start with, if it is intact.

@@ -3,6 +3,7 @@
 //! The second copies are for salvage. Without them one flipped bit in a checkpoint would lose the
 //! index of a whole backlog whose pages are intact.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
@@ -169,5 +170,20 @@ impl Commit {
         out.put_bytes(0, padding);
         out.put_slice(records);
         out.put_slice(&header);
+    }
+
+    /// What [`fill`](Self::fill) would write, without a copy of large bodies.
+    pub fn slices(&self) -> Vec<Cow<'_, [u8]>> {
+        let (header, records) = (self.header.encode(self.segment), self.draft.records.bytes());
+        let mut slices = vec![header.to_vec().into(), records.into()];
+        let mut offset = self.header.blocks().start;
+        for (messages, len) in &self.draft.blocks {
+            slices.extend(block::slices(messages, self.segment, offset, *len));
+            offset += len;
+        }
+        let padding =
+            self.len() - self.header.blocks_len - 2 * (HEADER_BYTES + records.len() as u32);
+        slices.extend([vec![0; padding as usize].into(), records.into(), header.to_vec().into()]);
+        slices
     }
 }
