@@ -132,6 +132,11 @@ impl TableBuf {
         value.encode(&mut self.0);
     }
 
+    /// Appends all the entries of another table.
+    pub fn append(&mut self, entries: Table<'_>) {
+        self.0.extend_from_slice(entries.0);
+    }
+
     #[must_use]
     pub fn with(mut self, name: impl AsRef<[u8]>, value: Value<'_>) -> Self {
         self.push(name, value);

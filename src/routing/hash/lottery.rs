@@ -18,6 +18,7 @@ use crate::routing::sets::{Targets, trim};
 
 const LAYOUTS: u64 = 8;
 const CELLS: f64 = 65536.0;
+const AT_ONCE: usize = 32;
 
 /// With fewer entrants, the empty cells before the winner's cost more than trying everyone.
 const FEWEST_TO_SEARCH: usize = 384;
@@ -136,17 +137,34 @@ impl<T: Target> Draw<T> {
         f64::from(rank) / CELLS < self.shortest_wait * weight as f64
     }
 
+    /// Ranks come several to an instruction. The lowest goes first, which as a rule spares the
+    /// others their logarithm.
     fn try_all(&mut self, entrants: &[Entrant<T>]) {
         self.steps += entrants.len();
-        for entrant in entrants {
-            let rank = self.shuffle.rank(self.layout.cell(entrant.id));
-            if self.could_win(rank, entrant.weight) {
-                let fraction = f64::from(mix(entrant.id ^ self.salt) as u32) / (CELLS * CELLS);
-                let number = (f64::from(rank) + fraction) / CELLS;
-                let wait = -(-number).ln_1p() / entrant.weight as f64;
-                if wait < self.shortest_wait {
-                    (self.winner, self.shortest_wait) = (Some(entrant.target), wait);
-                }
+        for entrants in entrants.chunks(AT_ONCE) {
+            let mut cells = [0; AT_ONCE];
+            for (cell, entrant) in cells.iter_mut().zip(entrants) {
+                *cell = self.layout.cell(entrant.id);
+            }
+            let ranks = cells.map(|cell| self.shuffle.rank(cell));
+            let placed = (0..).zip(&ranks[..entrants.len()]);
+            let lowest = placed.map(|(at, &rank)| u32::from(rank) << 16 | at).min();
+            let first = lowest.map_or(0, |lowest| usize::from(lowest as u16));
+            self.try_one(&entrants[first], ranks[first]);
+            for at in (0..entrants.len()).filter(|&at| at != first) {
+                self.try_one(&entrants[at], ranks[at]);
+            }
+        }
+    }
+
+    #[inline]
+    fn try_one(&mut self, entrant: &Entrant<T>, rank: u16) {
+        if self.could_win(rank, entrant.weight) {
+            let fraction = f64::from(mix(entrant.id ^ self.salt) as u32) / (CELLS * CELLS);
+            let number = (f64::from(rank) + fraction) / CELLS;
+            let wait = -(-number).ln_1p() / entrant.weight as f64;
+            if wait < self.shortest_wait {
+                (self.winner, self.shortest_wait) = (Some(entrant.target), wait);
             }
         }
     }
@@ -159,7 +177,8 @@ impl<T: Target> Draw<T> {
             }
             self.steps += 1;
             if let Some(cell) = class.cells.get(&(self.layout, self.shuffle.cell(rank))) {
-                self.try_all(cell.as_slice());
+                self.steps += cell.as_slice().len();
+                cell.as_slice().iter().for_each(|entrant| self.try_one(entrant, rank));
             }
         }
         false

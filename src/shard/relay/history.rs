@@ -24,10 +24,21 @@ pub(super) struct Death<'a> {
     pub has_history: bool,
 }
 
+/// All that the record of a first death depends on.
+struct Cause {
+    /// The queue, the exchange, the routing key and the further keys.
+    names: [Vec<u8>; 4],
+    figures: (Reason, Option<u64>, u64),
+}
+
 /// Buffers that are reused from message to message.
 #[derive(Default)]
 pub(super) struct Scribe {
     headers: TableBuf,
+    /// The headers that the last death added.
+    added: TableBuf,
+    /// That death, if it was a first one. Those of a queue's next messages tend to read the same.
+    first: Option<Cause>,
     history: ArrayBuf,
     entry: TableBuf,
     keys: ArrayBuf,
@@ -57,6 +68,14 @@ pub fn last_death(headers: Table<'_>) -> Option<(&[u8], &[u8], &[u8])> {
 }
 
 impl Death<'_> {
+    fn names(&self) -> [&[u8]; 4] {
+        [self.queue, self.exchange, self.routing_key, self.cc.as_bytes()]
+    }
+
+    fn figures(&self) -> (Reason, Option<u64>, u64) {
+        (self.reason, self.ttl_ms, self.unix_ms / 1000)
+    }
+
     fn reason(&self) -> &'static [u8] {
         match self.reason {
             Reason::Rejected => REJECTED,
@@ -71,21 +90,39 @@ impl Death<'_> {
 impl Scribe {
     /// The headers, with the death recorded.
     pub fn record(&mut self, headers: Table<'_>, death: &Death<'_>) -> Table<'_> {
-        self.write_history(if death.has_history { headers } else { Table::EMPTY }, death);
         let written = if death.has_history { &[LAST][..] } else { &[FIRST, LAST] };
+        if !self.repeats(death) {
+            self.write_history(if death.has_history { headers } else { Table::EMPTY }, death);
+            self.added.clear();
+            self.added.push(HISTORY, Value::Array(self.history.as_array()));
+            let values = [death.exchange, death.queue, death.reason()];
+            for (name, value) in written.iter().flat_map(|names| names.iter().zip(values)) {
+                self.added.push(name, Value::LongStr(value));
+            }
+        }
         self.headers.clear();
         for (name, value) in headers.iter() {
             if name != HISTORY && !written.as_flattened().contains(&name) {
                 self.headers.push(name, value);
             }
         }
-        self.headers.push(HISTORY, Value::Array(self.history.as_array()));
-        for names in written {
-            for (name, value) in names.iter().zip([death.exchange, death.queue, death.reason()]) {
-                self.headers.push(name, Value::LongStr(value));
-            }
-        }
+        self.headers.append(self.added.as_table());
         self.headers.as_table()
+    }
+
+    /// Whether this death adds the same headers as the one before. It then stands for that one.
+    fn repeats(&mut self, death: &Death<'_>) -> bool {
+        let (names, figures) = (death.names(), death.figures());
+        match &mut self.first {
+            _ if death.has_history => self.first = None,
+            Some(first) if first.figures == figures && first.names == names => return true,
+            Some(first) => {
+                first.figures = figures;
+                first.names.iter_mut().zip(names).for_each(|(kept, name)| name.clone_into(kept));
+            }
+            None => self.first = Some(Cause { names: names.map(Vec::from), figures }),
+        }
+        false
     }
 
     /// There is one entry for each queue and reason, the latest first.
@@ -122,5 +159,37 @@ impl Scribe {
         entry.push("time", Value::Timestamp(death.unix_ms / 1000));
         entry.push("exchange", Value::LongStr(death.exchange));
         entry.push("routing-keys", Value::Array(self.keys.as_array()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_death_is_recorded_the_same_whatever_died_before_it() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut scribe, mut headers) = (Scribe::default(), TableBuf::new());
+        let mut cc = ArrayBuf::default();
+        cc.push("audit".into());
+        for _ in 0..5000 {
+            let mut rarely = || rng.u8(..8) == 0;
+            let mut name = || if rarely() { &b"a"[..] } else { b"b" };
+            let (queue, exchange, routing_key) = (name(), name(), name());
+            let death = Death {
+                queue,
+                exchange,
+                routing_key,
+                reason: if rarely() { Reason::Expired } else { Reason::Rejected },
+                cc: if rarely() { cc.as_array() } else { Array::default() },
+                ttl_ms: rarely().then_some(5),
+                unix_ms: if rarely() { 2000 } else { 1999 },
+                has_history: rarely(),
+            };
+            let mut fresh = Scribe::default();
+            let recorded = scribe.record(headers.as_table(), &death);
+            assert_eq!(recorded, fresh.record(headers.as_table(), &death));
+            headers = recorded.iter().collect();
+        }
     }
 }
