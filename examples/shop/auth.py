@@ -31,13 +31,14 @@ class Login(BaseModel):
 
 
 @app.post("/users", status_code=201)
-def sign_up(login: Login) -> None:
+def sign_up(login: Login) -> dict[str, str]:
     hashed = hasher.hash(login.password)
     try:
         with transaction("auth") as db:
             db.execute("INSERT INTO users VALUES (?, ?)", [login.name, hashed])
     except sqlite3.IntegrityError:
         raise HTTPException(409, "that name is taken") from None
+    return {"name": login.name}
 
 
 @app.post("/tokens")
