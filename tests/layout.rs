@@ -29,13 +29,15 @@ fn modules() -> Vec<(String, Vec<PathBuf>)> {
 fn a_module_imports_only_from_those_before_it() {
     let modules = modules();
     assert!(modules.len() > 1 && modules.iter().all(|(_, files)| !files.is_empty()));
-    // A group such as `crate::{a, b}` names no module, and so fails too.
-    let path = Regex::new(r"\bcrate::(\w*)").unwrap();
+    // One name, or a flat group of them. Any other group names no module, and so fails.
+    let path = Regex::new(r"\bcrate::(?:\{([\w,\s]*)\}|(\w*))").unwrap();
     for (position, (module, files)) in modules.iter().enumerate() {
         for file in files {
-            for found in path.captures_iter(&fs::read_to_string(file).unwrap()) {
-                let is_earlier = modules[..=position].iter().any(|(name, _)| *name == found[1]);
-                assert!(is_earlier, "{}: {module} may not use {}", file.display(), &found[0]);
+            let text = fs::read_to_string(file).unwrap();
+            let names = path.captures_iter(&text).flat_map(|it| it.extract::<1>().1[0].split(','));
+            for name in names.map(str::trim) {
+                let is_earlier = modules[..=position].iter().any(|(known, _)| known == name);
+                assert!(is_earlier, "{}: {module} may not use crate::{name}", file.display());
             }
         }
     }
