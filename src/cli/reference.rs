@@ -20,8 +20,11 @@ impl Reference {
         match self {
             Self::Completions { shell } => {
                 let (name, mut script) = (program.get_name().to_owned(), Vec::new());
-                clap_complete::generate(*shell, &mut program, name, &mut script);
-                super::print(String::from_utf8_lossy(&script))
+                clap_complete::generate(*shell, &mut program, &name, &mut script);
+                // For bash, clap_complete spells a dash in the program's name in two ways, and so
+                // never finds the subcommands.
+                let (stray, usual) = (name.replace('-', "__subcmd__"), name.replace('-', "__"));
+                super::print(String::from_utf8_lossy(&script).replace(&stray, &usual))
             }
             Self::Man { folder } => std::fs::create_dir_all(folder)
                 .and_then(|()| clap_mangen::generate_to(program, folder))
