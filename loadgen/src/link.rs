@@ -261,6 +261,11 @@ impl Link {
         self.inbox.declared.drain(..).map(|(_, declared)| declared).collect()
     }
 
+    /// How many messages the queues declared since the last call have ready.
+    pub fn take_messages(&mut self) -> u64 {
+        self.take_declared().iter().map(|queue| u64::from(queue.message_count)).sum()
+    }
+
     fn flush(&mut self) -> Result<()> {
         let written = self.stream.write_all(&self.inbox.output);
         written.and_then(|()| self.stream.flush()).context("cannot write to the broker")?;

@@ -131,7 +131,7 @@ pub fn declare(plan: &Plan, link: &mut Link) -> Result<u64> {
         link.request(1, declare_queue_with(name.as_bytes(), how, arguments.as_table()))?;
     }
     link.settle()?;
-    let backlog = link.take_declared().iter().map(|queue| u64::from(queue.message_count)).sum();
+    let backlog = link.take_messages();
     if workload.consume_only {
         return Ok(backlog);
     }
@@ -184,6 +184,18 @@ fn declare_exchanges(plan: &Plan, link: &mut Link) -> Result<()> {
 
 fn bind_queue(plan: &Plan, link: &mut Link, channel: u16, queue: u32, name: &[u8]) -> Result<()> {
     plan.bindings(queue).try_for_each(|it| link.request(channel, bind(name, &plan.exchange, &it)))
+}
+
+/// How many messages the queues that [`declare`] made or found have ready.
+pub fn count(plan: &Plan, dialer: &Dialer) -> Result<u64> {
+    let mut link = dialer.open()?;
+    let first = plan.workload.features.dead_letter.map(|_| plan.first_queue_name());
+    for name in (0..plan.named_queues()).map(|queue| plan.queue_name(queue)).chain(first) {
+        link.request(1, declare_queue(name.as_bytes(), Declare::Passive))?;
+    }
+    link.settle()?;
+    let left = link.take_messages();
+    link.close().map(|()| left)
 }
 
 /// Deletes what [`declare`] made or found. Returns how many messages the queues still held.

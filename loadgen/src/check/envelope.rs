@@ -14,12 +14,12 @@ pub fn envelope_damage(plan: &Plan, content: &Content<'_>, stamp: Stamp) -> Opti
         Some("has another size than --size")
     } else if !is_address(plan, route, stamp, content) {
         Some("has the wrong exchange or routing key")
+    } else if content.redelivered && !may_be_redelivered(plan) {
+        Some("is marked as redelivered")
     } else if let Some(around) = &route.around_offset {
         stream_damage(plan, route, around, stamp, content)
     } else if !are_properties(plan, &route.expected, stamp, content.properties) {
         Some("has changed or missing properties")
-    } else if content.redelivered && !may_be_redelivered(plan) {
-        Some("is marked as redelivered")
     } else {
         None
     }
@@ -59,7 +59,7 @@ fn stream_damage(
 }
 
 fn may_be_redelivered(plan: &Plan) -> bool {
-    plan.workload.consume_only || plan.workload.features.requeue
+    (plan.workload.consume_only && !plan.workload.stream) || plan.workload.features.requeue
 }
 
 /// Equality that compares the two ends of a short slice, which spares it a call to `memcmp`.

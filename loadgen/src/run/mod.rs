@@ -113,11 +113,13 @@ fn run_plan(options: &Options, plan: &Plan, cores: &[CoreId], observe: Observer)
     });
 
     // A queue that the user named may hold something of value, unless this run emptied it.
-    let emptied = result.as_ref().is_ok_and(|it| workload.consumes() && it.faults.is_empty())
-        && !workload.keep;
-    let removed = match workload.queue.is_none() || emptied {
-        true => remove(plan, &quiet_source, &quiet_destination),
-        false => Ok(0),
+    let emptied = result.as_ref().is_ok_and(|it| workload.consumes() && it.faults.is_empty());
+    let removed = if workload.queue.is_none() || (emptied && !workload.keep) {
+        remove(plan, &quiet_source, &quiet_destination)
+    } else if emptied && !workload.stream {
+        setup::count(plan, &quiet_destination)
+    } else {
+        Ok(0)
     };
     let mut report = result?;
     match removed {

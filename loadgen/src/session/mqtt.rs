@@ -172,7 +172,7 @@ impl Mqtt {
             return Ok(Step::Took(len));
         }
         if let [kind @ (PUBACK | PUBREC | PUBREL | PUBCOMP), 2, high, low, ..] = *bytes {
-            take_numbered(kind, u16::from_be_bytes([high, low]), true, sink);
+            self.take_numbered(kind, u16::from_be_bytes([high, low]), true, sink)?;
             return Ok(Step::Took(4));
         }
         let Some((header_len, len)) = lengths(bytes)? else { return Ok(Step::Lacks(1)) };
@@ -194,7 +194,7 @@ impl Mqtt {
             }
             (Event::Publish(publish), _) => self.take_publish(&publish, packet, header_len, sink),
             (Event::Numbered { kind, id, accepted }, _) => {
-                take_numbered(kind, id.get(), accepted, sink);
+                self.take_numbered(kind, id.get(), accepted, sink)?;
             }
             (Event::Pong, State::Closing) => {
                 sink.output().extend_from_slice(&DISCONNECT);
@@ -218,7 +218,7 @@ impl Mqtt {
         for packet in bytes.chunks_exact(self.head.len() + self.size) {
             let (head, body) = packet.split_at(self.head.len());
             let (id, rest) = head[start.len()..].split_at(id_len);
-            if !same(&head[..start.len()], start) || !rest.iter().eq(properties) {
+            if !same(&head[..start.len()], start) || !rest.iter().eq(properties) || id == [0, 0] {
                 break;
             }
             sink.delivery(body, None);
@@ -248,6 +248,25 @@ impl Mqtt {
         if let Some(id) = it.packet_id {
             acknowledge(it.qos, id.get().to_be_bytes(), sink.output());
         }
+    }
+
+    /// A publish at QoS 2 is confirmed by its PUBCOMP, which frees its identifier.
+    #[inline(always)]
+    fn take_numbered(&self, kind: u8, id: u16, accepted: bool, sink: &mut impl Sink) -> Result<()> {
+        let needs = if kind == PUBACK { QoS::AtLeastOnce } else { QoS::ExactlyOnce };
+        ensure!(
+            self.qos == needs && id != 0,
+            "the broker sent a packet of type {} with the identifier {id} at QoS {}",
+            kind >> 4,
+            self.qos.value()
+        );
+        let [high, low] = id.to_be_bytes();
+        match kind {
+            PUBREC if accepted => sink.output().extend_from_slice(&[PUBREL, 2, high, low]),
+            PUBREL => sink.output().extend_from_slice(&[PUBCOMP, 2, high, low]),
+            _ => sink.answer(sequence_of(id, sink.sent()), accepted),
+        }
+        Ok(())
     }
 
     fn subscribe(&self, output: &mut Vec<u8>) -> Result<State> {
@@ -281,17 +300,6 @@ impl Mqtt {
 fn acknowledge(qos: QoS, [high, low]: [u8; 2], output: &mut Vec<u8>) {
     let kind = if qos == QoS::AtLeastOnce { PUBACK } else { PUBREC };
     output.extend_from_slice(&[kind, 2, high, low]);
-}
-
-/// A publish at QoS 2 is confirmed by its PUBCOMP, which frees its identifier.
-#[inline(always)]
-fn take_numbered(kind: u8, id: u16, accepted: bool, sink: &mut impl Sink) {
-    let [high, low] = id.to_be_bytes();
-    match kind {
-        PUBREC if accepted => sink.output().extend_from_slice(&[PUBREL, 2, high, low]),
-        PUBREL => sink.output().extend_from_slice(&[PUBCOMP, 2, high, low]),
-        _ => sink.answer(sequence_of(id, sink.sent()), accepted),
-    }
 }
 
 fn event_of_v3(packet: v3::Packet) -> Option<Event> {

@@ -84,6 +84,22 @@ fn an_mqtt_5_reason_code_tells_a_confirm_from_a_refusal() {
 }
 
 #[test]
+fn an_mqtt_answer_of_another_qos_or_an_identifier_of_zero_is_an_error() {
+    let numbered = [publish(0x32, b't', 1, 44), publish(0x32, b't', 0, 44)].concat();
+    for (qos, wire) in
+        [(2, &[0x40, 2, 0, 1][..]), (1, &[0x70, 2, 0, 1]), (1, &[0x40, 2, 0, 0]), (1, &numbered)]
+    {
+        let flags = ["--size=300", "--confirms=1", &format!("--qos={qos}")];
+        let plan = Plan::new(&Scenario::named("mqtt-pipe-16").unwrap().workload(&flags).unwrap());
+        let role = Role { source: Some("t".into()), ..Role::default() };
+        let mut session = Session::new(&plan, &Endpoint::default(), role, &mut Vec::new()).unwrap();
+        let mut record = Record::default();
+        session.receive(&[0x20, 2, 0, 0, 0x90, 3, 0, 1, qos], &mut record).unwrap();
+        assert!(session.receive(wire, &mut record).is_err() && record.answers.is_empty());
+    }
+}
+
+#[test]
 fn stomp_deliveries_are_judged_and_acknowledged_by_their_own_ids() {
     let message = |id: u8, name: &str, more: &str| {
         let head = format!(

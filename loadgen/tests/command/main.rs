@@ -78,6 +78,11 @@ fn each_mishap_fails_the_run_under_its_own_name() {
 }
 
 #[test]
+fn a_queue_that_is_kept_must_be_empty_too() {
+    assert_eq!(report(Mishap::Keep, "--count 100 --queue q --keep")["faults"]["leftover"], 1);
+}
+
+#[test]
 fn a_broker_that_hangs_up_leaves_a_report_of_what_it_confirmed() {
     let report = report(Mishap::HangUp, "--count 100 --confirms 1");
     assert_eq!(report["confirmed"], VICTIM - 1);

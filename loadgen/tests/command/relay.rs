@@ -111,7 +111,9 @@ fn reply(method: Method<'_>, kept: u32) -> Option<Method<'static>> {
         ChannelOpen {} => ChannelOpenOk {},
         ExchangeDeclare { .. } => ExchangeDeclareOk {},
         ExchangeDelete { .. } => ExchangeDeleteOk {},
-        QueueDeclare { .. } => QueueDeclareOk { queue: b"q", message_count: 0, consumer_count: 0 },
+        QueueDeclare { .. } => {
+            QueueDeclareOk { queue: b"q", message_count: kept, consumer_count: 0 }
+        }
         QueueBind { .. } => QueueBindOk {},
         QueueDelete { .. } => QueueDeleteOk { message_count: kept },
         BasicConsume { .. } => BasicConsumeOk { consumer_tag: b"c" },

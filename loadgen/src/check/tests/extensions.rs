@@ -143,9 +143,9 @@ fn a_refused_message_must_not_arrive_and_an_accepted_one_must() {
 
 #[test]
 fn a_message_from_a_stream_carries_its_offset_in_any_encoding() {
-    let corrupted = |offset: Option<Value<'static>>| {
+    let corrupted = |offset: Option<Value<'static>>, redelivered| {
         let mut bench = Bench::new("--stream --persistent --ack batch --prefetch 1");
-        let mut message = bench.publish(0);
+        let mut message = Message { redelivered, ..bench.publish(0) };
         let headers = TableBuf::from_iter(offset.map(|offset| ("x-stream-offset", offset)));
         let sent = Properties::parse(&message.properties).unwrap();
         message.properties = Properties { headers: Some(headers.as_table()), ..sent }.to_vec();
@@ -153,5 +153,6 @@ fn a_message_from_a_stream_carries_its_offset_in_any_encoding() {
         bench.verdict(1)[3]
     };
     let offsets = [Some(Value::I64(0)), Some(Value::I32(0)), Some(Value::I64(1)), None];
-    assert_eq!(offsets.map(corrupted), [0, 0, 1, 1]);
+    assert_eq!(offsets.map(|offset| corrupted(offset, false)), [0, 0, 1, 1]);
+    assert_eq!(corrupted(offsets[0], true), 1);
 }
