@@ -39,7 +39,11 @@ uiTest("an upstream and a set federate an exchange, and a failing link says why"
   await ui.submit("Save", { Name: "hq", URI: `amqp://nobody:wrong@${ui.addresses.amqp}` });
   await ui.follow("Sets");
   await ui.press("New upstream set");
-  await ui.submit("Save", { Name: "sites", Upstreams: "hq" });
+  await ui.submit("Save", { Name: "sites", Upstreams: "hq\nParis, Texas\n" });
+  await ui.press("Edit sites");
+  await ui.submit("Save");
+  const { value } = await ui.api("GET", "parameters/federation-upstream-set/%2F/sites");
+  assert.deepEqual(value, [{ upstream: "hq" }, { upstream: "Paris, Texas" }]);
   const definition = { "federation-upstream-set": "sites" };
   await ui.api("PUT", "policies/%2F/federated", { pattern: "^events$", definition });
   await ui.follow("Status");

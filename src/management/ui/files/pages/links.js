@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import { refresh } from "../core/poller.js";
 import { can } from "../core/session.js";
 import { notify, reporting } from "../parts/dialog.js";
-import { input, row, select } from "../parts/fields.js";
+import { input, row, select, textArea } from "../parts/fields.js";
 import { exchangeLink, queueLink } from "../parts/names.js";
 import { pairsField, readPairs } from "../parts/pairs.js";
 import { mainTable, vhostColumn } from "../parts/table.js";
@@ -27,7 +27,6 @@ import {
   uriField,
   withoutSecrets,
 } from "./parameters.js";
-import { splitTags } from "./users.js";
 
 /** @import { Child } from "../core/dom.js" */
 /** @import { FederationLink, Shovel, Table } from "../core/types.js" */
@@ -149,14 +148,13 @@ const UPSTREAM_SET = {
     "A set lets one policy name several upstreams. The set “all” needs no definition.",
   ),
   fields: (present = []) =>
-    input("Upstreams", "upstreams", {
-      value: present.map((it) => it.upstream).join(", "),
+    textArea("Upstreams", "upstreams", present.map((it) => it.upstream).join("\n"), {
       required: true,
-      hint: "Their names, with commas between.",
+      hint: "One name on each line.",
     }),
   // An entry that stays keeps what it overrides.
   read: (form, present = []) =>
-    [...new Set(splitTags(form.text("upstreams")))].flatMap((upstream) => {
+    [...new Set(form.text("upstreams").match(/[^\r\n]+/g))].flatMap((upstream) => {
       const kept = present.filter((it) => it.upstream === upstream);
       return kept.length > 0 ? kept : [{ upstream }];
     }),

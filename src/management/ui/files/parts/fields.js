@@ -23,9 +23,9 @@ export const input = (label, name, { hint, ...props } = {}) =>
     hint,
   );
 
-/** @param {string} label @param {string} name @param {string} text */
-export const textArea = (label, name, text = "") =>
-  labelled(label, h("textarea", { name, rows: 6, spellcheck: "false" }, text));
+/** @param {string} label @param {string} name @param {string} text @param {Props & { hint?: Child }} props */
+export const textArea = (label, name, text = "", { hint, ...props } = {}) =>
+  labelled(label, h("textarea", { name, rows: 6, spellcheck: "false", ...props }, text), hint);
 
 /** @param {string[]} choices @param {string} [chosen] */
 export const options = (choices, chosen) =>
