@@ -53,6 +53,7 @@ struct Arrival<'a> {
     range: Range<u32>,
     /// Where they were in the batch as it was published.
     placements: &'a [Placement],
+    must_fit: bool,
     /// The same messages, for the queues that store transient ones too.
     made_persistent: Option<(Rc<Page>, Arc<Batch>)>,
 }
@@ -113,7 +114,7 @@ impl Works {
             receipt.sync = true;
         }
         let mut indexes = (0..).zip(placements.iter().flat_map(|p| p.messages.clone()));
-        self.admit(owned, (page, batch.as_ref()), range, |positions| {
+        let mut refuse = |positions: Range<u32>| {
             let from_first = indexes.by_ref().skip_while(|(at, _)| *at < positions.start);
             for (_, index) in from_first.take(positions.len()) {
                 match receipt.refused.last_mut() {
@@ -123,7 +124,20 @@ impl Works {
                     _ => receipt.refused.push(Refused { queue, messages: index..index + 1 }),
                 }
             }
-        });
+        };
+        let offered = range.len() as u32;
+        if arrival.must_fit && limited {
+            self.groom(owned);
+            let mut room = owned.queue.room();
+            let fitting = (batch.messages(range.clone()))
+                .take_while(|it| room.as_mut().is_none_or(|room| room.claim(it.body.len())));
+            range.end = range.start + fitting.count() as u32;
+        }
+        let unfitting = range.len() as u32..offered;
+        self.admit(owned, (page, batch.as_ref()), range, &mut refuse);
+        if !unfitting.is_empty() {
+            refuse(unfitting);
+        }
         if limited && self.relay.is_congested(queue.id()) {
             receipt.flooded = Some(queue.id());
         }
@@ -165,7 +179,8 @@ impl Shard {
             let range = *next..*next + count as u32;
             *next = range.end;
             let (size, may_expire) = (Size::of(batch, range.clone()), page.may_expire());
-            let mut arrival = Arrival { page, batch, range, placements, made_persistent: None };
+            let (must_fit, made_persistent) = (routes.must_fit, None);
+            let mut arrival = Arrival { page, batch, range, placements, must_fit, made_persistent };
             works.spend(placement.targets.len());
             for target in routes.targets_of(placement) {
                 let Some(owned) = find(queues, target.id(), catalog, works) else {

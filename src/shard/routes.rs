@@ -17,6 +17,8 @@ const FULL_TARGETS: usize = 8192;
 pub(super) struct Routes {
     pub placements: Vec<Placement>,
     pub targets: Vec<QueueRef>,
+    /// Whether a queue refuses what it has no room for, whatever it does with other overflow.
+    pub must_fit: bool,
 }
 
 /// Consecutive messages that go to the same queues, and are all persistent or all not.
@@ -44,7 +46,7 @@ impl Routes {
     /// Says where the messages from the one at `index` on are to go.
     #[inline]
     pub fn open(&mut self, index: u32, queues: &[QueueRef], persistent: bool) {
-        let Self { placements, targets } = self;
+        let Self { placements, targets, .. } = self;
         if placements.last().is_some_and(|last| {
             last.persistent == persistent && targets[last.targets.start as usize..] == *queues
         }) {
@@ -76,10 +78,10 @@ impl Routes {
         if shard_count == 1 || self.targets.iter().all(|target| target.shard() == first) {
             return smallvec::smallvec![(first, self)];
         }
-        let mut parts = vec![Routes::default(); shard_count];
+        let mut parts = vec![Routes { must_fit: self.must_fit, ..Routes::default() }; shard_count];
         for placement in &self.placements {
             for &target in self.targets_of(placement) {
-                let Routes { placements, targets } = &mut parts[target.shard().index()];
+                let Routes { placements, targets, .. } = &mut parts[target.shard().index()];
                 let at = targets.len() as u32;
                 targets.push(target);
                 match placements.last_mut() {
@@ -95,7 +97,7 @@ impl Routes {
     /// Brings together the messages for each queue, so that it gets one run of them and not many.
     /// That keeps every queue's order only if no message is for more than one.
     pub fn group_by_queue(&mut self) {
-        let Self { placements, targets } = self;
+        let Self { placements, targets, .. } = self;
         if placements.len() < GROUP_FROM_PLACEMENTS || targets.len() != placements.len() {
             return;
         }

@@ -218,3 +218,26 @@ fn a_moved_dead_letter_can_come_back_to_where_it_expired() {
     act(&api, "parked", "replay", json!({}));
     assert_eq!(client.depth("work"), 2);
 }
+
+#[test]
+fn moves_that_race_for_the_room_in_a_queue_push_nothing_out_of_it() {
+    let broker = Broker::start(4, &[]);
+    let (api, mut client) = (broker.api(), broker.client());
+    let sources = ["a", "b", "c", "d"];
+    queue(&api, "to", json!({"x-max-length": 1500}));
+    for name in sources {
+        queue(&api, name, json!({}));
+        client.fill(name, 5000);
+        assert_eq!(client.depth(name), 5000);
+    }
+    for round in 1..=3 {
+        std::thread::scope(|scope| {
+            for name in &sources {
+                scope.spawn(|| act(&api, name, "move", json!({"queue": "to"})));
+            }
+        });
+        let left: u32 = sources.iter().map(|name| client.depth(name)).sum();
+        assert_eq!([client.depth("to"), left], [1500, 20_000 - 1500 * round]);
+        api.delete("/api/queues/%2F/to/contents");
+    }
+}

@@ -180,10 +180,11 @@ impl Channel {
         Ok(())
     }
 
-    /// Adds a copy of a message for these queues, whatever its address says.
+    /// Adds a copy of a message for these queues, whatever its address says. It pushes no other
+    /// message out of them.
     pub fn publish_to(&mut self, message: Message<'_>, queues: &[QueueRef], shard: &mut Shard) {
         let staging = self.staging.get_or_insert_default();
-        staging.latest = None;
+        (staging.latest, staging.routes.must_fit) = (None, true);
         staging.routes.open(staging.builder.len(), queues, message.persistent);
         staging.push(message, None);
         self.tickets.count_publish();
