@@ -2,34 +2,49 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::{Map, Value as Json};
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value as Json, json};
 
 use super::{ArrayBuf, MAX_TABLE_DEPTH, Table, TableBuf, Value};
 
+/// A table, a value or a text, which is written as JSON straight from its bytes.
+pub struct AsJson<T>(pub T);
+
+impl Serialize for AsJson<Table<'_>> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(self.0.iter().map(|(name, it)| (String::from_utf8_lossy(name), AsJson(it))))
+    }
+}
+
+impl Serialize for AsJson<Value<'_>> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Bool(flag) => to.serialize_bool(flag),
+            Value::F32(_) | Value::F64(_) => self.0.as_f64().serialize(to),
+            Value::Decimal { scale, value } => {
+                to.serialize_f64(f64::from(value) / 10f64.powi(scale.into()))
+            }
+            Value::LongStr(bytes) | Value::Binary(bytes) => AsJson(bytes).serialize(to),
+            Value::Array(array) => to.collect_seq(array.iter().map(AsJson)),
+            Value::Timestamp(seconds) => seconds.serialize(to),
+            Value::Table(table) => AsJson(table).serialize(to),
+            Value::Void => to.serialize_unit(),
+            integer => integer.as_i64().serialize(to),
+        }
+    }
+}
+
+impl Serialize for AsJson<&[u8]> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(self.0) {
+            Ok(text) => to.serialize_str(text),
+            Err(_) => format!("Not UTF-8, base64 is: {}", STANDARD.encode(self.0)).serialize(to),
+        }
+    }
+}
+
 pub fn table_to_json(table: Table<'_>) -> Json {
-    let entry = |(name, value)| (String::from_utf8_lossy(name).into_owned(), value_to_json(value));
-    Json::Object(table.iter().map(entry).collect())
-}
-
-pub fn value_to_json(value: Value<'_>) -> Json {
-    match value {
-        Value::Bool(flag) => flag.into(),
-        Value::F32(_) | Value::F64(_) => value.as_f64().into(),
-        Value::Decimal { scale, value } => (f64::from(value) / 10f64.powi(scale.into())).into(),
-        Value::LongStr(bytes) | Value::Binary(bytes) => text_to_json(bytes),
-        Value::Array(array) => array.iter().map(value_to_json).collect(),
-        Value::Timestamp(seconds) => seconds.into(),
-        Value::Table(table) => table_to_json(table),
-        Value::Void => Json::Null,
-        integer => integer.as_i64().into(),
-    }
-}
-
-pub fn text_to_json(bytes: &[u8]) -> Json {
-    match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => format!("Not UTF-8, base64 is: {}", STANDARD.encode(bytes)).into(),
-    }
+    json!(AsJson(table))
 }
 
 pub fn table_from_json(object: &Map<String, Json>) -> Result<TableBuf, String> {

@@ -96,7 +96,7 @@ pub fn check_link(
             }
             check("uri", &upstream.uris, None)
         }
-        LinkKind::Memo => Ok(()),
+        LinkKind::Memo | LinkKind::Leftover => Ok(()),
         // These would turn the login of somebody else's upstream to another use.
         LinkKind::UpstreamSet => {
             let members = link.value.as_array().map_or(&[][..], Vec::as_slice);

@@ -121,6 +121,7 @@ pub struct VhostSpec {
     pub description: Option<String>,
     pub tags: Option<Vec<String>>,
     pub default_queue_type: Option<QueueType>,
+    pub is_protected: Option<bool>,
 }
 
 /// What is `None` stays as it is, and a new user is without it.

@@ -124,7 +124,7 @@ impl Vhost {
             });
             parameter(OPERATOR_POLICY, name, value)
         });
-        let links = self.links.values().filter(|link| link.kind != LinkKind::Memo);
+        let links = self.links.values().filter(|link| LinkKind::ALL.contains(&link.kind));
         let links = links.map(move |link| match reveals(link) {
             true => link.parameter(),
             false => link.parameter_without_secrets(),

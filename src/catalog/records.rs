@@ -17,6 +17,9 @@ pub struct VhostDef {
     pub description: String,
     pub tags: Vec<String>,
     pub default_queue_type: QueueType,
+    /// Whether the management API refuses to delete it.
+    #[serde(default)]
+    pub is_protected: bool,
     pub limits: Limits,
     #[serde(skip)]
     pub connections: Tally,

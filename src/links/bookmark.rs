@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use super::end::{COMMANDS, End, consume};
+use super::end::{COMMANDS, End};
+use super::requests::{consume, find_queue};
 use super::task::Link;
 use super::{Result, memo};
-use crate::amqp::json::value_to_json;
+use crate::amqp::json::AsJson;
 use crate::amqp::{Method, Properties, TableBuf, Value};
-use crate::catalog::{QueueType, STREAM_OFFSET, Shovel, StreamStart};
+use crate::catalog::{QueueType, STREAM_OFFSET, Shovel, ShovelEnd, StreamStart};
 
 /// Added to an age, for the time that the request takes to reach the source.
 const MARGIN_SECONDS: u64 = 2;
@@ -32,6 +33,21 @@ pub enum Place {
     Since(u64),
 }
 
+/// A stream that is missing has been deleted, so all that the next of its name holds will be new.
+/// A plain queue in its place would keep that from being declared.
+pub async fn check_stream(link: &Link, source: &mut End, queue: &str, from: &ShovelEnd) -> Result {
+    let is_known = link.memo.borrow().bookmark.as_ref().is_some_and(|it| it.stream == queue);
+    if !is_known || source.finds(find_queue(queue.as_bytes())).await? {
+        return Ok(());
+    }
+    link.memo
+        .send_modify(|memo| memo.bookmark.iter_mut().for_each(|it| it.place = Place::Offset(0)));
+    match from.queue_arguments.as_table().get(b"x-queue-type") {
+        Some(_) => Ok(()),
+        None => Err(source.blame(format!("the stream '{queue}' has been deleted"))),
+    }
+}
+
 /// The consumer's arguments for going on from the bookmark, if the queue is a stream.
 pub async fn resume(
     link: &Link,
@@ -46,7 +62,7 @@ pub async fn resume(
         return Ok(None);
     }
     let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-    let configured = offset.map(value_to_json);
+    let configured = offset.map(|offset| json!(AsJson(offset)));
     let known = link.memo.borrow().bookmark.clone();
     let Some(known) = known.filter(|it| it.stream == queue && it.configured == configured) else {
         let place = match offset.map(|offset| StreamStart::read(offset, now_ms)) {

@@ -2,18 +2,20 @@
 
 use std::fmt::Display;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::timeout;
 
 use super::Result;
-use super::task::Link;
+use super::requests::{declare_queue, find_queue};
 use super::wire::Wire;
 use crate::amqp::client::{Client, Content, Endpoint, Handler};
 use crate::amqp::{Method, ReplyCode, Table};
 use crate::auth::link_login;
 use crate::catalog::{LinkUri, Login};
+use crate::server::Handle;
 
 /// The channel that messages travel on, and the one for declaring and binding.
 pub const MESSAGES: u16 = 1;
@@ -22,7 +24,17 @@ pub const COMMANDS: u16 = 2;
 /// How often heartbeats are looked after. The shortest interval is twice this.
 pub const TICK: Duration = Duration::from_millis(500);
 pub const ANSWER_TIME: Duration = Duration::from_secs(60);
-const CLOSE_TIME: Duration = Duration::from_secs(1);
+
+/// On whose behalf a connection is made.
+pub struct Dialer {
+    pub broker: Handle,
+    /// Whose rights it has in this broker. With nobody's, it has all.
+    pub author: Option<Arc<str>>,
+    /// What operators see it as.
+    pub name: String,
+    /// Where in a list of URIs it begins.
+    pub first: usize,
+}
 
 pub struct End {
     pub wire: Wire,
@@ -44,6 +56,7 @@ pub struct End {
 pub struct Declared {
     pub name: Vec<u8>,
     pub messages: u32,
+    pub consumers: u32,
 }
 
 /// The code and the text with which a channel was closed.
@@ -73,11 +86,13 @@ impl Handler for Listener<'_> {
             Method::ChannelClose { reply_code, reply_text, .. } => {
                 Err((reply_code, String::from_utf8_lossy(reply_text).into()))
             }
-            Method::QueueDeclareOk { queue, message_count, .. } => {
-                Ok(Declared { name: queue.into(), messages: message_count })
-            }
+            Method::QueueDeclareOk { queue, message_count, consumer_count } => Ok(Declared {
+                name: queue.into(),
+                messages: message_count,
+                consumers: consumer_count,
+            }),
             Method::QueueDeleteOk { message_count } => {
-                Ok(Declared { name: Vec::new(), messages: message_count })
+                Ok(Declared { messages: message_count, ..Declared::default() })
             }
             _ if channel != 0 && method.name().ends_with("-ok") => Ok(Declared::default()),
             _ => return,
@@ -89,12 +104,14 @@ impl Handler for Listener<'_> {
 }
 
 impl End {
-    /// Tries each URI, beginning further down the list after each failure of the link.
-    pub async fn open(link: &Link, role: &'static str, uris: &[LinkUri]) -> Result<Self> {
-        let (first, mut errors) = (link.status().failures as usize % uris.len(), Vec::new());
+    /// Tries each URI.
+    pub async fn open(dialer: &Dialer, role: &'static str, uris: &[LinkUri]) -> Result<Self> {
+        let (first, mut errors) = (dialer.first % uris.len(), Vec::new());
         for uri in uris[first..].iter().chain(&uris[..first]) {
             let late = || Err(format!("{role} {}: no answer in time", uri.shown));
-            match timeout(uri.timeout, Self::dial(link, role, uri)).await.unwrap_or_else(|_| late())
+            match timeout(uri.timeout, Self::dial(dialer, role, uri))
+                .await
+                .unwrap_or_else(|_| late())
             {
                 Ok(end) => return Ok(end),
                 Err(error) => errors.push(error),
@@ -104,42 +121,43 @@ impl End {
         Err(errors.join("; "))
     }
 
-    async fn dial(link: &Link, role: &'static str, uri: &LinkUri) -> Result<Self> {
+    async fn dial(dialer: &Dialer, role: &'static str, uri: &LinkUri) -> Result<Self> {
         if uri.is_local {
             let named = (uri.login == Login::Name).then_some(&*uri.endpoint.user);
             let (user, password) = match uri.login {
                 Login::Password => (uri.endpoint.user.clone(), uri.endpoint.password.clone()),
-                _ => link_login(link.plan.author().or(named)),
+                _ => link_login(dialer.author.as_deref().or(named)),
             };
             let endpoint = Endpoint { user, password, ..uri.endpoint.clone() };
-            return Self::inside(link, role, endpoint, &uri.shown).await;
+            return Self::inside(dialer, role, endpoint, &uri.shown).await;
         }
-        let wire = Wire::dial(&link.broker, uri).await;
+        let wire = Wire::dial(&dialer.broker, uri).await;
         let wire = wire.map_err(|error| format!("{role} {}: {error}", uri.shown))?;
         let mut end = Self::new(wire, role, uri.endpoint.clone(), &uri.shown);
         if uri.login == Login::Certificate {
             end.client.mechanism = "EXTERNAL";
         }
-        end.log_in(link).await
+        end.log_in(dialer).await
     }
 
     /// The end of a federation link that is in its own vhost.
-    pub async fn downstream(link: &Link) -> Result<Self> {
-        let ((user, password), vhost) =
-            (link_login(link.plan.author()), link.plan.vhost().to_string());
+    pub async fn downstream(dialer: &Dialer, vhost: &str) -> Result<Self> {
+        let ((user, password), vhost) = (link_login(dialer.author.as_deref()), vhost.to_owned());
         let endpoint = Endpoint { user, password, vhost, ..Endpoint::default() };
-        Self::inside(link, "downstream", endpoint, "amqp://").await
+        Self::inside(dialer, "downstream", endpoint, "amqp://").await
     }
 
     async fn inside(
-        link: &Link,
+        dialer: &Dialer,
         role: &'static str,
         endpoint: Endpoint,
         shown: &str,
     ) -> Result<Self> {
         let wire =
-            Wire::to_shard(&link.broker).await.map_err(|error| format!("{role}: {error}"))?;
-        Self::new(wire, role, Endpoint { heartbeat: Some(0), ..endpoint }, shown).log_in(link).await
+            Wire::to_shard(&dialer.broker).await.map_err(|error| format!("{role}: {error}"))?;
+        Self::new(wire, role, Endpoint { heartbeat: Some(0), ..endpoint }, shown)
+            .log_in(dialer)
+            .await
     }
 
     fn new(wire: Wire, role: &'static str, endpoint: Endpoint, shown: &str) -> Self {
@@ -158,8 +176,8 @@ impl End {
         }
     }
 
-    async fn log_in(mut self, link: &Link) -> Result<Self> {
-        self.client.name = Some(link.plan.connection_name());
+    async fn log_in(mut self, dialer: &Dialer) -> Result<Self> {
+        self.client.name = Some(dialer.name.clone());
         self.listen(|client, _| client.is_open()).await?;
         for channel in [MESSAGES, COMMANDS] {
             self.call(channel, Method::ChannelOpen {}).await?;
@@ -277,16 +295,6 @@ impl End {
         Ok(())
     }
 
-    /// Deletes the queue of a link that is gone for good, and closes.
-    pub async fn discard_queue(&mut self, link: &Link, queue: &str, if_unused: bool) -> Result {
-        let messages = self.call(COMMANDS, delete_queue(queue, [if_unused, false])).await?.messages;
-        if messages > 0 {
-            tracing::warn!(link = %link.plan, ?queue, messages, "a link's queue went with messages");
-        }
-        _ = self.close(CLOSE_TIME).await;
-        Ok(())
-    }
-
     /// Once this succeeds, the broker has acted on all that it was sent.
     pub async fn close(&mut self, within: Duration) -> Result {
         if self.is_broken {
@@ -295,46 +303,5 @@ impl End {
         self.client.close(&mut self.output);
         let closed = timeout(within, self.listen(|client, _| client.is_closed())).await;
         closed.map_err(|_| self.broken("no answer to connection.close"))?.map(drop)
-    }
-}
-
-pub fn declare_queue<'a>(
-    name: &'a str,
-    [durable, auto_delete]: [bool; 2],
-    arguments: Table<'a>,
-) -> Method<'a> {
-    let (queue, [passive, exclusive, nowait]) = (name.as_bytes(), [false; 3]);
-    Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, nowait, arguments }
-}
-
-pub fn bind_queue<'a>(queue: &'a str, [exchange, key]: [&'a str; 2]) -> Method<'a> {
-    let [queue, exchange, routing_key] = [queue, exchange, key].map(str::as_bytes);
-    Method::QueueBind { queue, exchange, routing_key, nowait: false, arguments: Table::EMPTY }
-}
-
-pub fn consume<'a>(
-    queue: &'a [u8],
-    tag: &'a str,
-    no_ack: bool,
-    arguments: Table<'a>,
-) -> Method<'a> {
-    let (consumer_tag, [no_local, exclusive, nowait]) = (tag.as_bytes(), [false; 3]);
-    Method::BasicConsume { queue, consumer_tag, no_local, no_ack, exclusive, nowait, arguments }
-}
-
-pub fn delete_queue(name: &str, [if_unused, if_empty]: [bool; 2]) -> Method<'_> {
-    Method::QueueDelete { queue: name.as_bytes(), if_unused, if_empty, nowait: false }
-}
-
-pub fn find_queue(queue: &[u8]) -> Method<'_> {
-    let [durable, exclusive, auto_delete, nowait] = [false; 4];
-    Method::QueueDeclare {
-        queue,
-        passive: true,
-        durable,
-        exclusive,
-        auto_delete,
-        nowait,
-        arguments: Table::EMPTY,
     }
 }

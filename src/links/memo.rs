@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::Result;
 use super::bookmark::Bookmark;
 use super::end::End;
 use super::tap::Tap;
 use super::task::Link;
+use super::{Plan, Result};
 use crate::catalog::{Command, LinkDef, LinkKind, Record};
+use crate::server::Handle;
 
 /// Each save is a sync. A crash repeats what a stream has sent since the last.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,6 +27,12 @@ pub struct Memo {
     vhost: String,
     pub tap: Option<Tap>,
     pub bookmark: Option<Bookmark>,
+    /// How many more it is to move before it deletes itself.
+    #[serde(default)]
+    pub remaining: Option<u64>,
+    /// A checksum of the definition that was counted for.
+    #[serde(default)]
+    definition: u32,
 }
 
 fn peer_name(end: &End) -> String {
@@ -34,7 +41,7 @@ fn peer_name(end: &End) -> String {
 
 impl Memo {
     /// A broker may get another address or another name, and still be the same.
-    pub fn is_about(&self, source: &End) -> bool {
+    fn is_about(&self, source: &End) -> bool {
         let has_name = !self.peer.is_empty() && self.peer == peer_name(source);
         self.vhost == source.vhost && (self.shown == source.shown || has_name)
     }
@@ -44,34 +51,38 @@ impl Memo {
 pub fn arrive(link: &Link, source: &End) {
     link.memo.send_modify(|memo| {
         if !memo.is_about(source) {
-            if let Some(tap) = &memo.tap {
-                let (queue, source) = (&tap.queue, &memo.shown);
-                tracing::warn!(link = %link.plan, ?queue, ?source, "a link's queue is left behind");
-            }
-            *memo = Memo::default();
+            *memo =
+                Memo { remaining: memo.remaining, definition: memo.definition, ..Memo::default() };
         }
         (memo.shown, memo.peer) = (source.shown.clone(), peer_name(source));
         memo.vhost.clone_from(&source.vhost);
     });
 }
 
-fn stored(link: &Link) -> Option<std::sync::Arc<LinkDef>> {
-    let (vhost, name) = (link.plan.vhost(), link.plan.name());
-    link.plan.upstream().is_none().then_some(())?;
-    link.broker.read(|catalog| catalog.vhost(vhost)?.link(LinkKind::Memo, name).cloned())
+fn record(broker: &Handle, plan: &Plan) -> Option<std::sync::Arc<LinkDef>> {
+    plan.upstream().is_none().then_some(())?;
+    broker.read(|catalog| catalog.vhost(plan.vhost())?.link(LinkKind::Memo, plan.name()).cloned())
 }
 
+pub fn stored(broker: &Handle, plan: &Plan) -> Memo {
+    record(broker, plan).and_then(|def| Memo::deserialize(&def.value).ok()).unwrap_or_default()
+}
+
+/// The definition may have been replaced while no link ran.
 pub fn load(link: &Link) {
-    let memo = stored(link).and_then(|def| Memo::deserialize(&def.value).ok());
-    link.memo.send_replace(memo.unwrap_or_default());
+    let Plan::Shovel { def, .. } = &*link.plan else { return };
+    let (memo, definition) =
+        (stored(&link.broker, &link.plan), crc32fast::hash(def.value.to_string().as_bytes()));
+    let remaining = memo.remaining.filter(|_| memo.definition == definition);
+    link.memo.send_replace(Memo { remaining, definition, ..memo });
 }
 
 /// A memo with nothing to remember is not stored.
 pub async fn save(link: &Link) -> Result {
     let value = Some(link.memo.borrow())
-        .filter(|memo| memo.tap.is_some() || memo.bookmark.is_some())
+        .filter(|memo| memo.tap.is_some() || memo.bookmark.is_some() || memo.remaining.is_some())
         .map(|memo| json!(*memo));
-    let command = match (value, stored(link)) {
+    let command = match (value, record(&link.broker, &link.plan)) {
         (None, None) => return Ok(()),
         (None, Some(old)) => Command::Delete(Record::Link(old).key()),
         (Some(value), Some(old)) if old.value == value => return Ok(()),

@@ -3,17 +3,21 @@
 //! The `supervisor` turns the catalog into `plan`s, and keeps a `task` running for each. A link has
 //! two `end`s, which are ordinary client connections even to this broker, and a `pump` between
 //! them. `shovel`, `exchange` and `queue` prepare the ends and steer the pump. A shovel's `memo`
-//! holds its `tap` on an exchange, or its `bookmark` in a stream.
+//! holds its `tap` on an exchange, or its `bookmark` in a stream. An exchange's `mirror` copies its
+//! bindings. The queue that a link leaves at its source is a `leftover`.
 
 mod bookmark;
 mod end;
 mod exchange;
 mod ledger;
+mod leftover;
 mod memo;
+mod mirror;
 mod plan;
 mod pump;
 mod queue;
 mod relay;
+mod requests;
 mod rewrite;
 mod shovel;
 mod status;

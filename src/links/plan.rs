@@ -4,11 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use super::end::Dialer;
 use crate::catalog::{
     ExchangeDef, LinkDef, LinkKind, LinkUri, QueueDef, Shovel, Snapshot, Upstream, Vhost,
 };
+use crate::server::Handle;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Kind {
     Shovel,
     Exchange,
@@ -16,7 +20,7 @@ pub(super) enum Kind {
 }
 
 /// A shovel, or an exchange or a queue that may be federated.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Subject {
     pub vhost: Arc<str>,
     pub name: Arc<str>,
@@ -156,14 +160,19 @@ impl Plan {
         )
     }
 
-    pub(super) fn author(&self) -> Option<&str> {
+    pub(super) fn author(&self) -> Option<&Arc<str>> {
         match self {
-            Self::Shovel { def, .. } => def.author.as_deref(),
-            _ => self.upstream()?.author.as_deref(),
+            Self::Shovel { def, .. } => def.author.as_ref(),
+            _ => self.upstream()?.author.as_ref(),
         }
     }
 
-    pub(super) fn connection_name(&self) -> String {
+    pub(super) fn dialer(&self, broker: &Handle) -> Dialer {
+        let (author, name) = (self.author().cloned(), self.connection_name());
+        Dialer { broker: broker.clone(), author, name, first: 0 }
+    }
+
+    fn connection_name(&self) -> String {
         match self.upstream() {
             None => format!("Shovel {}", self.name()),
             Some(upstream) => {
@@ -182,6 +191,17 @@ impl Plan {
             Self::Shovel { shovel, .. } => &shovel.from.uris,
             Self::Exchange { upstream, .. } | Self::Queue { upstream, .. } => &upstream.uris,
         }
+    }
+
+    /// Whether one of its sources has that address and vhost.
+    pub(super) fn draws_on(&self, uri: &LinkUri) -> bool {
+        self.source_uris().iter().any(|own| own.leads_to(uri))
+    }
+
+    /// Whether the catalog still asks for it.
+    pub(super) fn is_current(&self, broker: &Handle) -> bool {
+        let plans = broker.read(|catalog| self.subject().plans(catalog));
+        plans.iter().flatten().any(|plan| plan.is(self))
     }
 
     /// `None` is never to reconnect.

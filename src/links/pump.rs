@@ -5,13 +5,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep, interval, sleep, timeout};
+use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep, interval_at, sleep, timeout};
 
 use super::Result;
 use super::bookmark::Trail;
-use super::end::{ANSWER_TIME, End, MESSAGES, TICK, consume};
+use super::end::{ANSWER_TIME, End, MESSAGES, TICK};
 use super::ledger::{Fate, Ledger};
 use super::relay::{Answers, Intake, Quota, Relay};
+use super::requests::consume;
 use super::rewrite::Rewrite;
 use super::task::Link;
 use crate::amqp::{Method, TableBuf, body_frame_capacity};
@@ -26,6 +27,19 @@ const MOST_HOLD: Duration = Duration::from_secs(2);
 
 /// How long a link that is ending waits for its last confirms, and then for each close.
 const PARTING_TIME: Duration = Duration::from_secs(3);
+
+/// How often a link makes sure that its source still has its bindings.
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+fn every(period: Duration) -> Interval {
+    let mut ticks = interval_at(Instant::now() + period, period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
+}
+
+pub fn checks() -> Interval {
+    every(CHECK_INTERVAL)
+}
 
 /// How a link takes messages from its source.
 pub struct Subscription {
@@ -88,13 +102,12 @@ impl Pump {
             head: Vec::new(),
             forwarded: 0,
             unanswered: 0,
+            is_cancelled: false,
             fault: None,
         };
         let mut status = link.status();
         (status.source, status.destination) = (source.shown.clone(), destination.shown.clone());
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (began, hold) = (Instant::now(), LEAST_HOLD);
+        let (ticks, began, hold) = (every(TICK), Instant::now(), LEAST_HOLD);
         Ok(Self {
             source,
             destination,
@@ -140,9 +153,11 @@ impl Pump {
         self.relay.quota.map(|quota| quota.to_confirm)
     }
 
-    /// Where the next connection should begin in a stream, once that has sent anything.
+    /// Where the next connection should begin in a stream, once that has sent anything. One that has
+    /// been deleted can only come back as a new one.
     pub fn next_offset(&mut self) -> Option<u64> {
-        self.relay.trail.as_mut()?.advance(self.relay.ledger.settled)
+        let next = self.relay.trail.as_mut()?.advance(self.relay.ledger.settled);
+        if self.relay.is_cancelled { Some(0) } else { next }
     }
 
     pub fn pending(&self) -> u64 {

@@ -28,8 +28,8 @@ pub struct Demand {
 }
 
 pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(Pump, Steering)> {
-    let downstream = End::downstream(link).await?;
-    let mut source = End::open(link, "upstream", &upstream.uris).await?;
+    let downstream = End::downstream(&link.dialer(), &def.vhost).await?;
+    let mut source = End::open(&link.dialer(), "upstream", &upstream.uris).await?;
     let name = link.plan.upstream_name();
     source.ensure_queue(name, [def.durable, def.auto_delete], def.arguments.as_table()).await?;
     let subscription = Subscription {

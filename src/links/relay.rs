@@ -32,6 +32,8 @@ pub struct Relay {
     pub forwarded: u64,
     /// Consumes and cancels that the source has not answered.
     pub unanswered: u32,
+    /// Whether the source has cancelled the consumer, as it does when the queue is deleted.
+    pub is_cancelled: bool,
     /// What has just made the end that is being read useless.
     pub fault: Option<String>,
 }
@@ -134,6 +136,7 @@ impl Handler for Intake<'_> {
                 self.relay.unanswered = self.relay.unanswered.saturating_sub(1);
             }
             Method::BasicCancel { .. } => {
+                self.relay.is_cancelled = true;
                 self.relay.fault.get_or_insert("the broker cancelled the consumer".into());
             }
             _ => self.relay.hear(method),

@@ -1,7 +1,8 @@
 //! A shovel: one queue, or one binding's worth of an exchange, to anywhere.
 
-use super::end::{COMMANDS, End, find_queue};
+use super::end::{COMMANDS, End};
 use super::pump::{Pump, Subscription};
+use super::requests::find_queue;
 use super::rewrite::{Rewrite, Stamp};
 use super::task::{Link, Steering};
 use super::{Plan, Result, bookmark, memo, tap};
@@ -10,25 +11,28 @@ use crate::catalog::{AckMode, Command, DeleteAfter, Record, Shovel, ShovelEnd, S
 
 pub async fn open(link: &Link, shovel: &Shovel) -> Result<(Pump, Steering)> {
     // The source comes first, so that an exchange's messages are kept while the destination is down.
-    let mut source = End::open(link, "source", &shovel.from.uris).await?;
+    let mut source = End::open(&link.dialer(), "source", &shovel.from.uris).await?;
     memo::arrive(link, &source);
-    let queue = match &shovel.source {
+    let (queue, steering) = match &shovel.source {
         ShovelSource::Queue(name) => {
             tap::retire(link, &mut source, name).await?;
+            bookmark::check_stream(link, &mut source, name, &shovel.from).await?;
             prepare_queue(&mut source, name, &shovel.from).await?;
-            name.clone()
+            (name.clone(), Steering::Plain)
         }
         ShovelSource::Exchange { name, key } => {
-            tap::open(link, &mut source, &shovel.from, [name, key]).await?
+            let queue = tap::open(link, &mut source, &shovel.from, [name, key]).await?;
+            let rebinder = tap::Rebinder::new(&queue, [name, key]);
+            (queue, Steering::Tap(rebinder))
         }
     };
-    let mut destination = End::open(link, "destination", &shovel.to.uris).await?;
+    let mut destination = End::open(&link.dialer(), "destination", &shovel.to.uris).await?;
     if let Some(queue) = &shovel.dest_queue {
         prepare_queue(&mut destination, queue, &shovel.to).await?;
     }
     let resumed = bookmark::resume(link, &mut source, shovel, &queue).await?;
     let is_stream = resumed.is_some();
-    let remaining = link.status().remaining;
+    let remaining = link.memo.borrow().remaining;
     let count = match shovel.delete_after {
         DeleteAfter::Never => None,
         DeleteAfter::Count(count) => Some(remaining.unwrap_or(count)),
@@ -61,7 +65,7 @@ pub async fn open(link: &Link, shovel: &Shovel) -> Result<(Pump, Steering)> {
     };
     let mut pump = Pump::new(link, [source, destination], subscription, rewrite).await?;
     pump.subscribe(count != Some(0));
-    Ok((pump, Steering::Shovel))
+    Ok((pump, steering))
 }
 
 async fn prepare_queue(end: &mut End, name: &str, settings: &ShovelEnd) -> Result {
@@ -114,8 +118,7 @@ fn stamp(link: &Link, shovel: &Shovel, [source, destination]: [&str; 2]) -> Opti
 /// Deletes the definition of a shovel that has done its work, unless it has been replaced.
 pub async fn delete(link: &Link) -> Result {
     let Plan::Shovel { def, .. } = &*link.plan else { return Ok(()) };
-    let plans = link.broker.read(|catalog| link.plan.subject().plans(catalog));
-    if plans.iter().flatten().any(|plan| plan.is(&link.plan)) {
+    if link.plan.is_current(&link.broker) {
         let delete = Command::Delete(Record::Link(def.clone()).key());
         let deleted = link.broker.apply(&def.vhost, vec![delete]).await;
         deleted.map_err(|refusal| format!("cannot delete the shovel: {}", refusal.fault.text))?;

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use super::Report;
 use super::plan::{Kind, Plan, Subject};
 use super::task::{self, Link, Order};
+use super::{Report, leftover};
 use crate::catalog::{CLUSTER_NAME, Change, Definition, LinkKind, Record};
 use crate::server::Handle;
 
@@ -34,16 +34,18 @@ pub struct Supervisor {
     ending: BTreeMap<Subject, Vec<Running>>,
     stale_vhosts: BTreeSet<Arc<str>>,
     stale_subjects: BTreeSet<Subject>,
+    leftover_added: Arc<Notify>,
 }
 
 impl Supervisor {
     pub fn new(broker: Handle) -> Self {
-        let (links, ending, stale_vhosts, stale_subjects) = Default::default();
-        Self { broker, links, ending, stale_vhosts, stale_subjects }
+        let (links, ending, stale_vhosts, stale_subjects, leftover_added) = Default::default();
+        Self { broker, links, ending, stale_vhosts, stale_subjects, leftover_added }
     }
 
     pub async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) {
         self.doubt_all();
+        tokio::spawn(leftover::keep_clearing(self.broker.clone(), self.leftover_added.clone()));
         let mut batch = Vec::new();
         while messages.recv_many(&mut batch, usize::MAX).await > 0 {
             for message in std::mem::take(&mut batch) {
@@ -81,12 +83,16 @@ impl Supervisor {
         match change.definition() {
             Definition::Exchange(def) => _ = doubt(Kind::Exchange, &def.vhost, &def.name),
             Definition::Queue(def) => _ = doubt(Kind::Queue, &def.vhost, &def.name),
-            Definition::Record(Record::Link(def)) if def.kind == LinkKind::Shovel => {
-                doubt(Kind::Shovel, &def.vhost, &def.name);
-            }
-            Definition::Record(Record::Link(def)) if def.kind != LinkKind::Memo => {
-                _ = self.stale_vhosts.insert(def.vhost.clone())
-            }
+            Definition::Record(Record::Link(def)) => match def.kind {
+                LinkKind::Shovel => _ = doubt(Kind::Shovel, &def.vhost, &def.name),
+                LinkKind::Upstream | LinkKind::UpstreamSet => {
+                    self.stale_vhosts.insert(def.vhost.clone());
+                }
+                LinkKind::Leftover if matches!(change, Change::Add(_)) => {
+                    self.leftover_added.notify_one();
+                }
+                LinkKind::Leftover | LinkKind::Memo => {}
+            },
             Definition::Record(Record::Policy(it)) => {
                 _ = self.stale_vhosts.insert(it.vhost.clone())
             }

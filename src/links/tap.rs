@@ -1,10 +1,14 @@
 //! The durable queue in which an exchange's messages wait for a shovel.
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Interval;
 
-use super::end::{COMMANDS, End, bind_queue, declare_queue, delete_queue, find_queue};
+use super::end::{COMMANDS, End};
+use super::leftover::Leftover;
+use super::pump::{Pump, checks};
+use super::requests::{bind_queue, declare_queue, delete_queue, find_queue};
 use super::task::Link;
-use super::{Result, memo};
+use super::{Plan, Result, memo};
 use crate::amqp::{Method, ReplyCode, Table, TableBuf};
 use crate::catalog::{GIVEN_NAME, ShovelEnd};
 
@@ -29,6 +33,10 @@ fn usual_name(link: &Link, source: &End, settings: &ShovelEnd) -> String {
             format!("shovel: {name} -> {}:{vhost}", given.unwrap_or(catalog.cluster_name()))
         }),
     }
+}
+
+pub fn is_generated(queue: &str) -> bool {
+    queue.starts_with("amq.")
 }
 
 fn arguments(settings: &ShovelEnd) -> TableBuf {
@@ -59,7 +67,7 @@ pub async fn open(
     tap.bindings.push(wanted.clone());
     link.memo.send_modify(|memo| memo.tap = Some(tap));
     // Nothing else leads back to a generated name, so that is not bound until it is safe.
-    memo::save(link).await.or_else(|error| match queue.starts_with("amq.") {
+    memo::save(link).await.or_else(|error| match is_generated(&queue) {
         true => Err(error),
         false => Ok(()),
     })?;
@@ -95,7 +103,7 @@ async fn make(
 }
 
 /// The exchange may be gone, or no longer the user's to read.
-async fn unbind(source: &mut End, queue: &str, bindings: &[[String; 2]]) -> Result {
+pub async fn unbind(source: &mut End, queue: &str, bindings: &[[String; 2]]) -> Result {
     for [exchange, key] in bindings {
         let [queue, exchange, routing_key] = [queue, exchange, key].map(str::as_bytes);
         let arguments = Table::EMPTY;
@@ -115,13 +123,34 @@ pub async fn retire(link: &Link, source: &mut End, wanted: &str) -> Result {
     Ok(())
 }
 
-/// Deletes the queue of a shovel that is gone for good.
-pub async fn clean_up(link: &Link, settings: &ShovelEnd) -> Result {
-    let memo = link.memo.borrow().clone();
-    let Some(tap) = &memo.tap else { return Ok(()) };
-    let mut source = End::open(link, "source", &settings.uris).await?;
-    if !memo.is_about(&source) {
-        return Err(source.blame(format!("'{}' is on another broker", tap.queue)));
+impl Tap {
+    /// At each address that the shovel may have used.
+    pub fn leftovers(&self, plan: &Plan) -> Vec<Leftover> {
+        let at = |uri| Leftover::new(plan, uri, self.queue.clone(), self.bindings.clone());
+        plan.source_uris().iter().map(at).collect()
     }
-    source.discard_queue(link, &tap.queue, false).await
+}
+
+/// Binds the queue again now and then, since an exchange that is deleted takes its bindings along.
+pub struct Rebinder {
+    queue: String,
+    binding: [String; 2],
+    checks: Interval,
+}
+
+impl Rebinder {
+    pub fn new(queue: &str, binding: [&str; 2]) -> Self {
+        Self { queue: queue.into(), binding: binding.map(String::from), checks: checks() }
+    }
+
+    pub async fn step(&mut self, pump: &mut Pump) -> Result {
+        tokio::select! {
+            stepped = pump.step() => stepped?,
+            _ = self.checks.tick() => {
+                let binding = self.binding.each_ref().map(String::as_str);
+                pump.source.send(COMMANDS, bind_queue(&self.queue, binding));
+            }
+        }
+        Ok(())
+    }
 }

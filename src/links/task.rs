@@ -8,7 +8,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::bookmark::Place;
+use super::end::Dialer;
+use super::leftover::Leftover;
 use super::memo::{self, Memo};
+use super::mirror::Mirror;
 use super::pump::Pump;
 use super::{Plan, Report, Result, State, Status, exchange, queue, shovel, tap};
 use crate::catalog::Change;
@@ -20,7 +23,7 @@ const MOST_DOUBLINGS: u32 = 3;
 const DELAY_CEILING: Duration = Duration::from_secs(30);
 /// A connection that lasts this long, or moves a message, starts the back-off afresh.
 const STEADY: Duration = Duration::from_secs(10);
-const CLEANUP_TIME: Duration = Duration::from_secs(5);
+const SAVE_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
@@ -43,8 +46,9 @@ pub struct Link {
 
 /// What a kind of link does beside the pump.
 pub enum Steering {
-    Shovel,
-    Exchange(Box<exchange::Mirror>),
+    Plain,
+    Tap(tap::Rebinder),
+    Exchange(Box<Mirror>),
     Queue(queue::Demand),
 }
 
@@ -67,6 +71,11 @@ impl Link {
 
     pub fn status(&self) -> MutexGuard<'_, Status> {
         locked(&self.status)
+    }
+
+    /// Each failure has it begin further down a list of URIs.
+    pub fn dialer(&self) -> Dialer {
+        Dialer { first: self.status().failures as usize, ..self.plan.dialer(&self.broker) }
     }
 
     pub fn report(&self) -> Report {
@@ -134,18 +143,22 @@ impl Link {
                     .is_some_and(|it| std::mem::replace(&mut it.place, place) != place)
             });
         }
+        if let remaining @ Some(_) = pump.remaining() {
+            self.memo.send_if_modified(|it| {
+                std::mem::replace(&mut it.remaining, remaining) != remaining
+            });
+        }
         let mut status = self.status();
         status.forwarded += pump.take_forwarded();
         (status.pending, status.remaining) = (pump.pending(), pump.remaining());
     }
 
-    async fn clean_up(&self) -> Result {
-        match &*self.plan {
-            Plan::Shovel { shovel, .. } => tap::clean_up(self, &shovel.from).await,
-            Plan::Exchange { upstream, cluster_name, .. } => {
-                exchange::clean_up(self, upstream, cluster_name).await
-            }
-            Plan::Queue { .. } => Ok(()),
+    /// The queues that it has made at its source.
+    fn leftovers(&self) -> Vec<Leftover> {
+        match (&*self.plan, &self.memo.borrow().tap) {
+            (Plan::Exchange { upstream, .. }, _) => exchange::leftovers(&self.plan, upstream),
+            (_, Some(tap)) => tap.leftovers(&self.plan),
+            _ => Vec::new(),
         }
     }
 
@@ -190,7 +203,8 @@ impl Steering {
     /// May be dropped at any await.
     async fn step(&mut self, pump: &mut Pump) -> Result {
         match self {
-            Self::Shovel => pump.step().await,
+            Self::Plain => pump.step().await,
+            Self::Tap(rebinder) => rebinder.step(pump).await,
             Self::Exchange(mirror) => mirror.step(pump).await,
             Self::Queue(demand) => demand.step(pump).await,
         }
@@ -214,12 +228,14 @@ pub async fn run(link: Arc<Link>, before: Option<JoinHandle<()>>) {
         () = link.persevere(&mut orders) => {}
         () = memo::keep_saved(&link) => {}
     }
-    if *orders.borrow() == Order::Remove {
-        let cleaned = timeout(CLEANUP_TIME, link.clean_up()).await;
-        if let Err(error) = cleaned.unwrap_or(Err("it did not answer in time".into())) {
-            tracing::warn!(link = %link.plan, ?error, "a link's queue is left behind");
-        }
+    let (is_removed, leftovers) = (*orders.borrow() == Order::Remove, link.leftovers());
+    if is_removed {
         link.memo.send_replace(Memo::default());
+    } else if !link.plan.is_current(&link.broker) {
+        link.memo.send_modify(|memo| memo.remaining = None);
     }
-    _ = timeout(CLEANUP_TIME, memo::save(&link)).await;
+    _ = timeout(SAVE_TIME, memo::save(&link)).await;
+    for leftover in leftovers {
+        leftover.see_to(&link.broker, is_removed).await;
+    }
 }

@@ -1,8 +1,11 @@
 //! What the broker says of itself and of the caller.
 
-use serde_json::{Value, json};
+use std::sync::LazyLock;
+
+use serde_json::json;
 
 use super::Access::{Administrator, Anyone, Management};
+use super::object::fields;
 use super::reply::no_content;
 use super::{Call, Error, Result, Routes};
 use crate::server::Handle;
@@ -24,8 +27,11 @@ pub(super) fn routes() -> Routes {
         .put("/api/feature-flags/{name}/enable", Administrator, enable)
 }
 
-pub(super) fn node_name() -> String {
-    format!("shardmq@{}", rustix::system::uname().nodename().to_string_lossy())
+pub(super) fn node_name() -> &'static str {
+    static NAME: LazyLock<String> = LazyLock::new(|| {
+        format!("shardmq@{}", rustix::system::uname().nodename().to_string_lossy())
+    });
+    &NAME
 }
 
 pub(super) fn cluster_name(broker: &Handle) -> String {
@@ -47,17 +53,17 @@ async fn version(call: Call) -> Result {
 }
 
 async fn feature_flags(call: Call) -> Result {
-    let render = |(name, description): &(&str, &str)| -> Value {
-        json!({
+    let flags = call.list()?.reply(FEATURE_FLAGS.into(), |(name, description), out| {
+        fields!(out, {
             "name": name,
             "desc": description,
             "doc_url": "",
             "state": "enabled",
             "stability": "required",
             "provided_by": "shardmq",
-        })
-    };
-    call.list()?.reply(FEATURE_FLAGS.into(), render).await
+        });
+    });
+    flags.await
 }
 
 async fn enable(call: Call) -> Result {

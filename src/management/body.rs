@@ -11,9 +11,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::tables::table_from_json;
 use super::{Error, Result};
 use crate::amqp::TableBuf;
+use crate::amqp::json::table_from_json;
 
 /// For every body but definitions and messages.
 pub const BODY_LIMIT_BYTES: usize = 1 << 20;

@@ -1,6 +1,6 @@
 //! A request that has been let in, and all that a handler needs to answer it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::http::Peer;
-use super::list::{Columns, List};
+use super::list::List;
+use super::object::{Columns, Object};
 use super::reply::{aside, json_response};
 use super::tokens::Tokens;
 use super::{Access, Caller, Error, Result, body, browsers};
@@ -27,6 +28,8 @@ use crate::server::Handle;
 /// RabbitMQ's spelling, in a path or a move, of the exchange with the empty name.
 const DEFAULT_EXCHANGE: &str = "amq.default";
 
+const PROXY_HEADERS: [&str; 4] = ["forwarded", "x-forwarded-for", "x-real-ip", "via"];
+
 pub(super) fn exchange_name(spelled: &str) -> &str {
     if spelled == DEFAULT_EXCHANGE { "" } else { spelled }
 }
@@ -34,7 +37,7 @@ pub(super) fn exchange_name(spelled: &str) -> &str {
 pub struct Call {
     pub broker: Handle,
     pub links: Links,
-    pub peer: SocketAddr,
+    peer: Peer,
     pub headers: HeaderMap,
     pub(super) tokens: Arc<Tokens>,
     caller: Option<Caller>,
@@ -80,7 +83,7 @@ impl Call {
         for (segment, value) in params.iter().filter(|it| matches!(it.0, "name" | "source")) {
             body::check_name(value).map_err(|problem| Error::bad_request(problem).at(segment))?;
         }
-        let Peer(peer) = *parts.extensions.get().expect("every connection adds it");
+        let peer = parts.extensions.remove().expect("every connection adds it");
         let links = parts.extensions.remove().expect("the router adds it");
         let (headers, body) = (parts.headers, body.into());
         Ok(Self { broker, links, peer, headers, tokens, caller: None, params, query, body })
@@ -90,12 +93,12 @@ impl Call {
         if access == Access::Public {
             return Ok(());
         }
-        let (config, peer) = (self.broker.config(), self.peer.ip().to_canonical());
+        let (config, peer) = (self.broker.config(), self.client());
         let mut ports = config.http.iter().chain(&config.https);
         let is_local = peer.is_loopback() && ports.all(|port| port.ip().is_loopback());
         if access == Access::Anyone || (access == Access::Scraper && is_local) {
             // From elsewhere, a scraper may know the broker by any name.
-            return if peer.is_loopback() {
+            return if self.peer.address.ip().to_canonical().is_loopback() {
                 browsers::check_host(&self.headers, config)
             } else {
                 Ok(())
@@ -111,6 +114,13 @@ impl Call {
         })?;
         self.caller = Some(caller);
         Ok(())
+    }
+
+    /// Where the request comes from. A proxy on this machine does not lend its clients loopback.
+    pub fn client(&self) -> IpAddr {
+        let peer = self.peer.address.ip().to_canonical();
+        let is_relayed = PROXY_HEADERS.iter().any(|name| self.headers.contains_key(*name));
+        if is_relayed && peer.is_loopback() { Ipv4Addr::UNSPECIFIED.into() } else { peer }
     }
 
     /// Not for a route that is open to [`Access::Anyone`].
@@ -206,15 +216,25 @@ impl Call {
         List::new(self)
     }
 
+    pub fn columns(&self) -> Columns {
+        self.query("columns").map_or(Columns::All, Columns::parse)
+    }
+
     /// 200, with the columns that were asked for.
-    pub fn reply(&self, value: Value) -> Result {
-        Ok(json_response(StatusCode::OK, &Columns::new(self).pick(value)))
+    pub fn reply(&self, mut value: Value) -> Result {
+        self.columns().prune(&mut value);
+        Ok(json_response(StatusCode::OK, &value))
+    }
+
+    /// The same, for an object that a list may also hold.
+    pub fn show(&self, fill: impl FnOnce(&mut Object<'_>)) -> Result {
+        Ok(json_response(StatusCode::OK, &self.columns().object(fill)))
     }
 
     /// The body, which can be taken once.
     pub async fn bytes(&self, limit_bytes: usize) -> Result<Vec<u8>> {
         let body = std::mem::take(&mut *self.body.lock().expect("taking cannot panic"));
-        body::receive(body, limit_bytes).await
+        self.peer.wait_for(body::receive(body, limit_bytes)).await
     }
 
     /// The body, whatever its content type claims. `body.rs` has the lenient field types.

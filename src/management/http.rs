@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, net};
 
 use axum::Router;
@@ -31,6 +31,9 @@ const GRACE: Duration = Duration::from_secs(1);
 /// How long a waiting client gives one connection to make room, before the next is asked too.
 const GIVE_WAY_RETRY: Duration = Duration::from_millis(50);
 
+/// How long a client waits for a place before one is taken from a slow client in mid-request.
+const CUT_AFTER: Duration = Duration::from_millis(250);
+
 /// How long a connection may hold its place without sending a request, or taking any of a response.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -41,8 +44,22 @@ const HEAD_LIMIT_BYTES: usize = 64 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 
 /// Where a request came from. It is among each request's extensions.
-#[derive(Clone, Copy)]
-pub(super) struct Peer(pub SocketAddr);
+#[derive(Clone)]
+pub(super) struct Peer {
+    pub address: SocketAddr,
+    /// Whether the broker is at work on a request, and is not waiting for the client.
+    is_served: Arc<AtomicBool>,
+}
+
+impl Peer {
+    /// Meanwhile the request may be dropped, to make room for others.
+    pub async fn wait_for<T>(&self, input: impl Future<Output = T>) -> T {
+        self.is_served.store(false, Relaxed);
+        let input = input.await;
+        self.is_served.store(true, Relaxed);
+        input
+    }
+}
 
 /// Dropping it closes the port and every connection.
 pub struct HttpServer(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
@@ -81,33 +98,56 @@ impl Drop for HttpServer {
 /// A connection's right to be open.
 struct Place {
     permit: OwnedSemaphorePermit,
-    crowded: Arc<Notify>,
+    crowd: Arc<Crowd>,
+}
+
+/// How clients that wait for a place ask the connections that have one, the oldest first.
+#[derive(Default)]
+struct Crowd {
+    asks: Notify,
+    insists: Notify,
 }
 
 impl Place {
     /// If there is none, asks the oldest connections for theirs.
-    async fn take(places: &Arc<Semaphore>, crowded: &Arc<Notify>) -> Self {
+    async fn take(places: &Arc<Semaphore>, crowd: &Arc<Crowd>) -> Self {
+        let began = Instant::now();
         loop {
             if places.available_permits() == 0 {
-                crowded.notify_one();
+                crowd.asks.notify_one();
+                if began.elapsed() >= CUT_AFTER {
+                    // Unlike `notify_one`, this leaves no permit for a later time.
+                    crowd.insists.notify_waiters();
+                }
             }
             let free = tokio::time::timeout(GIVE_WAY_RETRY, places.clone().acquire_owned());
             if let Ok(Ok(permit)) = free.await {
-                return Self { permit, crowded: crowded.clone() };
+                return Self { permit, crowd: crowd.clone() };
             }
         }
     }
 
     async fn wanted(&self) {
         tokio::time::sleep(GRACE).await;
-        self.crowded.notified().await;
+        self.crowd.asks.notified().await;
+    }
+
+    /// For a connection that has been asked to end after its request.
+    async fn forfeited(&self, peer: &Peer) {
+        tokio::time::sleep(GRACE).await;
+        loop {
+            self.crowd.insists.notified().await;
+            if !peer.is_served.load(Relaxed) {
+                return;
+            }
+        }
     }
 }
 
 /// Stands in for `axum::serve`, which bounds neither the number of connections nor their silence.
 async fn accept(listener: TcpListener, tls: Option<tls::Listener>, router: Router) {
     let places = Arc::new(Semaphore::new(HTTP_CONNECTIONS));
-    let crowded = Arc::new(Notify::new());
+    let crowd = Arc::new(Crowd::default());
     loop {
         let (socket, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -117,20 +157,22 @@ async fn accept(listener: TcpListener, tls: Option<tls::Listener>, router: Route
                 continue;
             }
         };
-        let place = Place::take(&places, &crowded).await;
+        let place = Place::take(&places, &crowd).await;
         // These fail only for a socket that is already gone.
         _ = socket.set_nodelay(true);
         _ = SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_TIMEOUT));
         let (router, tls) =
             (router.clone(), tls.as_ref().map(|tls| TlsAcceptor::from(tls.current())));
         tokio::spawn(async move {
-            match tls {
-                None => converse(socket, peer, router, &place).await,
-                Some(tls) => match tokio::time::timeout(STALL_TIMEOUT, tls.accept(socket)).await {
-                    Ok(Ok(stream)) => converse(stream, peer, router, &place).await,
-                    Ok(Err(error)) => tracing::info!(%peer, %error, "HTTPS handshake failed"),
-                    Err(_) => tracing::debug!(%peer, "HTTPS handshake timed out"),
-                },
+            let Some(tls) = tls else { return converse(socket, peer, router, &place).await };
+            let shaken = tokio::select! {
+                shaken = tokio::time::timeout(STALL_TIMEOUT, tls.accept(socket)) => shaken,
+                () = place.wanted() => return,
+            };
+            match shaken {
+                Ok(Ok(stream)) => converse(stream, peer, router, &place).await,
+                Ok(Err(error)) => tracing::info!(%peer, %error, "HTTPS handshake failed"),
+                Err(_) => tracing::debug!(%peer, "HTTPS handshake timed out"),
             }
         });
     }
@@ -143,12 +185,15 @@ async fn converse(
     place: &Place,
 ) {
     let (router, has_asked) = (TowerToHyperService::new(router), AtomicBool::new(false));
+    let client = Peer { address: peer, is_served: Arc::default() };
     let service = service_fn(|mut request: Request<_>| {
         has_asked.store(true, Relaxed);
-        request.extensions_mut().insert(Peer(peer));
+        client.is_served.store(true, Relaxed);
+        request.extensions_mut().insert(client.clone());
         let response = router.call(request);
         async {
             let mut response = response.await?;
+            client.is_served.store(false, Relaxed);
             // Clients that poll on open connections would otherwise keep the rest out for good.
             if place.permit.semaphore().available_permits() == 0 {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -171,7 +216,11 @@ async fn converse(
             }
             // Between requests this closes it at once.
             connection.as_mut().graceful_shutdown();
-            connection.await
+            tokio::select! {
+                biased;
+                ending = connection => ending,
+                () = place.forfeited(&client) => return,
+            }
         }
     };
     if let Err(error) = ending {

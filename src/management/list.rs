@@ -2,14 +2,14 @@
 //! `page_size` and `columns`.
 
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use axum::http::StatusCode;
 use regex::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 
-use super::reply::{array, aside, streamed};
+use super::object::{Columns, Object};
+use super::reply::{array, aside, document, streamed};
 use super::{Call, Error, Result};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
@@ -21,7 +21,7 @@ const MAX_COMPILED_BYTES: usize = 1 << 20;
 ///
 /// ```text
 /// let (list, queues) = call.list()?.narrow(queues, |queue| (&queue.vhost, &queue.name)).await?;
-/// list.reply(with_figures(queues).await, render).await
+/// list.reply(with_figures(queues).await, write).await
 /// ```
 pub struct List {
     page: Option<Page>,
@@ -79,18 +79,10 @@ impl List {
             is_search: call.query("search").is_some(),
             sort: call.query("sort").filter(|field| !field.is_empty()).map(Into::into),
             reverse: call.flag("sort_reverse"),
-            columns: Columns::new(call),
+            columns: call.columns(),
             counts: None,
             is_cut: false,
         })
-    }
-
-    /// Whether a top-level field is shown or sorted by.
-    pub fn needs(&self, field: &str) -> bool {
-        let is_sorted_by =
-            self.sort.as_ref().and_then(|sort| sort.split('.').next()) == Some(field);
-        is_sorted_by
-            || self.columns.0.as_ref().is_none_or(|all| all.iter().any(|it| it[0] == field))
     }
 
     /// Filters by name, and orders by the key, which is the vhost and the name. Unless the list is
@@ -190,21 +182,25 @@ impl List {
         self.counts.get_or_insert((total, items.len()));
     }
 
-    /// Takes items in their default order, as `narrow` leaves them. They are rendered one at a
-    /// time, so a long list takes little more memory than its items.
+    /// Takes items in their default order, as `narrow` leaves them. They are written one at a time,
+    /// so a long list takes little more memory than its items.
     pub async fn reply<T: Send + 'static>(
         mut self,
         mut items: Vec<T>,
-        render: impl Fn(&T) -> Value + Send + 'static,
+        write: impl Fn(&T, &mut Object<'_>) + Send + 'static,
     ) -> Result {
         aside(move || {
-            let name = |item: &T| render(item)["name"].take();
+            let read = |item: &T, columns: &Columns| -> Value {
+                serde_json::from_str(&columns.item(|out| write(item, out))).unwrap_or_default()
+            };
+            let name = Columns::parse("name");
             self.sift(&mut items, |item, filter| {
-                filter.is_match(name(item).as_str().unwrap_or(""))
+                filter.is_match(read(item, &name)["name"].as_str().unwrap_or(""))
             });
             if !self.is_cut {
                 if let Some(field) = &self.sort {
-                    items.sort_by_cached_key(|item| SortKey::of(&render(item), field));
+                    let columns = Columns::parse(field);
+                    items.sort_by_cached_key(|item| SortKey::of(&read(item, &columns), field));
                 }
                 if self.reverse {
                     items.reverse();
@@ -213,9 +209,12 @@ impl List {
                     items = items.drain(page.range(items.len())?).collect();
                 }
             }
-            let (opening, closing) = self.envelope(items.len()).unzip();
-            let items = items.into_iter().map(move |item| self.columns.pick(listed(render(&item))));
-            Ok(streamed(opening.into_iter().chain(array(items)).chain(closing)))
+            let counts = self.envelope(items.len());
+            let items = items.into_iter().map(move |it| self.columns.item(|out| write(&it, out)));
+            Ok(match counts {
+                Some(counts) => streamed(document(&counts, [("items", items)])),
+                None => streamed(array(items)),
+            })
         })
         .await
     }
@@ -224,23 +223,20 @@ impl List {
     pub async fn reply_sorted(self, mut items: Vec<Value>, fields: &[&str]) -> Result {
         let key = |item: &Value| Vec::from_iter(fields.iter().map(|it| SortKey::of(item, it)));
         items.sort_by_cached_key(key);
-        self.reply(items, Value::clone).await
+        self.reply(items, |item, out| out.put_all(item)).await
     }
 
-    /// The text before and after a page's items.
-    fn envelope(&self, item_count: usize) -> Option<(String, String)> {
+    /// What goes ahead of a page's items.
+    fn envelope(&self, item_count: usize) -> Option<Value> {
         let (Page { number, size }, (total, filtered)) = self.page.zip(self.counts)?;
-        let mut opening = json!({
+        Some(json!({
             "filtered_count": filtered,
             "item_count": item_count,
             "page": number,
             "page_count": filtered.div_ceil(size),
             "page_size": size,
             "total_count": total,
-        })
-        .to_string();
-        opening.pop();
-        Some((opening + ",\"items\":", "}".into()))
+        }))
     }
 }
 
@@ -263,16 +259,6 @@ fn cut<T>(
     }
     items.sort_unstable_by(order);
     Ok(())
-}
-
-/// RabbitMQ leaves these out of a list when they are unset, and rabbitmqadmin fails on a null.
-fn listed(mut item: Value) -> Value {
-    const OPTIONAL: [&str; 4] =
-        ["policy", "operator_policy", "exclusive_consumer_tag", "single_active_consumer_tag"];
-    if let Some(fields) = item.as_object_mut() {
-        fields.retain(|name, value| !(value.is_null() && OPTIONAL.contains(&name.as_str())));
-    }
-    item
 }
 
 fn filter(name: &str, is_regex: bool) -> Result<Regex> {
@@ -321,38 +307,3 @@ impl PartialOrd for SortKey {
 }
 
 impl Eq for SortKey {}
-
-/// The fields to keep, each a path through nested objects. They are sorted.
-pub struct Columns(Option<Vec<Vec<String>>>);
-
-impl Columns {
-    pub(super) fn new(call: &Call) -> Self {
-        let path = |column: &str| column.split('.').map(Into::into).collect();
-        let paths = |columns: &str| BTreeSet::from_iter(columns.split(',').map(path));
-        Self(call.query("columns").map(|columns| Vec::from_iter(paths(columns))))
-    }
-
-    pub fn pick(&self, mut value: Value) -> Value {
-        if let Some(paths) = &self.0 {
-            keep(&mut value, paths, 0);
-        }
-        value
-    }
-}
-
-/// The paths agree up to `depth`, and all go on beyond it.
-fn keep(value: &mut Value, paths: &[Vec<String>], depth: usize) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| keep(item, paths, depth)),
-        Value::Object(fields) => fields.retain(|name, field| {
-            let below = &paths[paths.partition_point(|path| path[depth] < *name)..];
-            let below = &below[..below.partition_point(|path| path[depth] == *name)];
-            // One that ends here comes first, and keeps the whole field.
-            if below.first().is_some_and(|path| path.len() > depth + 1) {
-                keep(field, below, depth + 1);
-            }
-            !below.is_empty()
-        }),
-        _ => {}
-    }
-}

@@ -5,7 +5,7 @@
 
 mod about;
 mod access;
-pub mod body;
+mod body;
 mod browsers;
 mod call;
 mod definitions;
@@ -16,8 +16,9 @@ mod links;
 mod list;
 mod live;
 mod messages;
+mod object;
 mod prometheus;
-pub mod reply;
+mod reply;
 mod router;
 mod tokens;
 mod ui;
@@ -25,18 +26,18 @@ mod ui;
 use std::io;
 use std::net::TcpListener;
 
-pub use access::{Access, Caller};
-pub use call::Call;
+pub use access::Access;
 pub use definitions::import_at_start;
-pub use error::{Error, Result};
 pub use http::HttpServer;
-pub use list::List;
-pub use router::{Route, Routes};
+pub use router::Route;
 
-pub use crate::amqp::json as tables;
 use crate::links::Links;
 use crate::server::Handle;
 use crate::transport::tls;
+use access::Caller;
+use call::Call;
+use error::{Error, Result};
+use router::Routes;
 
 fn routes() -> Routes {
     let files = [

@@ -16,8 +16,8 @@ const JSON: [(axum::http::HeaderName, &str); 1] = [(CONTENT_TYPE, "application/j
 /// How much of a long response is made at a time.
 const CHUNK_BYTES: usize = 64 << 10;
 
-pub fn json_response(status: StatusCode, value: &Value) -> Response {
-    (status, JSON, value.to_string()).into_response()
+pub fn json_response(status: StatusCode, json: &impl ToString) -> Response {
+    (status, JSON, json.to_string()).into_response()
 }
 
 pub fn no_content() -> Result {
@@ -54,10 +54,21 @@ pub fn streamed(pieces: impl Iterator<Item = String> + Send + 'static) -> Respon
 }
 
 /// The pieces of a JSON array, for [`streamed`].
-pub fn array(items: impl Iterator<Item = Value>) -> impl Iterator<Item = String> {
-    let items =
-        items.enumerate().map(|(n, item)| format!("{}{item}", if n > 0 { "," } else { "" }));
+pub fn array(items: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
+    let items = items.enumerate().flat_map(|(n, item)| [",".repeat(n.min(1)), item]);
     ["[".into()].into_iter().chain(items).chain(["]".into()])
+}
+
+/// The pieces of an object that has the fields of `head`, of which there are some, and then lists.
+pub fn document<L, I>(head: &Value, lists: L) -> impl Iterator<Item = String> + use<L, I>
+where
+    L: IntoIterator<Item = (&'static str, I)>,
+    I: Iterator<Item = String>,
+{
+    let mut head = head.to_string();
+    head.pop();
+    let list = |(name, items)| [format!(",\"{name}\":")].into_iter().chain(array(items));
+    [head].into_iter().chain(lists.into_iter().flat_map(list)).chain(["}".into()])
 }
 
 /// Does work that may take more than a millisecond or so on another thread.

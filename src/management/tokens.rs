@@ -89,7 +89,7 @@ async fn begin(call: Call) -> Result {
     let token = URL_SAFE_NO_PAD.encode(secret);
     let login = Login {
         caller: call.caller().clone(),
-        is_from_loopback: call.peer.ip().to_canonical().is_loopback(),
+        is_from_loopback: call.client().is_loopback(),
         ends: Instant::now() + LIFETIME,
     };
     call.tokens.add(Sha256::digest(&token).into(), login);

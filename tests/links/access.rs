@@ -51,7 +51,7 @@ fn a_link_is_refused_what_its_author_may_not_have() {
         let path = format!("/api/parameters/federation-{component}/%2F/u");
         ann.request("PUT", &path, &json!({"value": value})).refused(400, reason);
     };
-    refused("upstream", json!({"uri": "amqp:///secret"}), "may not connect");
+    refused("upstream", json!({"uri": "amqp://ann@/secret"}), "may not connect");
     refused("upstream", json!({"uri": "amqp://", "trust-user-id": true}), "trust-user-id");
     refused("upstream-set", json!([{"upstream": "u", "queue": "other"}]), "may not override");
 
@@ -118,4 +118,31 @@ fn a_password_shows_only_in_the_definition_and_only_to_its_author_or_an_administ
     assert_eq!(broker.api().get(SHOVEL)["value"]["src-uri"], json!([uri]));
     ann.put(SHOVEL, shovel(json!({"src-uri": uri})));
     assert_eq!(ann.get(SHOVEL)["value"]["src-uri"], uri);
+}
+
+#[test]
+fn an_upstream_in_another_vhost_has_only_the_rights_of_the_user_that_it_names() {
+    let broker = start();
+    let (api, ann) = (broker.api(), policymaker(&broker));
+    let path = "/api/parameters/federation-upstream/%2F/u";
+    for uri in ["amqp:///secret", "amqp:///secret?auth_mechanism=external"] {
+        api.request("PUT", path, &json!({"value": {"uri": uri}})).refused(400, "name a user");
+    }
+    api.put("/api/users/feed", json!({"password": "", "tags": ""}));
+    let rights = json!({"configure": "^news$", "write": "", "read": "^news$"});
+    api.put("/api/permissions/secret/feed", rights);
+    api.put(path, json!({"value": {"uri": "amqp://feed@/secret"}}));
+    ann.put("/api/queues/%2F/payroll", json!({}));
+    let policy = json!({"pattern": "payroll", "definition": {"federation-upstream": "u"}});
+    ann.put("/api/policies/%2F/p", policy);
+    broker.await_first("federation-links", "error", "access to queue 'payroll'");
+}
+
+#[test]
+fn a_link_keeps_its_author_through_an_export_and_an_import() {
+    let (first, second) = (start(), start());
+    policymaker(&first).put(SHOVEL, shovel(json!({})));
+    permit(&first, "^$");
+    second.api().post("/api/definitions", first.api().get("/api/definitions"));
+    second.await_first("shovels", "reason", "read access to queue 'from'");
 }

@@ -133,7 +133,11 @@ fn a_policy_chooses_upstreams_by_name_set_or_pattern() {
     let api = broker.api();
     api.put("/api/vhosts/other", json!({}));
     for name in ["east-1", "east-2", "west"] {
-        broker.set_upstream(name, broker.amqp, json!({"uri": "amqp:///other", "exchange": name}));
+        broker.set_upstream(
+            name,
+            broker.amqp,
+            json!({"uri": "amqp://guest@/other", "exchange": name}),
+        );
     }
     let set = json!([{"upstream": "west", "exchange": "amq.fanout"}, {"upstream": "west"}, {"upstream": "none"}]);
     api.put("/api/parameters/federation-upstream-set/%2F/set", json!({"value": set}));
@@ -197,4 +201,45 @@ fn an_upstream_that_is_renamed_keeps_what_waits_for_it() {
     down.stop();
     down.restart(1, &[]);
     assert_eq!(down.consumer("q").numbers(5), Vec::from_iter(0..5));
+}
+
+#[test]
+fn an_exchange_that_is_declared_anew_upstream_is_bound_again() {
+    let (up, down) = (start(), named("down"));
+    down.client().call(1, frames::bind("q", "x", "a", 0));
+    down.set_upstream("up", up.amqp, json!({}));
+    down.federate("x");
+    down.await_first("federation-links", "status", "running");
+    up.api().delete("/api/exchanges/%2F/x");
+    up.client().call(1, frames::declare_exchange("x", "topic", DURABLE));
+    up.await_bindings("x", &["a"]);
+    up.publish_numbers("x", "a", 0..1);
+    down.await_depth("q", 1);
+}
+
+#[test]
+fn the_queue_upstream_follows_the_link_and_goes_with_it_whenever_that_can_be_done() {
+    let (first, second, down) = (start(), start(), named("down"));
+    let proxy = Proxy::to(second.amqp);
+    down.client().call(1, frames::bind("q", "x", "a", 0));
+    down.set_upstream("up", first.amqp, json!({}));
+    down.federate("x");
+    first.await_bindings("x", &["a"]);
+    down.set_upstream("up", proxy.address, json!({}));
+    first.await_empty("queues");
+    second.await_bindings("x", &["a"]);
+
+    down.api().put("/api/cluster-name", json!({"name": "renamed"}));
+    eventually("only the new queue is left", || {
+        second.api().get("/api/queues?columns=name")
+            == json!([{"name": "federation: x -> renamed"}])
+    });
+    second.await_bindings("x", &["a"]);
+
+    proxy.cut();
+    down.await_first("federation-links", "status", "error");
+    down.api().delete("/api/policies/%2F/federate");
+    down.await_empty("federation-links");
+    proxy.allow(usize::MAX);
+    second.await_empty("queues");
 }

@@ -202,3 +202,17 @@ fn a_cc_header_leads_to_no_queue_but_the_destination() {
     let got = broker.consumer("to").delivery();
     assert_eq!(got.headers(), json!({"x-original-cc": ["from", "other"]}));
 }
+
+#[test]
+fn a_count_goes_on_across_a_restart() {
+    let mut broker = start();
+    broker.client().declare("from", DURABLE);
+    broker.publish_numbers("", "from", 0..6);
+    broker.set_shovel(json!({"src-delete-after": 10}));
+    broker.await_first("shovels", "forwarded", "6");
+    broker.stop();
+    broker.restart(2, &["--spin=0"]);
+    broker.publish_numbers("", "from", 6..30);
+    broker.await_empty("parameters");
+    assert_eq!(["to", "from"].map(|queue| broker.client().depth(queue)), [10, 20]);
+}

@@ -53,8 +53,75 @@ fn a_shovel_that_is_turned_to_a_queue_gives_up_its_own() {
     broker.set_shovel(from_exchange("a", json!({})));
     broker.await_first("shovels", "state", "running");
     assert_eq!(queue_names(&broker), ["shovel: s", "to"]);
+    let export = broker.api().get("/api/definitions");
+    assert_eq!((export["queues"].as_array().unwrap().len(), &export["bindings"]), (1, &json!([])));
     broker.set_shovel(json!({}));
     eventually("it has gone", || queue_names(&broker) == ["from", "to"]);
+}
+
+#[test]
+fn a_deleted_shovels_queue_goes_once_its_source_is_back_even_after_a_restart() {
+    let (mut here, there) = (start(), start());
+    let proxy = Proxy::to(there.amqp);
+    here.set_shovel(from_exchange("a", json!({"src-uri": uri(proxy.address)})));
+    here.await_first("shovels", "state", "running");
+    proxy.cut();
+    here.await_first("shovels", "state", "terminated");
+    here.api().delete(SHOVEL);
+    here.await_empty("parameters");
+    here.stop();
+    there.publish_numbers("amq.direct", "a", 0..5);
+    here.restart(2, &["--spin=0"]);
+    here.await_empty("parameters");
+    proxy.allow(usize::MAX);
+    there.await_empty("queues");
+}
+
+#[test]
+fn a_shovel_takes_its_queue_to_a_new_address_and_stops_it_filling_at_a_broker_that_it_leaves() {
+    let (here, old, new) = (start(), start(), start());
+    let proxy = Proxy::to(old.amqp);
+    let held_up = |source| {
+        let keys = json!({"src-uri": uri(source), "dest-queue": "none", "dest-predeclared": true});
+        here.set_shovel(from_exchange("a", keys));
+        here.await_first("shovels", "reason", "no queue 'none'");
+    };
+    held_up(proxy.address);
+    old.publish_numbers("amq.direct", "a", 0..3);
+    held_up(old.amqp);
+    old.publish_numbers("amq.direct", "a", 3..5);
+    held_up(new.amqp);
+    old.await_bindings("amq.direct", &[]);
+    new.await_bindings("amq.direct", &["a"]);
+    old.await_depth(&queue_names(&old)[0], 5);
+}
+
+#[test]
+fn an_exchange_that_is_declared_anew_is_bound_again() {
+    let broker = start();
+    let path = "/api/exchanges/%2F/x";
+    broker.api().put(path, json!({"durable": true}));
+    broker.set_shovel(from_exchange("a", json!({"src-exchange": "x"})));
+    broker.await_first("shovels", "state", "running");
+    broker.api().delete(path);
+    broker.api().put(path, json!({"durable": true}));
+    broker.await_bindings("x", &["a"]);
+    broker.publish_numbers("x", "a", 0..1);
+    broker.await_depth("to", 1);
+}
+
+#[test]
+fn a_stream_that_is_declared_anew_is_read_from_its_start() {
+    let broker = start();
+    declare_stream(&broker);
+    broker.publish_numbers("", "from", 0..20);
+    broker.set_shovel(json!({"src-consumer-args": {"x-stream-offset": "first"}}));
+    broker.await_first("shovels", "forwarded", "20");
+    broker.api().delete("/api/queues/%2F/from");
+    broker.await_first("shovels", "reason", "has been deleted");
+    declare_stream(&broker);
+    broker.publish_numbers("", "from", 20..25);
+    assert_eq!(broker.consumer("to").numbers(25), Vec::from_iter(0..25));
 }
 
 fn declare_stream(broker: &Broker) {

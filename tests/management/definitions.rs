@@ -155,3 +155,23 @@ fn a_health_check_names_a_certificate_that_is_about_to_expire() {
     late.refused(503, "Certificates expiring");
     assert!(std::fs::exists(late.json()["expired"][0]["certfile"].as_str().unwrap()).unwrap());
 }
+
+#[test]
+fn a_protected_vhost_is_not_deleted_until_that_is_lifted() {
+    let (mut first, second) = (Broker::start(1, &[]), Broker::start(1, &[]));
+    let (path, protection) = ("/api/vhosts/v", "/api/vhosts/v/deletion/protection");
+    first.api().put(path, json!({"protected_from_deletion": true}));
+    first.api().put(path, json!({"description": "changed"}));
+    first.kill();
+    first.restart(1, &[]);
+    second.api().post("/api/definitions", first.api().get("/api/definitions"));
+    for api in [first.api(), second.api()] {
+        api.send("DELETE", path, b"").refused(412, "protected");
+        api.delete(protection);
+        assert_eq!(api.get(path)["protected_from_deletion"], false);
+        api.post(protection, json!({}));
+        api.send("DELETE", path, b"").refused(412, "protected");
+        api.delete(protection);
+        api.delete(path);
+    }
+}

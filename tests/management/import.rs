@@ -1,5 +1,7 @@
 //! Whole files of definitions, in and out.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
 use crate::support::{BINARY, Broker, Client, command, eventually};
@@ -200,4 +202,23 @@ fn imported_queues_are_counted_and_expire_without_ever_being_used() {
     broker.api().post("/api/definitions/%2F", queues("brief", json!({"x-expires": 1})));
     let count = || broker.api().get("/api/definitions")["queues"].as_array().unwrap().len();
     eventually("the brief ones have expired", || count() == 9);
+}
+
+#[test]
+fn an_import_that_a_crash_interrupts_is_finished_at_the_next_start_and_only_then() {
+    const COUNT: usize = 30_000;
+    let mut broker = Broker::start(2, &[]);
+    let queues = Vec::from_iter((0..COUNT).map(|n| json!({"name": format!("q{n}")})));
+    let file = json!({"queues": queues}).to_string();
+    let mut request = broker.api().begin("POST", "/api/definitions/%2F", file.len());
+    request.write_all(file.as_bytes()).unwrap();
+    eventually("it has begun", || broker.api().status("/api/queues/%2F/q0") == 200);
+    broker.kill();
+    let count = |broker: &Broker| broker.api().get("/api/queues?page=1")["total_count"].clone();
+    broker.restart(2, &[]);
+    assert_eq!(count(&broker), COUNT);
+    broker.api().delete("/api/queues/%2F/q0");
+    broker.kill();
+    broker.restart(2, &[]);
+    assert_eq!(count(&broker), COUNT - 1);
 }

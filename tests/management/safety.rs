@@ -151,6 +151,32 @@ fn a_silent_client_gives_its_place_to_one_that_waits() {
 }
 
 #[test]
+fn a_client_that_is_slow_with_its_body_gives_its_place_to_one_that_waits() {
+    let broker = Broker::start(1, &[]);
+    let slow = Vec::from_iter((0..64).map(|_| broker.api().begin("PUT", "/api/vhosts/v", 100)));
+    assert_eq!(broker.api().status("/api/vhosts/v"), 404);
+    // Had it waited for them to time out, each would have been told 408.
+    let is_cut = |mut socket: &TcpStream| {
+        socket.set_nonblocking(true).unwrap();
+        matches!(socket.read(&mut [0]), Ok(0))
+    };
+    assert!(slow.iter().any(is_cut));
+}
+
+#[test]
+fn a_proxy_on_this_machine_does_not_lend_its_clients_loopback() {
+    let broker = Broker::start(1, &[]);
+    broker.api().put("/api/users/ann", json!({"password": "secret", "tags": "monitoring"}));
+    for header in ["Forwarded", "X-Forwarded-For", "X-Real-IP", "Via"] {
+        let relayed = Http::anonymous(broker.http).header(header, "127.0.0.1");
+        assert_eq!(relayed.user("guest", "guest").status("/api/whoami"), 401);
+        assert_eq!(relayed.status("/metrics/per-object"), 401);
+        assert_eq!(relayed.user("ann", "secret").status("/metrics/per-object"), 200);
+        assert_eq!(relayed.header("Host", "site.example").status("/metrics"), 403);
+    }
+}
+
+#[test]
 fn clients_that_keep_their_connections_open_give_way_to_more() {
     let broker = Broker::start(1, &[]);
     let (mut kept, mut closed) = (Vec::new(), 0);

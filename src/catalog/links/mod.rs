@@ -28,6 +28,8 @@ pub enum LinkKind {
     UpstreamSet,
     /// What the shovel of that name remembers. It is no parameter.
     Memo,
+    /// A queue that a link has left at its source, and that is yet to be cleared away. Nor is this.
+    Leftover,
 }
 
 impl LinkKind {
@@ -41,6 +43,7 @@ impl LinkKind {
             Self::Upstream => "federation-upstream",
             Self::UpstreamSet => "federation-upstream-set",
             Self::Memo => "memo of shovel",
+            Self::Leftover => "leftover of link",
         }
     }
 }
@@ -69,7 +72,7 @@ impl LinkDef {
             LinkKind::Shovel => self.shovel().map(drop),
             LinkKind::Upstream => self.upstream().map(drop),
             LinkKind::UpstreamSet => upstream::check_set(&self.value).map_err(refusal),
-            LinkKind::Memo => Ok(()),
+            LinkKind::Memo | LinkKind::Leftover => Ok(()),
         }
     }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
+use super::LinkUri;
 use super::fields::{AckMode, Fields, Read};
-use super::{LinkUri, Login};
 use crate::amqp::{Properties, TableBuf};
 use crate::catalog::{QueueSpec, arguments};
 
@@ -64,10 +64,9 @@ impl ShovelEnd {
         }
         let protocol = fields.word(&key("protocol"), &["amqp091", LOCAL])?.unwrap_or("amqp091");
         let mut uris = fields.uris(&key("uri"), "/")?;
-        for uri in uris.iter_mut().filter(|uri| protocol == LOCAL && !uri.is_local) {
-            // Only the vhost of such a URI counts.
-            (uri.is_local, uri.login) = (true, Login::Unnamed);
-        }
+        uris.iter_mut()
+            .filter(|uri| protocol == LOCAL && !uri.is_local)
+            .for_each(LinkUri::make_local);
         let is_predeclared = fields.flag(&key("predeclared"))?.unwrap_or(false);
         let queue_arguments = fields.table(&key("queue-args"))?;
         QueueSpec::new(b"q", true, false, false, queue_arguments.as_table())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::fields::{AckMode, Fields, Read};
-use super::{LinkDef, LinkKind, LinkUri};
+use super::{LinkDef, LinkKind, LinkUri, Login};
 use crate::amqp::TableBuf;
 use crate::amqp::Value::I64;
 use crate::catalog::{Pattern, PolicyDefinition, Vhost};
@@ -39,6 +39,14 @@ impl Upstream {
     pub(super) fn parse(def: &LinkDef, member: &Json) -> Read<Self> {
         let mut fields = Fields::of(&def.value).ok_or("value should be a dictionary")?;
         let uris = fields.uris("uri", &def.vhost)?;
+        // Without a user it would have every right there, and a policymaker can apply it to any name.
+        let is_elsewhere = |uri: &LinkUri| uri.is_local && *uri.endpoint.vhost != *def.vhost;
+        if uris
+            .iter()
+            .any(|uri| is_elsewhere(uri) && !matches!(uri.login, Login::Name | Login::Password))
+        {
+            return Err("uri: name a user of that vhost, as in amqp://USER@/VHOST".into());
+        }
         let overrides = member.as_object().into_iter().flatten().filter(|it| it.0 != MEMBER);
         fields.0.extend(overrides.map(|(key, value)| (key.clone(), value.clone())));
         let (name, author) = (def.name.clone(), def.author.clone());

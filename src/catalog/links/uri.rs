@@ -28,6 +28,7 @@ pub enum Login {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LinkUri {
     pub endpoint: Endpoint,
+    text: Secret,
     pub is_local: bool,
     pub login: Login,
     /// Without the user, the password and the query.
@@ -43,9 +44,18 @@ pub struct LinkUri {
     pub sends_server_name: bool,
 }
 
+#[derive(Clone, PartialEq, Eq)]
+struct Secret(String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("…")
+    }
+}
+
 impl LinkUri {
     /// `vhost` is for a URI that names none.
-    pub(super) fn parse(text: &str, vhost: &str) -> Read<Self> {
+    pub fn parse(text: &str, vhost: &str) -> Read<Self> {
         let (base, query) = text.split_once('?').unwrap_or((text, ""));
         let mut endpoint = base.parse::<Endpoint>().map_err(|error| error.to_string())?;
         let uri = Uri::parse(text).map_err(|error| format!("invalid AMQP URL: {error}"))?;
@@ -74,6 +84,7 @@ impl LinkUri {
         endpoint.heartbeat = Some(DEFAULT_HEARTBEAT_SECONDS);
         let mut parsed = Self {
             endpoint,
+            text: Secret(text.into()),
             is_local: host.is_empty(),
             login,
             shown: format!("{}://{host}{port}{path}", uri.scheme()),
@@ -127,12 +138,23 @@ impl LinkUri {
         Ok(())
     }
 
+    /// Keeps only its vhost, which is then one of this broker's.
+    pub(super) fn make_local(&mut self) {
+        (self.is_local, self.login, self.text) = (true, Login::Unnamed, Secret("amqp://".into()));
+    }
+
+    /// What [`parse`](Self::parse) reads it from, password and all.
+    pub fn text(&self) -> &str {
+        &self.text.0
+    }
+
     /// Whether both name one vhost at one address, whoever logs in.
     pub fn leads_to(&self, other: &Self) -> bool {
         let (own, theirs) = (&self.endpoint, &other.endpoint);
         own.vhost == theirs.vhost
             && self.is_local == other.is_local
-            && (own.host.eq_ignore_ascii_case(&theirs.host) && own.port == theirs.port)
+            && (self.is_local
+                || own.host.eq_ignore_ascii_case(&theirs.host) && own.port == theirs.port)
     }
 
     pub fn names_files(&self) -> bool {

@@ -19,7 +19,7 @@ const MOST_NAME_BYTES: usize = 255;
 
 impl Edit<'_> {
     pub(super) fn put_vhost(&mut self, spec: &VhostSpec) -> Result<bool, Fault> {
-        let VhostSpec { name, description, tags, default_queue_type } = spec.clone();
+        let VhostSpec { name, description, tags, default_queue_type, is_protected } = spec.clone();
         let old = self.vhost_def(&name).ok();
         if old.is_none() {
             check_name(&RecordKey::Vhost(name.clone()))?;
@@ -38,6 +38,7 @@ impl Edit<'_> {
             description: description.unwrap_or(old.description),
             tags: tags.unwrap_or(old.tags),
             default_queue_type: default_queue_type.unwrap_or(old.default_queue_type),
+            is_protected: is_protected.unwrap_or(old.is_protected),
             ..old
         };
         self.put(Record::Vhost(def.into()))

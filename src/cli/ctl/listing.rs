@@ -1,14 +1,14 @@
 //! `list`.
 
 use clap::{Args, ValueEnum};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::api::{self, Route, route};
+use super::api::{Route, route};
 use super::output::{self, JsonArray};
-use super::{Context, Result};
+use super::table::Table;
+use super::{Context, Kind, Result};
 
-/// The most that the API gives.
-const PAGE_SIZE: usize = 500;
+const ITEMS_PER_WRITE: usize = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Things {
@@ -84,11 +84,6 @@ impl Things {
         }
     }
 
-    /// The others are definitions, which the API sends in one stream.
-    fn is_paged(self) -> bool {
-        matches!(self, Self::Queues | Self::Exchanges | Self::Connections | Self::Channels)
-    }
-
     pub fn list(self, cx: &Context) -> Result {
         List { things: self, columns: Vec::new() }.run(cx)
     }
@@ -99,57 +94,24 @@ impl List {
         if self.columns.is_empty() && !cx.output.json {
             self.columns = self.things.usual_columns().split(' ').map(Into::into).collect();
         }
-        if cx.output.json {
-            let mut array = JsonArray::default();
-            self.fetch(cx, |items| array.extend(&items))?;
-            return array.end();
-        }
-        let mut all = Vec::new();
-        self.fetch(cx, |items| {
-            all.extend(items);
-            Ok(())
-        })?;
-        output::line(output::table(&self.columns, &all))
-    }
-
-    fn fetch(&self, cx: &Context, mut take: impl FnMut(Vec<Value>) -> Result) -> Result {
         let mut route = self.things.route(cx.scope.as_deref());
         if !self.columns.is_empty() {
             route = route.with("columns", self.columns.join(","));
         }
-        if !self.things.is_paged() {
-            return take(api::items(cx.api.get(&route)?));
+        // In one request, since each page would cost the broker a pass over the whole list. All of
+        // it arrives before any is printed, since the broker drops a client that pauses.
+        let answer = output::while_spinning("listing", || cx.api.send("GET", &route, b""))?;
+        let garbled = |error| Kind::Other.because(format!("the answer is no list: {error}"));
+        let items: Vec<&RawValue> = serde_json::from_slice(&answer).map_err(garbled)?;
+        if cx.output.json {
+            let mut array = JsonArray::default();
+            items.chunks(ITEMS_PER_WRITE).try_for_each(|items| array.extend(items))?;
+            return array.end();
         }
-        pages(cx, &route, PAGE_SIZE, u64::MAX, take)
-    }
-}
-
-/// Hands over up to `most` items of a paged route, a page at a time.
-pub fn pages(
-    cx: &Context,
-    route: &Route,
-    page_size: usize,
-    most: u64,
-    mut take: impl FnMut(Vec<Value>) -> Result,
-) -> Result {
-    let (progress, mut left) = (output::progress(0), most);
-    for page in 1_u64.. {
-        let answer =
-            match cx.api.get(&route.clone().with("page", page).with("page_size", page_size)) {
-                // The list has shrunk since the last page.
-                Err(failure) if page > 1 && failure.text.starts_with("Page out of range") => break,
-                answer => answer?,
-            };
-        let is_last = answer["page_count"].as_u64().is_none_or(|count| page >= count);
-        progress.set_length(answer["total_count"].as_u64().unwrap_or(0).min(most));
-        let mut items = api::items(answer);
-        items.truncate(left.try_into().unwrap_or(usize::MAX));
-        left -= items.len() as u64;
-        progress.suspend(|| take(items))?;
-        progress.set_position(most - left);
-        if is_last || left == 0 {
-            break;
+        let mut table = Table::new(&self.columns);
+        for item in items {
+            table.add(&serde_json::from_str(item.get()).map_err(garbled)?);
         }
+        output::write(table.to_string().as_bytes())
     }
-    Ok(())
 }

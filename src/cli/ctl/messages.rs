@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::api::{self, route};
 use super::input::{self, Pair, object, pair};
 use super::output::{self, JsonArray, shown};
-use super::{Context, Kind, Result, listing, name};
+use super::{Context, Kind, Result, name};
 
 const PEEK_PAGE_SIZE: u64 = 100;
 
@@ -94,9 +94,15 @@ impl Get {
         let request = json!({"count": self.count, "ackmode": ackmode, "encoding": "auto"});
         let messages =
             cx.api.post(&route(&["queues", cx.vhost(), &self.queue, "get"]), &request)?;
-        let mut printer = Printer::new(cx);
-        printer.print(&api::items(messages))?;
-        printer.end()
+        let (mut printer, messages) = (Printer::new(cx), api::items(messages));
+        let printed = printer.print(&messages).and_then(|()| printer.end());
+        printed.map_err(|failure| match messages.len() {
+            taken @ 1.. if !self.requeue => Kind::Other.because(format!(
+                "took {taken} messages, and could not print them all: {}",
+                failure.text
+            )),
+            _ => failure,
+        })
     }
 }
 
@@ -117,8 +123,22 @@ impl Peek {
     pub fn run(self, cx: &Context) -> Result {
         let route =
             route(&["queues", cx.vhost(), &self.queue, "messages"]).with("truncate", self.truncate);
-        let (mut printer, page_size) = (Printer::new(cx), self.count.min(PEEK_PAGE_SIZE) as usize);
-        listing::pages(cx, &route, page_size, self.count, |messages| printer.print(&messages))?;
+        let route = route.with("page_size", self.count.min(PEEK_PAGE_SIZE));
+        let (mut printer, progress, mut left) = (Printer::new(cx), output::progress(0), self.count);
+        for page in 1_u64.. {
+            let answer = cx.api.get(&route.clone().with("page", page))?;
+            let is_last = answer["page_count"].as_u64().is_none_or(|count| page >= count);
+            progress.set_length(answer["total_count"].as_u64().unwrap_or(0).min(self.count));
+            let mut messages = api::items(answer);
+            messages.truncate(left.try_into().unwrap_or(usize::MAX));
+            left -= messages.len() as u64;
+            progress.suspend(|| printer.print(&messages))?;
+            progress.set_position(self.count - left);
+            if is_last || left == 0 {
+                break;
+            }
+        }
+        drop(progress);
         printer.end()
     }
 }

@@ -13,6 +13,7 @@ mod output;
 mod policies;
 mod route;
 mod status;
+mod table;
 mod topology;
 
 use std::io::{self, Write};

@@ -7,8 +7,11 @@ use super::api::route;
 use super::messages::exchange_name;
 use super::{Context, Failure, Kind, Result, name, output};
 
-/// A tenth of what the API allows, so that progress shows and an interruption soon takes effect.
-const COUNT_PER_CALL: u64 = 10_000;
+/// What the API allows.
+const MOST_PER_CALL: u64 = 100_000;
+
+/// Less, so that progress shows and an interruption soon takes effect.
+const COUNT_PER_CALL: u64 = MOST_PER_CALL / 10;
 
 #[derive(Args)]
 pub struct Source {
@@ -64,8 +67,11 @@ impl Source {
         let (route, progress) =
             (route(&["queues", cx.vhost(), &self.queue, action]), output::progress(wanted));
         let (mut moved, mut failure) = (0, None);
-        while moved < wanted && failure.is_none() {
-            request["count"] = (wanted - moved).min(COUNT_PER_CALL).into();
+        while moved < wanted {
+            // Each call must first pass those that the earlier ones have left.
+            let most = if failure.is_some() { MOST_PER_CALL } else { COUNT_PER_CALL };
+            let asked = (wanted - moved).min(most);
+            request["count"] = asked.into();
             let answer = match cx.api.post(&route, &request) {
                 Ok(answer) => answer,
                 Err(error) if moved == 0 => return Err(error),
@@ -78,7 +84,7 @@ impl Source {
             (moved, remaining) = (moved + step, answer["remaining"].as_u64().unwrap_or(0));
             progress.set_position(moved);
             failure = answer["stopped"].as_str().map(|why| Kind::Other.because(why));
-            if step == 0 {
+            if step < asked {
                 break;
             }
         }

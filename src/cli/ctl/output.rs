@@ -4,15 +4,10 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
-use comfy_table::presets::NOTHING;
-use comfy_table::{CellAlignment, Table};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::Value;
 
 use super::{Kind, Result};
-
-/// Every row is padded to its column's widest cell.
-const MOST_CELL_CHARS: usize = 300;
 
 pub struct Output {
     pub json: bool,
@@ -44,7 +39,7 @@ pub struct JsonArray {
 }
 
 impl JsonArray {
-    pub fn extend(&mut self, items: &[Value]) -> Result {
+    pub fn extend(&mut self, items: &[impl Display]) -> Result {
         let lines = items.iter().map(|item| {
             let before = if std::mem::replace(&mut self.is_begun, true) { ',' } else { '[' };
             format!("{before}\n{item}")
@@ -91,27 +86,6 @@ pub fn shown(value: &Value) -> String {
 /// A column is a field's name, or a path of names with dots between.
 pub fn field<'a>(item: &'a Value, column: &str) -> &'a Value {
     column.split('.').fold(item, |value, name| &value[name])
-}
-
-pub fn table(columns: &[String], items: &[Value]) -> String {
-    let mut table = Table::new();
-    table.load_style(NOTHING).set_header(columns.iter().map(|column| escaped(column)));
-    for item in items {
-        table.add_row(columns.iter().map(|column| {
-            let mut cell = shown(field(item, column));
-            if let Some((end, _)) = cell.char_indices().nth(MOST_CELL_CHARS) {
-                cell.replace_range(end.., "…");
-            }
-            cell
-        }));
-    }
-    for (column, name) in table.column_iter_mut().zip(columns) {
-        column.set_padding((0, 2));
-        if items.iter().any(|item| field(item, name).is_number()) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    table.trim_fmt()
 }
 
 /// It is drawn on standard error, only if that is a terminal, and goes when it is dropped.

@@ -10,17 +10,17 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::amqp::Table;
+use crate::amqp::json::{AsJson, table_to_json};
 use crate::catalog::{
     BindingDef, BindingFilter, BindingSpec, Command, Destination, Endpoint, QueueDef,
 };
 use crate::management::Access::Management;
 use crate::management::body::{Arguments, Name};
+use crate::management::object::{Object, fields};
 use crate::management::reply::aside;
-use crate::management::tables::{table_to_json, text_to_json};
 use crate::management::{Call, Error, Result, Routes};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -82,22 +82,21 @@ impl Row {
         rows.sort_unstable_by(Self::order);
     }
 
-    pub fn exported(&self) -> Value {
+    pub fn export(&self, out: &mut Object<'_>) {
         let (vhost, source, destination, kind, key) = self.parts();
-        json!({
+        fields!(out, {
             "source": source,
             "vhost": vhost,
             "destination": destination,
             "destination_type": kind,
-            "routing_key": text_to_json(key),
-            "arguments": table_to_json(self.arguments()),
-        })
+            "routing_key": AsJson(key),
+            "arguments": AsJson(self.arguments()),
+        });
     }
 
-    fn render(&self) -> Value {
-        let mut fields = self.exported();
-        fields["properties_key"] = properties_key(self.parts().4, self.arguments()).into();
-        fields
+    fn write(&self, out: &mut Object<'_>) {
+        self.export(out);
+        fields!(out, {"properties_key": properties_key(self.parts().4, self.arguments())});
     }
 }
 
@@ -155,11 +154,11 @@ async fn reply(call: &Call, rows: Vec<Row>) -> Result {
                 Row::sort(&mut rows);
                 rows
             });
-            return list.reply(sorted.await, Row::render).await;
+            return list.reply(sorted.await, Row::write).await;
         }
     };
     let (list, rows) = list.narrow_by_order(rows, order).await?;
-    list.reply(rows, Row::render).await
+    list.reply(rows, Row::write).await
 }
 
 async fn list(call: Call, filter: fn(&Call) -> BindingFilter) -> Result {
@@ -197,7 +196,8 @@ async fn find(call: &Call) -> Result<Row> {
 }
 
 async fn get(call: Call) -> Result {
-    call.reply(find(&call).await?.render())
+    let row = find(&call).await?;
+    call.show(|out| row.write(out))
 }
 
 #[derive(Clone, Copy, Deserialize)]

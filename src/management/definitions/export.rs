@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
+use ahash::AHashSet;
 use axum::http::header::CONTENT_DISPOSITION;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::bindings::Row;
 use super::{permissions, policies, users, vhosts};
-use crate::catalog::{BindingFilter, Endpoint, ExchangeDef, PolicyKind, QueueDef};
+use crate::catalog::{
+    BindingFilter, Endpoint, ExchangeDef, LinkKind, Parameter, PolicyKind, QueueDef, Vhost,
+};
 use crate::management::Access::Administrator;
 use crate::management::about::cluster_name;
-use crate::management::reply::{array, aside, streamed};
-use crate::management::tables::table_to_json;
+use crate::management::live::declared;
+use crate::management::object::{Columns, Object};
+use crate::management::reply::{aside, document, streamed};
 use crate::management::{Call, Result, Routes};
 
 pub(super) fn routes() -> Routes {
@@ -22,40 +27,46 @@ pub(super) fn routes() -> Routes {
         .get("/api/definitions/{vhost}", Administrator, export)
 }
 
-type Items = Box<dyn Iterator<Item = Value> + Send>;
+type Items = Box<dyn Iterator<Item = String> + Send>;
 
-fn items<T: Send + 'static>(all: Vec<T>, render: fn(&T) -> Value) -> Items {
-    Box::new(all.into_iter().map(move |item| render(&item)))
+/// The items of one virtual host do not name it, so that they can be imported into another.
+fn columns(call: &Call) -> &'static Columns {
+    if call.optional("vhost").is_some() { &Columns::AllBut("vhost") } else { &Columns::All }
 }
 
-/// A generated name could not be declared again.
+fn items<T: Send + 'static>(
+    columns: &'static Columns,
+    all: Vec<T>,
+    write: fn(&T, &mut Object<'_>),
+) -> Items {
+    Box::new(all.into_iter().map(move |item| columns.item(|out| write(&item, out))))
+}
+
+fn whole(item: &impl Serialize, out: &mut Object<'_>) {
+    out.put_all(&json!(item));
+}
+
+/// A generated name could not be declared again. A shovel makes its own queue, and without the
+/// shovel a copy would only fill.
 fn is_exported(queue: &QueueDef) -> bool {
-    queue.owner.is_none() && !queue.name.starts_with("amq.")
+    let purpose = queue.arguments.as_table().get(b"x-internal-purpose");
+    queue.owner.is_none()
+        && !queue.name.starts_with("amq.")
+        && purpose.and_then(|it| it.as_bytes()) != Some(b"shovel")
 }
 
-/// The type is spelled out, because the virtual host's default may since have changed.
-fn queue(queue: &Arc<QueueDef>) -> Value {
-    let mut arguments = table_to_json(queue.arguments.as_table());
-    arguments["x-queue-type"] = queue.queue_type().name().into();
-    json!({
-        "name": queue.name,
-        "vhost": queue.vhost,
-        "durable": queue.durable,
-        "auto_delete": queue.auto_delete,
-        "arguments": arguments,
-    })
+/// Each with its author, if it is a link that has one and so has no more than that user's rights.
+fn parameters(vhost: &Vhost) -> Vec<(Option<Arc<str>>, Parameter)> {
+    let author = |it: &Parameter| {
+        let kind = LinkKind::ALL.into_iter().find(|kind| *kind.name() == *it.component)?;
+        vhost.link(kind, &it.name)?.author.clone()
+    };
+    vhost.parameters(|_| true).map(|it| (author(&it), it)).collect()
 }
 
-fn exchange(exchange: &Arc<ExchangeDef>) -> Value {
-    json!({
-        "name": exchange.name,
-        "vhost": exchange.vhost,
-        "type": exchange.kind.name(),
-        "durable": exchange.durable,
-        "auto_delete": exchange.auto_delete,
-        "internal": exchange.internal,
-        "arguments": table_to_json(exchange.arguments.as_table()),
-    })
+fn parameter((author, parameter): &(Option<Arc<str>>, Parameter), out: &mut Object<'_>) {
+    whole(parameter, out);
+    out.put_optional("shardmq_author", author.as_ref());
 }
 
 /// The fields ahead of the lists, and the lists that belong to no one virtual host.
@@ -72,7 +83,7 @@ fn opening(call: &Call) -> Result<(Value, Vec<(&'static str, Items)>)> {
         head["rabbitmq_definition_format"] = "single_virtual_host".into();
         head["original_vhost_name"] = name.into();
         head["explanation"] = format!("Definitions of virtual host '{name}'").into();
-        head["metadata"] = vhosts::exported(vhost)["metadata"].take();
+        head["metadata"] = vhosts::metadata(vhost);
         head["description"] = json!(vhost.description);
         head["limits"] = json!(vhost.limits);
         return Ok((head, Vec::new()));
@@ -87,18 +98,18 @@ fn opening(call: &Call) -> Result<(Value, Vec<(&'static str, Items)>)> {
     let plain = call.gather(|vhost| permissions::plain(vhost, None))?;
     let topics = call.gather(|vhost| permissions::topics(vhost, None))?;
     let lists = vec![
-        ("users", items(users, users::render)),
-        ("vhosts", items(homes, |vhost| vhosts::exported(vhost))),
-        ("permissions", items(plain, |permission| json!(permission))),
-        ("topic_permissions", items(topics, |permission| json!(permission))),
-        ("global_parameters", items(globals, |parameter| json!(parameter))),
+        ("users", items(columns(call), users, users::write)),
+        ("vhosts", items(columns(call), homes, vhosts::export)),
+        ("permissions", items(columns(call), plain, whole)),
+        ("topic_permissions", items(columns(call), topics, whole)),
+        ("global_parameters", items(columns(call), globals, whole)),
     ];
     Ok((head, lists))
 }
 
 async fn export(call: Call) -> Result {
     let (head, mut lists) = opening(&call)?;
-    let parameters = call.gather(|vhost| vhost.parameters(|_| true).collect())?;
+    let parameters = call.gather(parameters)?;
     let regular = call.gather(|vhost| vhost.policies(PolicyKind::Regular).cloned().collect())?;
     let mut queues = call.gather(|vhost| vhost.queues().cloned().collect())?;
     let mut exchanges =
@@ -107,7 +118,7 @@ async fn export(call: Call) -> Result {
     for vhost in call.vhosts()? {
         bindings.append(&mut call.broker.bindings(vhost, BindingFilter::All).await);
     }
-    let is_whole = call.optional("vhost").is_none();
+    let columns = columns(&call);
     let mut response = aside(move || {
         queues.retain(|queue| is_exported(queue));
         exchanges.retain(|exchange| !exchange.is_built_in());
@@ -118,23 +129,22 @@ async fn export(call: Call) -> Result {
             let order = |x: &Arc<ExchangeDef>| (&x.vhost, &x.name).cmp(&(&it.vhost, &it.name));
             it.is_built_in() || exchanges.binary_search_by(order).is_ok()
         };
+        let ids = AHashSet::from_iter(queues.iter().map(|queue| queue.id));
         let has = |end: &Endpoint| match end {
             Endpoint::Exchange(it) => has_exchange(it),
-            Endpoint::Queue(it) => {
-                queues.binary_search_by(|q| (&q.vhost, &q.name).cmp(&(&it.vhost, &it.name))).is_ok()
-            }
+            Endpoint::Queue(it) => ids.contains(&it.id),
         };
         bindings.retain(|binding| has_exchange(&binding.source) && has(&binding.destination));
         let mut rows: Vec<_> = bindings.into_iter().map(Row::Bound).collect();
         Row::sort(&mut rows);
         lists.extend([
-            ("parameters", items(parameters, |parameter| json!(parameter))),
-            ("policies", items(regular, policies::render)),
-            ("queues", items(queues, queue)),
-            ("exchanges", items(exchanges, exchange)),
-            ("bindings", items(rows, Row::exported)),
+            ("parameters", items(columns, parameters, parameter)),
+            ("policies", items(columns, regular, policies::write)),
+            ("queues", items(columns, queues, |it, out| declared::put_queue(out, it))),
+            ("exchanges", items(columns, exchanges, |it, out| declared::put_exchange(out, it))),
+            ("bindings", items(columns, rows, Row::export)),
         ]);
-        streamed(document(&head, lists, is_whole))
+        streamed(document(&head, lists))
     })
     .await;
     if let Some(name) = call.query("download") {
@@ -143,24 +153,4 @@ async fn export(call: Call) -> Result {
         response.headers_mut().insert(CONTENT_DISPOSITION, value.expect("it is plain ASCII"));
     }
     Ok(response)
-}
-
-/// The items of one virtual host do not name it, so that they can be imported into another.
-fn document(
-    head: &Value,
-    lists: Vec<(&'static str, Items)>,
-    is_whole: bool,
-) -> impl Iterator<Item = String> + Send + use<> {
-    let mut head = head.to_string();
-    head.pop();
-    let place = move |mut item: Value| {
-        if let Some(fields) = item.as_object_mut().filter(|_| !is_whole) {
-            fields.shift_remove("vhost");
-        }
-        item
-    };
-    let lists = lists.into_iter().flat_map(move |(name, items)| {
-        [format!(",\"{name}\":")].into_iter().chain(array(items.map(place)))
-    });
-    [head].into_iter().chain(lists).chain(["}".into()])
 }

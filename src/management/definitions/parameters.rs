@@ -98,7 +98,7 @@ fn find_global(call: &Call) -> Option<Arc<GlobalParameter>> {
 
 async fn list_global(call: Call) -> Result {
     let all = call.broker.read(|catalog| catalog.global_parameters().cloned().collect());
-    call.list()?.reply(all, |parameter: &Arc<GlobalParameter>| json!(parameter)).await
+    call.list()?.reply(all, |it: &Arc<GlobalParameter>, out| out.put_all(&json!(it))).await
 }
 
 async fn get_global(call: Call) -> Result {

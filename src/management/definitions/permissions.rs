@@ -59,7 +59,7 @@ fn some_topics(call: &Call) -> Result<Vec<Arc<TopicPermission>>> {
 }
 
 async fn list<T: Serialize + Send + Sync + 'static>(call: Call, select: Select<T>) -> Result {
-    call.list()?.reply(matching(&call, select)?, |item| json!(item)).await
+    call.list()?.reply(matching(&call, select)?, |item, out| out.put_all(&json!(item))).await
 }
 
 async fn get(call: Call) -> Result {

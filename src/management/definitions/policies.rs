@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::catalog::PolicyKind::{self, Operator, Regular};
 use crate::catalog::{ApplyTo, Command, Pattern, Policy, PolicyDefinition, RecordKey};
 use crate::management::Access::{Administrator, Management, Policymaker};
 use crate::management::body::Whole;
+use crate::management::object::{Object, fields};
 use crate::management::{Call, Error, Result, Routes};
 
 pub(super) fn routes() -> Routes {
@@ -48,15 +48,15 @@ impl PolicyItem {
     }
 }
 
-pub(super) fn render(policy: &Arc<Policy>) -> Value {
-    json!({
+pub(super) fn write(policy: &Arc<Policy>, out: &mut Object<'_>) {
+    fields!(out, {
         "vhost": policy.vhost,
         "name": policy.name,
         "pattern": policy.pattern,
         "apply-to": policy.apply_to,
         "definition": policy.definition,
         "priority": policy.priority,
-    })
+    });
 }
 
 fn find(call: &Call, kind: PolicyKind) -> Option<Arc<Policy>> {
@@ -66,11 +66,12 @@ fn find(call: &Call, kind: PolicyKind) -> Option<Arc<Policy>> {
 async fn list(call: Call, kind: PolicyKind) -> Result {
     let mut policies = call.gather(|vhost| vhost.policies(kind).cloned().collect())?;
     policies.sort_by_key(|policy| policy.priority);
-    call.list()?.reply(policies, render).await
+    call.list()?.reply(policies, write).await
 }
 
 async fn get(call: Call, kind: PolicyKind) -> Result {
-    call.reply(render(&find(&call, kind).ok_or_else(Error::no_object)?))
+    let policy = find(&call, kind).ok_or_else(Error::no_object)?;
+    call.show(|out| write(&policy, out))
 }
 
 async fn put(call: Call, kind: PolicyKind) -> Result {

@@ -15,6 +15,7 @@ use crate::catalog::{
 };
 use crate::management::Access::{Administrator, Management};
 use crate::management::body::{Flag, Secret, Tags};
+use crate::management::object::{Object, fields};
 use crate::management::reply::no_content;
 use crate::management::{Call, Error, Result, Routes};
 
@@ -81,14 +82,14 @@ impl UserItem {
     }
 }
 
-pub(super) fn render(user: &Arc<User>) -> Value {
-    json!({
+pub(super) fn write(user: &Arc<User>, out: &mut Object<'_>) {
+    fields!(out, {
         "name": user.name,
         "password_hash": STANDARD.encode(&user.password.bytes),
         "hashing_algorithm": user.password.algorithm,
         "tags": user.tags,
         "limits": user.limits,
-    })
+    });
 }
 
 pub(super) fn all(catalog: &Snapshot) -> Vec<Arc<User>> {
@@ -116,11 +117,12 @@ fn check_unprotected(user: &User) -> Result<()> {
 async fn list(call: Call, which: fn(&Snapshot) -> Vec<Arc<User>>) -> Result {
     let users = call.broker.read(which);
     let (list, users) = call.list()?.narrow(users, |user| ("", &user.name)).await?;
-    list.reply(users, render).await
+    list.reply(users, write).await
 }
 
 async fn get(call: Call) -> Result {
-    call.reply(render(&find(&call)?))
+    let user = find(&call)?;
+    call.show(|out| write(&user, out))
 }
 
 async fn put(call: Call) -> Result {

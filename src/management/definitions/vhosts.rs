@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,15 +11,20 @@ use crate::catalog::{Command, Limit, Permission, QueueType, RecordKey, VhostDef,
 use crate::management::Access::{Administrator, Management, Visible};
 use crate::management::about::node_name;
 use crate::management::body::{Flag, Tags, Whole};
-use crate::management::live::add_vhost_figures;
+use crate::management::live::{put_vhost_figures, read_vhosts};
+use crate::management::object::{Object, fields};
 use crate::management::{Call, Error, Result, Routes};
+use crate::shard::VhostFigures;
 
 pub(super) fn routes() -> Routes {
+    const PROTECTION: &str = "/api/vhosts/{vhost}/deletion/protection";
     Routes::default()
         .get("/api/vhosts", Management, list)
         .get("/api/vhosts/{vhost}", Administrator, get)
         .put("/api/vhosts/{vhost}", Administrator, put)
         .delete("/api/vhosts/{vhost}", Administrator, delete)
+        .post(PROTECTION, Administrator, |call| protect(call, true))
+        .delete(PROTECTION, Administrator, |call| protect(call, false))
         .get("/api/vhost-limits", Visible, limits)
         .get("/api/vhost-limits/{vhost}", Visible, limits)
         .put("/api/vhost-limits/{vhost}/{name}", Administrator, put_limit)
@@ -35,8 +41,7 @@ pub(super) struct VhostItem {
     default_queue_type: Option<String>,
     #[serde(default)]
     tracing: Flag,
-    #[serde(default)]
-    protected_from_deletion: Flag,
+    protected_from_deletion: Option<Flag>,
     /// Where exports have the same fields.
     metadata: Option<Box<VhostItem>>,
 }
@@ -53,9 +58,6 @@ impl VhostItem {
         if self.tracing.0 {
             return Err(Error::bad_request("tracing: shardmq does not trace messages"));
         }
-        if self.protected_from_deletion.0 {
-            tracing::warn!("a virtual host cannot be protected from deletion; ignoring that");
-        }
         let inner = self.metadata.map(|inner| inner.spec()).transpose()?.unwrap_or_default();
         let named = self.default_queue_type.filter(|name| !name.is_empty() && name != "undefined");
         let queue_type = named.map(|name| QueueType::named(&name)).transpose();
@@ -65,24 +67,45 @@ impl VhostItem {
             description: self.description.or(inner.description),
             tags: self.tags.map(|tags| tags.0).or(inner.tags),
             default_queue_type: queue_type.or(inner.default_queue_type),
+            is_protected: self.protected_from_deletion.map(|it| it.0).or(inner.is_protected),
         })
     }
 }
 
-pub(super) fn exported(vhost: &VhostDef) -> Value {
-    let VhostDef { name, description, tags, default_queue_type, .. } = vhost;
-    let metadata =
+pub(super) fn metadata(vhost: &VhostDef) -> Value {
+    let VhostDef { description, tags, default_queue_type, .. } = vhost;
+    let mut metadata =
         json!({"description": description, "tags": tags, "default_queue_type": default_queue_type});
-    json!({"name": name, "description": description, "tags": tags, "metadata": metadata})
+    if vhost.is_protected {
+        metadata["protected_from_deletion"] = true.into();
+    }
+    metadata
 }
 
-fn render(vhost: &Arc<VhostDef>) -> Value {
-    let mut fields = exported(vhost);
-    fields["default_queue_type"] = json!(vhost.default_queue_type);
-    fields["protected_from_deletion"] = false.into();
-    fields["tracing"] = false.into();
-    fields["cluster_state"] = json!({node_name(): "running"});
-    fields
+pub(super) fn export(vhost: &Arc<VhostDef>, out: &mut Object<'_>) {
+    fields!(out, {
+        "name": vhost.name,
+        "description": vhost.description,
+        "tags": vhost.tags,
+        "metadata": metadata(vhost),
+    });
+}
+
+fn write((vhost, figures): &(Arc<VhostDef>, VhostFigures), out: &mut Object<'_>) {
+    export(vhost, out);
+    fields!(out, {
+        "default_queue_type": vhost.default_queue_type,
+        "protected_from_deletion": vhost.is_protected,
+        "tracing": false,
+        "cluster_state": json!({node_name(): "running"}),
+    });
+    put_vhost_figures(out, figures);
+}
+
+async fn look_into(call: &Call, vhosts: Vec<Arc<VhostDef>>) -> Vec<(Arc<VhostDef>, VhostFigures)> {
+    let names = Vec::from_iter(vhosts.iter().map(|vhost| vhost.name.clone()));
+    let figures = read_vhosts(&call.broker, &names).await;
+    vhosts.into_iter().zip(figures).collect()
 }
 
 fn visible(call: &Call) -> Vec<Arc<VhostDef>> {
@@ -99,15 +122,12 @@ fn find(call: &Call) -> Result<Arc<VhostDef>> {
 
 async fn list(call: Call) -> Result {
     let (list, vhosts) = call.list()?.narrow(visible(&call), |vhost| ("", &vhost.name)).await?;
-    let mut items = Vec::from_iter(vhosts.iter().map(render));
-    add_vhost_figures(&call.broker, &mut items).await;
-    list.reply(items, Value::clone).await
+    list.reply(look_into(&call, vhosts).await, write).await
 }
 
 async fn get(call: Call) -> Result {
-    let mut vhost = render(&find(&call)?);
-    add_vhost_figures(&call.broker, std::slice::from_mut(&mut vhost)).await;
-    call.reply(vhost)
+    let found = look_into(&call, vec![find(&call)?]).await;
+    call.show(|out| write(&found[0], out))
 }
 
 async fn put(call: Call) -> Result {
@@ -117,7 +137,17 @@ async fn put(call: Call) -> Result {
     super::put(&call, existed, item.commands(maker)?).await
 }
 
+async fn protect(call: Call, is_protected: bool) -> Result {
+    let (name, is_protected) = (find(&call)?.name.clone(), Some(is_protected));
+    let spec = VhostSpec { name, is_protected, ..VhostSpec::default() };
+    super::put(&call, true, vec![Command::PutVhost(spec)]).await
+}
+
 async fn delete(call: Call) -> Result {
+    if find(&call)?.is_protected {
+        let reason = format!("virtual host '{}' is protected from deletion", call.param("vhost"));
+        return Err(Error::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
+    }
     super::delete(&call, vec![Command::Delete(RecordKey::Vhost(call.param("vhost").into()))]).await
 }
 

@@ -1,11 +1,12 @@
 //! Listing and showing channels, for those who may see their connections.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::connections::{find, survey_visible, visit};
 use super::{consumers, stats};
 use crate::auth::Role;
 use crate::management::about::node_name;
+use crate::management::object::{Object, fields};
 use crate::management::{Access, Call, Error, Result, Routes};
 use crate::protocol::survey::{ChannelReport, Errand, Link};
 
@@ -32,7 +33,7 @@ async fn list(call: Call) -> Result {
     let named =
         Vec::from_iter(found.channels.into_iter().map(|it| (name(&it.link, it.number), it)));
     let (list, named) = call.list()?.narrow(named, |(name, it)| (&it.link.vhost, name)).await?;
-    list.reply(named, |(_, report)| render(report)).await
+    list.reply(named, |(_, report), out| write(report, out)).await
 }
 
 async fn show(call: Call) -> Result {
@@ -44,16 +45,17 @@ async fn show(call: Call) -> Result {
         channels.find(|it| number.parse() == Ok(it.number)).ok_or_else(Error::no_object)?;
     let mut own = visit(&call, &link, Errand::Consumers).await.consumers;
     own.retain(|consumer| consumer.channel == report.number);
-    let mut channel = render(&report);
-    channel["consumer_details"] = consumers::details(&call.broker, own).await;
-    // RabbitMQ fills these only in its detailed rates mode.
-    (channel["publishes"], channel["deliveries"]) = (json!([]), json!([]));
-    call.reply(channel)
+    let details = consumers::details(&call.broker, own).await;
+    call.show(|out| {
+        write(&report, out);
+        // RabbitMQ fills the last two only in its detailed rates mode.
+        fields!(out, {"consumer_details": details, "publishes": json!([]), "deliveries": json!([])});
+    })
 }
 
-fn render(ChannelReport { link, number, prefetch, figures }: &ChannelReport) -> Value {
+fn write(ChannelReport { link, number, prefetch, figures }: &ChannelReport, out: &mut Object<'_>) {
     let (messages_uncommitted, acks_uncommitted) = figures.uncommitted.unwrap_or_default();
-    json!({
+    fields!(out, {
         "name": name(link, *number),
         "number": number,
         "vhost": link.vhost,
@@ -61,11 +63,11 @@ fn render(ChannelReport { link, number, prefetch, figures }: &ChannelReport) -> 
         "node": node_name(),
         "shard": link.shard,
         "state": if figures.throttled { "flow" } else { "running" },
-        "connection_details": {
+        "connection_details": json!({
             "name": link.name(),
             "peer_host": link.peer.ip(),
             "peer_port": link.peer.port(),
-        },
+        }),
         "confirm": figures.unconfirmed.is_some(),
         "transactional": figures.uncommitted.is_some(),
         "prefetch_count": prefetch,
@@ -75,6 +77,6 @@ fn render(ChannelReport { link, number, prefetch, figures }: &ChannelReport) -> 
         "messages_unconfirmed": figures.unconfirmed.unwrap_or(0),
         "messages_uncommitted": messages_uncommitted,
         "acks_uncommitted": acks_uncommitted,
-        "message_stats": stats::message_stats(&figures.traffic),
-    })
+    });
+    stats::put_traffic(out, &figures.traffic);
 }

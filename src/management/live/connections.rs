@@ -4,14 +4,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use super::asking::survey;
 use super::stats;
+use crate::amqp::json::AsJson;
 use crate::auth::Role;
 use crate::management::about::node_name;
+use crate::management::object::{Object, fields};
 use crate::management::reply::no_content;
-use crate::management::tables::table_to_json;
 use crate::management::{Access, Call, Error, Result, Routes};
 use crate::protocol::survey::{ConnectionReport, Errand, Findings, Link};
 
@@ -81,11 +80,12 @@ async fn list(call: Call) -> Result {
     });
     let (list, named) = found.await;
     let (list, named) = list.narrow(named, |(name, it)| (&it.link.vhost, name)).await?;
-    list.reply(named, |(_, report)| render(report)).await
+    list.reply(named, |(_, report), out| write(report, out)).await
 }
 
 async fn show(call: Call) -> Result {
-    call.reply(render(&find(&call, call.param("connection"), Role::Monitoring).await?))
+    let report = find(&call, call.param("connection"), Role::Monitoring).await?;
+    call.show(|out| write(&report, out))
 }
 
 fn closing(call: &Call) -> Errand {
@@ -104,12 +104,12 @@ async fn close_for_user(call: Call) -> Result {
     no_content()
 }
 
-fn render(report: &ConnectionReport) -> Value {
+fn write(report: &ConnectionReport, out: &mut Object<'_>) {
     let (link, [received, sent, reads, writes]) = (&report.link, report.transfer.0);
-    let properties = table_to_json(report.client_properties.as_table());
+    let properties = report.client_properties.as_table();
     let tls = report.tls.as_deref();
     let certificate = tls.and_then(|tls| tls.certificate.as_ref());
-    let mut connection = json!({
+    fields!(out, {
         "name": link.name(),
         "vhost": link.vhost,
         "user": link.user,
@@ -140,10 +140,9 @@ fn render(report: &ConnectionReport) -> Value {
         "peer_cert_issuer": certificate.and_then(|it| it.issuer()),
         "peer_cert_validity": certificate.and_then(|it| it.validity()),
     });
-    stats::set_octets(&mut connection, received, sent);
-    if let Some(name) = properties.get("connection_name") {
-        connection["user_provided_name"] = name.clone();
+    stats::put_octets(out, received, sent);
+    if let Some(name) = properties.get(b"connection_name") {
+        out.put("user_provided_name", AsJson(name));
     }
-    connection["client_properties"] = properties;
-    connection
+    out.put("client_properties", AsJson(properties));
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use serde_json::{Value, json};
+use serde_json::value::RawValue;
 
 use super::asking::read_queues;
 use super::{channels, connections};
+use crate::amqp::json::AsJson;
 use crate::catalog::{QueueDef, QueueType};
 use crate::management::about::node_name;
-use crate::management::reply::aside;
-use crate::management::tables::table_to_json;
+use crate::management::object::{Columns, Object, fields};
+use crate::management::reply::{array, aside};
 use crate::management::{Access, Call, Result, Routes};
 use crate::metrics::{Stat, Traffic};
 use crate::protocol::survey::{ConsumerReport, Errand};
@@ -59,9 +60,13 @@ async fn look_into(broker: &Handle, reports: Vec<ConsumerReport>) -> Vec<Item> {
 }
 
 /// The `consumer_details` of a queue or a channel.
-pub(super) async fn details(broker: &Handle, reports: Vec<ConsumerReport>) -> Value {
+pub(super) async fn details(broker: &Handle, reports: Vec<ConsumerReport>) -> Box<RawValue> {
     let (items, broker) = (look_into(broker, reports).await, broker.clone());
-    aside(move || items.iter().map(|item| render(item, &broker)).collect()).await
+    aside(move || {
+        let items = items.iter().map(|item| Columns::All.item(|out| write(item, &broker, out)));
+        RawValue::from_string(array(items).collect()).expect("it is JSON")
+    })
+    .await
 }
 
 async fn list(call: Call) -> Result {
@@ -72,7 +77,7 @@ async fn list(call: Call) -> Result {
         matches(&report.figures.label) || matches(&queue.name) || matches(&report.link.name())
     });
     let (list, items) = found.await;
-    list.reply(items, move |item| render(item, &call.broker)).await
+    list.reply(items, move |item, out| write(item, &call.broker, out)).await
 }
 
 /// Whether nothing has been delivered or acknowledged for as long as a rate looks back.
@@ -106,32 +111,34 @@ async fn list_stalled(call: Call) -> Result {
                 has_work && (is_queue_still && !is_stream || is_still(&channel.traffic));
             is_stalled.then_some((item, ready, held))
         });
-        stalled.collect()
+        Vec::from_iter(stalled)
     });
-    let render = move |(item, ready, held): &(Item, u64, u64)| {
-        let mut consumer = render(item, &broker);
-        consumer["messages_ready"] = (*ready).into();
-        consumer["messages_unacknowledged"] = (*held).into();
-        consumer
-    };
-    list.reply(stalled.await, render).await
+    let listed = list.reply(stalled.await, move |(item, ready, held), out| {
+        write(item, &broker, out);
+        fields!(out, {"messages_ready": ready, "messages_unacknowledged": held});
+    });
+    listed.await
 }
 
-fn render(Item { report, queue, status }: &Item, broker: &Handle) -> Value {
+fn write(Item { report, queue, status }: &Item, broker: &Handle, out: &mut Object<'_>) {
     let ConsumerReport { link, channel, figures } = report;
-    let settings = broker.read(|catalog| catalog.effective(queue)).settings;
-    let timeout_ms = settings.and_then(|settings| settings.consumer_timeout_ms);
-    json!({
+    let timeout_ms = || {
+        let own = broker.read(|catalog| catalog.effective(queue).settings?.consumer_timeout_ms);
+        own.unwrap_or(broker.config().consumer_timeout.as_millis() as u64)
+    };
+    fields!(out, {
         "consumer_tag": figures.label,
-        "queue": {"name": queue.name, "vhost": queue.vhost},
-        "arguments": table_to_json(figures.arguments.as_table()),
+        "arguments": AsJson(figures.arguments.as_table()),
         "ack_required": !figures.no_ack,
         "exclusive": figures.exclusive,
         "prefetch_count": figures.prefetch,
         "active": *status != "waiting",
         "activity_status": status,
-        "consumer_timeout": timeout_ms.unwrap_or(broker.config().consumer_timeout.as_millis() as u64),
-        "channel_details": {
+        "consumer_timeout": timeout_ms(),
+    });
+    out.nest("queue", |out| fields!(out, {"name": queue.name, "vhost": queue.vhost}));
+    out.nest("channel_details", |out| {
+        fields!(out, {
             "name": channels::name(link, *channel),
             "number": channel,
             "connection_name": link.name(),
@@ -139,6 +146,6 @@ fn render(Item { report, queue, status }: &Item, broker: &Handle) -> Value {
             "peer_host": link.peer.ip(),
             "peer_port": link.peer.port(),
             "user": link.user,
-        },
-    })
+        });
+    });
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::asking::{read_queues, sum_over_shards};
-use super::{queues, stats};
+use super::{declared, stats};
 use crate::catalog::{Exchange, ExchangeDef};
 use crate::ids::QueueRef;
-use crate::management::tables::table_to_json;
+use crate::management::object::{Object, fields};
 use crate::management::{Access, Call, Error, Result, Routes};
 use crate::metrics::Readings;
 use crate::server::Handle;
@@ -51,7 +51,7 @@ async fn list(call: Call) -> Result {
     let items = call.gather(|vhost| vhost.exchanges().map(Item::of).collect())?;
     let (list, mut items) = call.list()?.narrow(items, |it| (&it.def.vhost, &it.def.name)).await?;
     look_into(&broker, &mut items).await;
-    list.reply(items, move |item| render(item, &broker)).await
+    list.reply(items, move |item, out| write(item, &broker, out)).await
 }
 
 async fn show(call: Call) -> Result {
@@ -59,29 +59,24 @@ async fn show(call: Call) -> Result {
     let item = call.broker.read(|catalog| catalog.vhost(vhost)?.exchange(name).map(Item::of));
     let mut items = [item.ok_or_else(Error::no_object)?];
     look_into(&call.broker, &mut items).await;
-    let mut exchange = render(&items[0], &call.broker);
-    // RabbitMQ fills these only in its detailed rates mode.
-    (exchange["incoming"], exchange["outgoing"]) = (json!([]), json!([]));
-    call.reply(exchange)
+    call.show(|out| {
+        write(&items[0], &call.broker, out);
+        // RabbitMQ fills these only in its detailed rates mode.
+        fields!(out, {"incoming": json!([]), "outgoing": json!([])});
+    })
 }
 
-fn render(Item { def, publishes, delayed, .. }: &Item, broker: &Handle) -> Value {
-    let mut exchange = json!({
-        "name": def.name,
-        "vhost": def.vhost,
-        "type": def.kind.name(),
-        "durable": def.durable,
-        "auto_delete": def.auto_delete,
-        "internal": def.internal,
-        "arguments": table_to_json(def.arguments.as_table()),
-        "message_stats": stats::object(["publish_in", "publish_out"].into_iter().zip(publishes.0)),
+fn write(Item { def, publishes, delayed, .. }: &Item, broker: &Handle, out: &mut Object<'_>) {
+    declared::put_exchange(out, def);
+    out.nest("message_stats", |out| {
+        stats::put(out, "publish_in", publishes.0[0]);
+        stats::put(out, "publish_out", publishes.0[1]);
     });
-    if let Some(delayed) = *delayed {
-        exchange["messages_delayed"] = delayed.into();
+    if let Some(delayed) = delayed {
+        out.put("messages_delayed", delayed);
     }
     let effective = broker.read(|it| Some(it.vhost(&def.vhost)?.effective_for_exchange(def)));
     if let Some(effective) = effective.filter(|effective| effective.policy.is_some()) {
-        queues::set_policies(&mut exchange, effective);
+        declared::put_policies(out, &effective);
     }
-    exchange
 }

@@ -5,6 +5,7 @@ pub mod asking;
 mod channels;
 mod connections;
 mod consumers;
+pub mod declared;
 mod exchanges;
 mod nodes;
 mod overview;
@@ -12,7 +13,7 @@ mod queues;
 mod shards;
 mod stats;
 
-pub use overview::add_vhost_figures;
+pub use overview::{put_vhost_figures, read_vhosts};
 
 use super::Routes;
 

@@ -1,13 +1,15 @@
 //! The one node: its memory, disk, descriptors and alarms.
 
 use rustix::process::{Resource, getrlimit};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::overview::{add_versions, churn, exchange_types};
+use super::overview::{exchange_types, put_churn, put_versions, sum_series};
 use crate::host::{self, memory};
 use crate::management::about::node_name;
+use crate::management::object::{Object, fields};
 use crate::management::reply::aside;
 use crate::management::{Access, Call, Error, Result, Routes};
+use crate::metrics::{Readings, SERIES_COUNT};
 use crate::server::Handle;
 
 pub fn routes() -> Routes {
@@ -19,28 +21,38 @@ pub fn routes() -> Routes {
 }
 
 async fn list(call: Call) -> Result {
-    call.list()?.reply(vec![describe(&call.broker).await], Value::clone).await
+    call.list()?.reply(vec![look_into(&call.broker).await], write).await
 }
 
 async fn show(call: Call) -> Result {
     if call.param("node") != node_name() {
         return Err(Error::no_object());
     }
-    call.reply(describe(&call.broker).await)
+    let node = look_into(&call.broker).await;
+    call.show(|out| write(&node, out))
 }
 
-async fn describe(broker: &Handle) -> Value {
+struct Node {
+    broker: Handle,
+    sums: Readings<SERIES_COUNT>,
+    descriptors: Option<u64>,
+}
+
+async fn look_into(broker: &Handle) -> Node {
     // Being asked also makes the shards look at the disk and review their alarms.
-    let mut node = churn(broker).await;
+    let sums = sum_series(broker).await;
+    Node { broker: broker.clone(), sums, descriptors: aside(host::open_descriptors).await }
+}
+
+fn write(Node { broker, sums, descriptors }: &Node, out: &mut Object<'_>) {
     let (metrics, config) = (broker.metrics(), broker.config());
-    let descriptors = aside(host::open_descriptors).await;
-    let own = json!({
+    fields!(out, {
         "name": node_name(),
         "type": "disc",
         "running": true,
         "being_drained": false,
-        "partitions": [],
-        "cluster_links": [],
+        "partitions": json!([]),
+        "cluster_links": json!([]),
         "os_pid": std::process::id().to_string(),
         "uptime": broker.uptime().as_millis() as u64,
         "processors": broker.shards().len(),
@@ -62,10 +74,9 @@ async fn describe(broker: &Handle) -> Value {
         "run_queue": 0,
         "proc_used": 0,
         "proc_total": 0,
-        "applications": [],
-        "enabled_plugins": [],
+        "applications": json!([]),
+        "enabled_plugins": json!([]),
     });
-    own.as_object().into_iter().flatten().for_each(|(name, value)| node[name] = value.clone());
-    add_versions(&mut node, config);
-    node
+    put_churn(out, sums);
+    put_versions(out, config);
 }

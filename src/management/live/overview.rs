@@ -10,8 +10,9 @@ use super::{shards, stats};
 use crate::auth::Role;
 use crate::config::Config;
 use crate::management::about::{cluster_name, node_name};
+use crate::management::object::{Object, fields};
 use crate::management::{Access, Call, Result, Routes};
-use crate::metrics::Readings;
+use crate::metrics::{Readings, SERIES_COUNT};
 use crate::protocol::survey::Errand;
 use crate::server::{Handle, Listener};
 use crate::shard::VhostFigures;
@@ -20,19 +21,14 @@ pub fn routes() -> Routes {
     Routes::default().get("/api/overview", Access::Management, show)
 }
 
-async fn read_vhosts(broker: &Handle, names: &[Arc<str>]) -> Vec<VhostFigures> {
+pub async fn read_vhosts(broker: &Handle, names: &[Arc<str>]) -> Vec<VhostFigures> {
     sum_over_shards(broker, names, |shard, name| shard.read_vhost(name)).await
 }
 
-/// Adds its totals to each of these objects, which have a vhost's `name`.
-pub async fn add_vhost_figures(broker: &Handle, vhosts: &mut [Value]) {
-    let names = Vec::from_iter(vhosts.iter().map(|it| it["name"].as_str().unwrap_or("").into()));
-    let all = read_vhosts(broker, &names).await;
-    for (vhost, VhostFigures { traffic, depth, octets }) in vhosts.iter_mut().zip(all) {
-        stats::set_depth(vhost, depth.0);
-        stats::set_octets(vhost, octets.0[0], octets.0[1]);
-        vhost["message_stats"] = stats::message_stats(&traffic);
-    }
+pub fn put_vhost_figures(out: &mut Object<'_>, figures: &VhostFigures) {
+    stats::put_depth(out, figures.depth.0);
+    stats::put_octets(out, figures.octets.0[0], figures.octets.0[1]);
+    stats::put_traffic(out, &figures.traffic);
 }
 
 pub(super) fn exchange_types() -> Value {
@@ -48,17 +44,24 @@ pub(super) fn exchange_types() -> Value {
     types.into_iter().map(entry).collect()
 }
 
-pub(super) fn add_versions(object: &mut Value, config: &Config) {
-    object["rabbitmq_version"] = config.product_version.as_str().into();
-    object["shardmq_version"] = env!("CARGO_PKG_VERSION").into();
-    // Typed clients cannot do without these.
-    (object["erlang_version"], object["erlang_full_version"]) = ("none".into(), "none".into());
+pub(super) fn put_versions(out: &mut Object<'_>, config: &Config) {
+    fields!(out, {
+        "rabbitmq_version": config.product_version,
+        "shardmq_version": env!("CARGO_PKG_VERSION"),
+        // Typed clients cannot do without these.
+        "erlang_version": "none",
+        "erlang_full_version": "none",
+    });
+}
+
+pub(super) async fn sum_series(broker: &Handle) -> Readings<SERIES_COUNT> {
+    let mut sums = Readings::default();
+    ask_all(broker, |shard| shard.read_series()).await.into_iter().for_each(|part| sums += part);
+    sums
 }
 
 /// How connections, channels and queues come and go.
-pub(super) async fn churn(broker: &Handle) -> Value {
-    let mut sums = Readings::default();
-    ask_all(broker, |shard| shard.read_series()).await.into_iter().for_each(|part| sums += part);
+pub(super) fn put_churn(out: &mut Object<'_>, sums: &Readings<SERIES_COUNT>) {
     let names = [
         ("connection_created", "connections_opened"),
         ("connection_closed", "connections_closed"),
@@ -68,7 +71,9 @@ pub(super) async fn churn(broker: &Handle) -> Value {
         ("queue_created", "queues_created"),
         ("queue_deleted", "queues_deleted"),
     ];
-    stats::object(names.map(|(theirs, ours)| (theirs, shards::series(&sums, ours))))
+    names
+        .into_iter()
+        .for_each(|(theirs, ours)| stats::put(out, theirs, shards::series(sums, ours)));
 }
 
 /// A user without the `monitoring` tag is told of its own vhosts and connections.
@@ -127,32 +132,31 @@ async fn show(call: Call) -> Result {
     };
     let mut totals = VhostFigures::default();
     read_vhosts(broker, &vhosts).await.into_iter().for_each(|figures| totals += figures);
-    let (object_totals, churn_rates) = (object_totals(&call, &vhosts).await?, churn(broker).await);
-    let mut overview = json!({
-        "product_name": config.product,
-        "product_version": config.product_version,
-        "management_version": config.product_version,
-        "cluster_name": cluster_name(broker),
-        "auth_backends": Vec::from_iter(config.auth_backends.iter().map(|it| it.name())),
-        "cluster_tags": {},
-        "node_tags": {},
-        "rates_mode": "basic",
-        "disable_stats": false,
-        "enable_queue_totals": false,
-        "statistics_db_event_queue": 0,
-        "default_queue_type": "classic",
-        "is_op_policy_updating_enabled": true,
-        "exchange_types": exchange_types(),
-        "message_stats": stats::message_stats(&totals.traffic),
-        "churn_rates": churn_rates,
-        "object_totals": object_totals,
-        "queue_totals": {},
-    });
-    stats::set_depth(&mut overview["queue_totals"], totals.depth.0);
-    add_versions(&mut overview, config);
-    if is_monitor {
-        overview["node"] = node_name().into();
-        (overview["listeners"], overview["contexts"]) = (listeners(broker), json!([]));
-    }
-    call.reply(overview)
+    let (object_totals, sums) = (object_totals(&call, &vhosts).await?, sum_series(broker).await);
+    call.show(|out| {
+        fields!(out, {
+            "product_name": config.product,
+            "product_version": config.product_version,
+            "management_version": config.product_version,
+            "cluster_name": cluster_name(broker),
+            "auth_backends": Vec::from_iter(config.auth_backends.iter().map(|it| it.name())),
+            "cluster_tags": json!({}),
+            "node_tags": json!({}),
+            "rates_mode": "basic",
+            "disable_stats": false,
+            "enable_queue_totals": false,
+            "statistics_db_event_queue": 0,
+            "default_queue_type": "classic",
+            "is_op_policy_updating_enabled": true,
+            "exchange_types": exchange_types(),
+            "object_totals": object_totals,
+        });
+        stats::put_traffic(out, &totals.traffic);
+        out.nest("churn_rates", |out| put_churn(out, &sums));
+        out.nest("queue_totals", |out| stats::put_depth(out, totals.depth.0));
+        put_versions(out, config);
+        if is_monitor {
+            fields!(out, {"node": node_name(), "listeners": listeners(broker), "contexts": json!([])});
+        }
+    })
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::asking::{queues_in, read_consumers, read_queues, references};
-use super::{consumers, stats};
-use crate::catalog::{Effective, QueueDef, QueueKind};
+use super::{consumers, declared, stats};
+use crate::catalog::{QueueDef, QueueKind};
 use crate::management::about::node_name;
+use crate::management::object::{Object, fields};
 use crate::management::reply::aside;
-use crate::management::tables::table_to_json;
 use crate::management::{Access, Call, Result, Routes};
 use crate::metrics::{Reading, Stat, Traffic};
 use crate::queue::{BodyBytes, StreamExtent, Subscriber};
@@ -129,9 +129,7 @@ async fn list(call: Call) -> Result {
             list.narrow_by_rank(queues, ranks.await, place).await?
         }
     };
-    let with_stats = list.needs("message_stats");
-    list.reply(look_into(&broker, queues).await, move |item| render(item, with_stats, &broker))
-        .await
+    list.reply(look_into(&broker, queues).await, move |item, out| write(item, &broker, out)).await
 }
 
 async fn show(call: Call) -> Result {
@@ -146,67 +144,53 @@ async fn show(call: Call) -> Result {
         }
     }
     let reports = read_consumers(broker, subscribers).await.into_iter().flatten().collect();
-    let mut queue = render(&look_into(broker, vec![def]).await[0], true, broker);
-    queue["consumer_details"] = consumers::details(broker, reports).await;
-    // RabbitMQ fills these only in its detailed rates mode.
-    (queue["incoming"], queue["deliveries"]) = (json!([]), json!([]));
-    call.reply(queue)
+    let items = look_into(broker, vec![def]).await;
+    let details = consumers::details(broker, reports).await;
+    call.show(|out| {
+        write(&items[0], broker, out);
+        // RabbitMQ fills the last two only in its detailed rates mode.
+        fields!(out, {"consumer_details": details, "incoming": json!([]), "deliveries": json!([])});
+    })
 }
 
-/// Adds the fields that say which policies apply.
-pub(super) fn set_policies(object: &mut Value, effective: Effective) {
-    object["policy"] = effective.policy.as_ref().map(|policy| &*policy.name).into();
-    object["operator_policy"] = effective.operator_policy.as_ref().map(|it| &*it.name).into();
-    object["effective_policy_definition"] = effective.definition.into();
-}
-
-fn render(Item { def, figures, sole_tag }: &Item, with_stats: bool, broker: &Handle) -> Value {
+fn write(Item { def, figures, sole_tag }: &Item, broker: &Handle, out: &mut Object<'_>) {
     let (settings, bytes) = (def.settings(), figures.bytes);
-    let kind = def.queue_type().name();
-    let mut arguments = table_to_json(def.arguments.as_table());
-    arguments["x-queue-type"] = kind.into();
-    let tag_if =
-        |single: bool| sole_tag.as_ref().filter(|_| settings.single_active_consumer == single);
-    let mut queue = json!({
-        "name": def.name,
-        "vhost": def.vhost,
-        "type": kind,
-        "durable": def.is_stored(),
-        "auto_delete": def.auto_delete,
+    declared::put_queue(out, def);
+    fields!(out, {
+        "type": def.queue_type().name(),
         "exclusive": def.owner.is_some(),
         "internal": false,
-        "arguments": arguments,
         "node": node_name(),
         "shard": def.shard,
         "state": if figures.dying { "terminated" } else { "running" },
         "consumers": figures.consumers,
-        "exclusive_consumer_tag": tag_if(false),
-        "single_active_consumer_tag": tag_if(true),
         "message_bytes": bytes.ready + bytes.unacked,
         "message_bytes_ready": bytes.ready,
         "message_bytes_unacknowledged": bytes.unacked,
     });
-    stats::set_depth(&mut queue, figures.depth);
-    if with_stats {
-        queue["message_stats"] = stats::queue_message_stats(&figures.traffic);
-    }
+    let tag_if =
+        |single: bool| sole_tag.as_ref().filter(|_| settings.single_active_consumer == single);
+    out.put_optional("exclusive_consumer_tag", tag_if(false));
+    out.put_optional("single_active_consumer_tag", tag_if(true));
+    stats::put_depth(out, figures.depth);
+    stats::put_queue_traffic(out, &figures.traffic);
     let effective = broker.read(|catalog| catalog.effective(def));
     if settings.kind == QueueKind::Quorum {
         let limit = effective.settings.as_ref().and_then(|settings| settings.delivery_limit);
-        queue["delivery_limit"] = limit.map_or("unlimited".into(), Value::from);
+        out.put("delivery_limit", limit.map_or(json!("unlimited"), Into::into));
     }
     if let Some(QueueKind::Stream(retention)) = effective.settings.as_ref().map(|it| &it.kind) {
         let StreamExtent { first_offset, next_offset, stored_bytes } = figures.extent;
-        queue["first_offset"] = first_offset.into();
-        queue["committed_offset"] = (next_offset as i64 - 1).into();
-        queue["stored_bytes"] = stored_bytes.into();
-        queue["max_length_bytes"] = retention.max_bytes.into();
-        queue["max_age_seconds"] = retention.max_age_ms.map(|ms| ms / 1000).into();
+        fields!(out, {
+            "first_offset": first_offset,
+            "committed_offset": next_offset as i64 - 1,
+            "stored_bytes": stored_bytes,
+            "max_length_bytes": retention.max_bytes,
+            "max_age_seconds": retention.max_age_ms.map(|ms| ms / 1000),
+        });
     }
     if settings.kind != QueueKind::Classic {
-        queue["leader"] = node_name().into();
-        (queue["members"], queue["online"]) = (json!([node_name()]), json!([node_name()]));
+        fields!(out, {"leader": node_name(), "members": [node_name()], "online": [node_name()]});
     }
-    set_policies(&mut queue, effective);
-    queue
+    declared::put_policies(out, &effective);
 }

@@ -1,9 +1,8 @@
 //! Each shard's load, which RabbitMQ has no route for.
 
-use serde_json::{Value, json};
-
 use super::asking::ask_all;
 use super::stats;
+use crate::management::object::{Object, fields};
 use crate::management::{Access, Call, Result, Routes};
 use crate::metrics::{Kind, Latencies, Reading, Readings, SERIES_COUNT, SHARD_SERIES};
 
@@ -19,29 +18,32 @@ pub(super) fn series(readings: &Readings<SERIES_COUNT>, name: &str) -> Reading {
 
 async fn list(call: Call) -> Result {
     let all = ask_all(&call.broker, |shard| (shard.read_series(), shard.latencies().snapshot()));
-    let shards = all.await.into_iter().enumerate().map(|(id, it)| render(id, &it.0, &it.1));
-    call.list()?.reply_sorted(shards.collect(), &["id"]).await
+    let shards = Vec::from_iter(all.await.into_iter().enumerate());
+    call.list()?.reply(shards, |(id, it), out| write(*id, &it.0, &it.1, out)).await
 }
 
-fn render(id: usize, readings: &Readings<SERIES_COUNT>, latencies: &Latencies) -> Value {
+fn write(id: usize, readings: &Readings<SERIES_COUNT>, all: &Latencies, out: &mut Object<'_>) {
     let busy = series(readings, "busy_nanoseconds").rate / 1e9;
-    let mut shard = json!({"id": id, "busy_fraction": (busy.min(1.0) * 1e4).round() / 1e4});
+    fields!(out, {"id": id, "busy_fraction": (busy.min(1.0) * 1e4).round() / 1e4});
     for (series, reading) in SHARD_SERIES.iter().zip(readings.0) {
         match series.kind {
             // One shard may count out what another counted in.
-            Kind::Gauge => shard[series.name] = reading.total.cast_signed().into(),
-            Kind::Counter => stats::set(&mut shard, series.name, reading),
+            Kind::Gauge => out.put(series.name, reading.total.cast_signed()),
+            Kind::Counter => stats::put(out, series.name, reading),
         }
     }
-    for (name, _, latency) in latencies.named() {
-        shard["latency_seconds"][name] = json!({
-            "count": latency.count(),
-            "sum": latency.sum_secs(),
-            "p50": latency.quantile_secs(0.5),
-            "p99": latency.quantile_secs(0.99),
-            "p999": latency.quantile_secs(0.999),
-            "max": latency.quantile_secs(1.0),
-        });
-    }
-    shard
+    out.nest("latency_seconds", |out| {
+        for (name, _, latency) in all.named() {
+            out.nest(name, |out| {
+                fields!(out, {
+                    "count": latency.count(),
+                    "sum": latency.sum_secs(),
+                    "p50": latency.quantile_secs(0.5),
+                    "p99": latency.quantile_secs(0.99),
+                    "p999": latency.quantile_secs(0.999),
+                    "max": latency.quantile_secs(1.0),
+                });
+            });
+        }
+    });
 }

@@ -1,7 +1,6 @@
 //! Figures in RabbitMQ's JSON, where each `name` has its rate in `name_details`.
 
-use serde_json::{Value, json};
-
+use crate::management::object::Object;
 use crate::metrics::{Reading, Stat, Traffic};
 
 /// What a queue counts comes first.
@@ -21,26 +20,20 @@ const STATS: [(&str, &[Stat]); 12] = [
 ];
 const QUEUE_STATS: usize = 9;
 
-pub fn set(object: &mut Value, name: &str, Reading { total, rate }: Reading) {
-    object[name] = total.into();
-    object[format!("{name}_details")] = json!({"rate": (rate * 100.0).round() / 100.0});
+pub fn put(out: &mut Object<'_>, name: &str, Reading { total, rate }: Reading) {
+    out.put(name, total);
+    out.nest(&[name, "_details"].concat(), |out| out.put("rate", (rate * 100.0).round() / 100.0));
 }
 
-pub fn object<'n>(readings: impl IntoIterator<Item = (&'n str, Reading)>) -> Value {
-    let mut object = json!({});
-    readings.into_iter().for_each(|(name, reading)| set(&mut object, name, reading));
-    object
+pub fn put_depth(out: &mut Object<'_>, [ready, unacked]: [Reading; 2]) {
+    put(out, "messages", ready + unacked);
+    put(out, "messages_ready", ready);
+    put(out, "messages_unacknowledged", unacked);
 }
 
-pub fn set_depth(object: &mut Value, [ready, unacked]: [Reading; 2]) {
-    set(object, "messages", ready + unacked);
-    set(object, "messages_ready", ready);
-    set(object, "messages_unacknowledged", unacked);
-}
-
-pub fn set_octets(object: &mut Value, received: Reading, sent: Reading) {
-    set(object, "recv_oct", received);
-    set(object, "send_oct", sent);
+pub fn put_octets(out: &mut Object<'_>, received: Reading, sent: Reading) {
+    put(out, "recv_oct", received);
+    put(out, "send_oct", sent);
 }
 
 pub fn sum(traffic: &Traffic, stats: &[Stat]) -> Reading {
@@ -52,10 +45,16 @@ pub fn parts_of(name: &str) -> Option<&'static [Stat]> {
     STATS.iter().find(|(known, _)| *known == name).map(|(_, stats)| *stats)
 }
 
-pub fn message_stats(traffic: &Traffic) -> Value {
-    object(STATS.map(|(name, stats)| (name, sum(traffic, stats))))
+pub fn put_traffic(out: &mut Object<'_>, traffic: &Traffic) {
+    put_stats(out, &STATS, traffic);
 }
 
-pub fn queue_message_stats(traffic: &Traffic) -> Value {
-    object(STATS[..QUEUE_STATS].iter().map(|(name, stats)| (*name, sum(traffic, stats))))
+pub fn put_queue_traffic(out: &mut Object<'_>, traffic: &Traffic) {
+    put_stats(out, &STATS[..QUEUE_STATS], traffic);
+}
+
+fn put_stats(out: &mut Object<'_>, all: &[(&str, &[Stat])], traffic: &Traffic) {
+    out.nest("message_stats", |out| {
+        all.iter().for_each(|(name, stats)| put(out, name, sum(traffic, stats)));
+    });
 }

@@ -1,23 +1,23 @@
 //! Messages as the API writes and reads them.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
 
+use crate::amqp::json::AsJson;
 use crate::amqp::{Properties, split_address};
 use crate::management::body::{Arguments, BODY_LIMIT_BYTES, Name, Whole};
-use crate::management::tables::{table_to_json, text_to_json};
+use crate::management::object::{Columns, Object, fields};
 use crate::management::{Error, Result};
 use crate::message::Message;
 use crate::protocol::proxy::Fetched;
 
 /// A response takes no more messages once they come to this.
 const FULL_BYTES: usize = 64 << 20;
-
-/// What the JSON of a message takes in memory besides its own bytes.
-const ITEM_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,7 +45,7 @@ impl PayloadEncoding {
 }
 
 pub(super) struct Listing {
-    pub items: Vec<Value>,
+    pub items: Vec<String>,
     encoding: Encoding,
     most_body_bytes: usize,
     bytes: usize,
@@ -65,33 +65,38 @@ impl Listing {
     pub fn with(mut self, fetched: &[Fetched], counted: bool) -> Self {
         for run in fetched {
             for (message, behind) in run.messages().zip((0..run.messages().len()).rev()) {
-                let mut item = self.item(message);
-                item["redelivered"] = run.redelivered.into();
-                if counted {
-                    item["message_count"] = (run.remaining as usize + behind).into();
-                }
+                let mut item = Columns::All.item(|out| {
+                    self.write(message, out);
+                    out.put("redelivered", run.redelivered);
+                    out.put_optional(
+                        "message_count",
+                        counted.then_some(run.remaining as usize + behind),
+                    );
+                });
+                item.shrink_to_fit();
+                self.bytes += item.len();
                 self.items.push(item);
             }
         }
         self
     }
 
-    fn item(&mut self, message: Message<'_>) -> Value {
+    fn write(&self, message: Message<'_>, out: &mut Object<'_>) {
         let mut body = Vec::with_capacity(message.body.len().min(self.most_body_bytes));
         for slice in message.body.slices() {
             body.extend_from_slice(&slice[..slice.len().min(self.most_body_bytes - body.len())]);
         }
-        self.bytes += ITEM_BYTES + message.properties.len() + body.len();
         let text = str::from_utf8(&body).ok().filter(|_| self.encoding == Encoding::Auto);
         let (exchange, routing_key) = split_address(message.address);
-        json!({
+        fields!(out, {
             "payload_bytes": message.body.len(),
-            "exchange": text_to_json(exchange),
-            "routing_key": text_to_json(routing_key),
-            "properties": properties_to_json(Properties::try_parse(message.properties).unwrap_or_default()),
-            "payload": text.map_or_else(|| STANDARD.encode(&body), str::to_owned),
+            "exchange": AsJson(exchange),
+            "routing_key": AsJson(routing_key),
+            "payload": text.map_or_else(|| Cow::Owned(STANDARD.encode(&body)), Cow::Borrowed),
             "payload_encoding": if text.is_some() { "string" } else { "base64" },
-        })
+        });
+        let properties = Properties::try_parse(message.properties).unwrap_or_default();
+        out.nest("properties", |out| put_properties(out, properties));
     }
 }
 
@@ -127,14 +132,10 @@ macro_rules! properties {
             Ok(properties.to_vec())
         }
 
-        fn properties_to_json(properties: Properties<'_>) -> Value {
-            let fields = [
-                ("headers", properties.headers.map(table_to_json)),
-                $(($name, properties.$text.map(text_to_json)),)+
-                $((stringify!($number), properties.$number.map(Value::from)),)+
-            ];
-            let present = fields.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
-            Map::from_iter(present).into()
+        fn put_properties(out: &mut Object<'_>, properties: Properties<'_>) {
+            out.put_optional("headers", properties.headers.map(AsJson));
+            $(out.put_optional($name, properties.$text.map(AsJson));)+
+            $(out.put_optional(stringify!($number), properties.$number);)+
         }
     };
 }

@@ -7,15 +7,14 @@ mod tester;
 
 use std::sync::Arc;
 
-use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::body::{Whole, check_name};
-use super::reply::{aside, json_response};
+use super::reply::{array, aside, document, streamed};
 use super::{Access, Call, Error, Result, Routes};
-use crate::amqp::{Fault, ReplyCode, body_frame_capacity, join_address};
+use crate::amqp::{Fault, ReplyCode, join_address};
 use crate::auth::Right;
 use crate::catalog::QueueDef;
 use crate::ids::ShardId;
@@ -32,9 +31,6 @@ const BROWSED_BYTES: i64 = 50_000;
 
 /// What a publish may need beyond its payload, which JSON can spell at twice its size.
 const PUBLISH_ENVELOPE_BYTES: usize = 1 << 20;
-
-/// What a content header has before its properties: a class, a weight and the body's size.
-const CONTENT_HEADER_BYTES: usize = 12;
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -84,12 +80,6 @@ async fn publish(call: Call) -> Result {
     check_name(key).map_err(|problem| Error::bad_request(problem).at("routing_key"))?;
     let address = join_address(name.as_bytes(), key.as_bytes());
     let properties = json::properties_from(&request.properties).map_err(|e| e.at("properties"))?;
-    // Properties cannot be split over frames, and a client drops a connection for too large a one.
-    let room = body_frame_capacity(call.broker.config().frame_max) - CONTENT_HEADER_BYTES;
-    if properties.len() > room {
-        let reason = format!("{} bytes is over the {room} that fit in frame_max", properties.len());
-        return Err(Error::bad_request(reason).at("properties"));
-    }
     let body = aside(move || request.payload_encoding.decode(request.payload)).await?;
 
     let (remote, broker) = (Remote::new(&call.broker, ShardId(0)), call.broker.clone());
@@ -156,7 +146,7 @@ async fn get(call: Call) -> Result {
         AckMode::RejectRequeueFalse => Outcome::Rejected,
     };
     remote.finish(outcome).await?;
-    Ok(aside(move || json_response(StatusCode::OK, &listing.items.into())).await)
+    Ok(aside(move || streamed(array(listing.items.into_iter()))).await)
 }
 
 async fn browse(call: Call) -> Result {
@@ -191,13 +181,12 @@ async fn browse(call: Call) -> Result {
         heard = remote.simply(|_, _| {}).await?;
     }
     let (item_count, page_count) = (listing.items.len(), total_count.div_ceil(page_size));
-    let mut reply = json!({
+    let counts = json!({
         "page": page,
         "page_size": page_size,
         "page_count": page_count,
         "item_count": item_count,
         "total_count": total_count,
     });
-    reply["items"] = listing.items.into();
-    Ok(aside(move || json_response(StatusCode::OK, &reply)).await)
+    Ok(aside(move || streamed(document(&counts, [("items", listing.items.into_iter())]))).await)
 }

@@ -150,21 +150,22 @@ impl Mover {
         let mut progress = Progress::default();
         // Those that stay are held until the end, or they would come up again.
         let mut left: Vec<(u64, bool)> = Vec::new();
-        let mut wanted = count.min(remote.browse(self.from.id, 0, 0).await?.ready_count);
-        while wanted > 0 {
-            let fetched = remote.fetch(self.from.clone(), wanted.min(ROUND)).await?.fetched;
+        let mut unseen = remote.browse(self.from.id, 0, 0).await?.ready_count;
+        while unseen > 0 && progress.moved < count {
+            let wanted = unseen.min(count - progress.moved).min(ROUND);
+            let fetched = remote.fetch(self.from.clone(), wanted).await?.fetched;
             // A fetch that ended for its size would carry on in the next step.
             remote.simply(|proxy, _| proxy.stop_fetching()).await?;
             let held: Vec<_> =
                 numbered(&fetched).map(|(tag, run, _)| (tag, run.redelivered)).collect();
-            wanted = if held.is_empty() { 0 } else { wanted - held.len() as u64 };
+            unseen = if held.is_empty() { 0 } else { unseen - held.len() as u64 };
 
             let mut round = Round { fetched: fetched.into(), moved: Vec::new(), stranded: None };
             let outcome = self.copy(&remote, &mut round, held.len()).await;
             let Round { moved, stranded, .. } = round;
             progress.stopped = progress.stopped.or(stranded);
             if let Err(error) = outcome {
-                (wanted, progress.stopped) = (0, Some(error.reason));
+                (unseen, progress.stopped) = (0, Some(error.reason));
             }
             progress.moved += moved.len() as u64;
             left.extend(held.into_iter().filter(|(tag, _)| moved.binary_search(tag).is_err()));
@@ -228,8 +229,8 @@ impl Mover {
         plans
     }
 
-    /// How many of the first plans all their queues have room for. A full queue would confirm a
-    /// copy and drop its head, or refuse it and yet make a dead letter of it.
+    /// How many of the first plans all their queues have room for. A queue refuses a copy that does
+    /// not fit, but by then the message's other queues have theirs.
     async fn count_fitting(&self, plans: &[Plan]) -> usize {
         let queues = AHashSet::from_iter(plans.iter().flat_map(|plan| plan.queues.iter().copied()));
         let queues = Vec::from_iter(queues);

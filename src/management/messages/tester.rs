@@ -8,12 +8,12 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::json::properties_from;
+use crate::amqp::json::AsJson;
 use crate::amqp::{Array, Properties, Table, TableBuf};
 use crate::auth::{Resource, Right};
 use crate::catalog::{BindingDef, BindingFilter, Content, Endpoint, Hop, Router};
 use crate::management::body::Name;
 use crate::management::reply::aside;
-use crate::management::tables::{table_to_json, text_to_json};
 use crate::management::{Call, Error, Result};
 use crate::message::Notes;
 
@@ -128,9 +128,9 @@ fn explain(hop: &Hop, mut bindings: Vec<Arc<BindingDef>>, probe: &Probe) -> Valu
             list.push(json!({
                 "destination": binding.destination.name(),
                 "destination_type": kind,
-                "routing_key": text_to_json(&binding.key),
-                "arguments": table_to_json(binding.arguments.as_table()),
-                "matched_keys": Value::from_iter(keys.into_iter().map(text_to_json)),
+                "routing_key": AsJson(&*binding.key),
+                "arguments": AsJson(binding.arguments.as_table()),
+                "matched_keys": Vec::from_iter(keys.into_iter().map(AsJson)),
             }));
         }
     }

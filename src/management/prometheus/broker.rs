@@ -149,7 +149,7 @@ pub(super) fn identity(cluster: &str, endpoint: &str, config: &Config) -> String
     };
     let node = node_name();
     let who =
-        [("rabbitmq_node", &*node), ("rabbitmq_cluster", cluster), ("rabbitmq_endpoint", endpoint)];
+        [("rabbitmq_node", node), ("rabbitmq_cluster", cluster), ("rabbitmq_endpoint", endpoint)];
     let claimed = [("rabbitmq_version", &*config.product_version)];
     info("rabbitmq_identity_info", "Which broker this is", &who)
         + &info("rabbitmq_build_info", "The version that clients are told", &claimed)

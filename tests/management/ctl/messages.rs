@@ -118,3 +118,38 @@ fn a_stream_is_declared_listed_and_peeked_at_and_gives_no_message_up() {
     assert_eq!(ctl.each("peek s", "payload"), json!(["one", "two"]));
     assert_eq!(ctl.json("peek s")[1]["properties"]["headers"], json!({"x-stream-offset": 1}));
 }
+
+#[test]
+fn a_replay_passes_any_number_of_messages_that_are_no_dead_letters() {
+    let (broker, ctl) = start();
+    ctl.run("declare queue dead");
+    ctl.run(
+        "declare queue work --arg x-dead-letter-exchange= --arg x-dead-letter-routing-key=dead",
+    );
+    ctl.run("policies set brief ^work message-ttl=0");
+    let mut client = broker.client();
+    client.fill("dead", 10_100);
+    assert_eq!(client.depth("dead"), 10_100);
+    client.fill("work", 10_050);
+    eventually("they have died", || client.depth("dead") == 20_150);
+    ctl.run("policies clear brief");
+    ctl.fails("replay dead -n 20", 1, "not a dead letter");
+    assert_eq!(client.depth("work"), 20);
+    ctl.fails("replay dead", 1, "not a dead letter");
+    assert_eq!([client.depth("work"), client.depth("dead")], [10_050, 10_100]);
+    assert_eq!(ctl.each("peek dead -n 2", "payload"), json!(["0", "1"]));
+}
+
+#[test]
+fn a_get_whose_reader_has_left_says_what_it_took() {
+    let (_broker, ctl) = start();
+    ctl.run("declare queue q");
+    ctl.run("publish q one");
+    for (words, status) in [("get q --requeue", 0), ("get q", 1)] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = ctl.command(words).stdout(writer).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{output:?}");
+        assert_eq!(String::from_utf8_lossy(&output.stderr).contains("took 1"), status == 1);
+    }
+}

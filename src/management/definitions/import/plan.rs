@@ -1,52 +1,32 @@
-//! Importing RabbitMQ's JSON. The whole file becomes a list of commands, which is tried on a copy
-//! of the catalog before the real one is asked.
+//! A file of definitions, and the commands that it comes to.
 
-use std::fmt::Display;
-use std::path::Path;
 use std::sync::Arc;
 
 use ahash::AHashSet;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
-use regex::bytes::Regex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::Mutex;
 
-use super::bindings::{BindingItem, DestinationType};
-use super::policies::PolicyItem;
-use super::topology::Declaration;
-use super::users::UserItem;
-use super::vhosts::VhostItem;
 use crate::auth::check_link;
 use crate::catalog::{
-    Command, GlobalParameter, HashAlgorithm, Parameter, Permission, PolicyKind, Refusal, Rehearsal,
-    TopicPermission, User, Vhost,
+    Command, GlobalParameter, HashAlgorithm, Parameter, Permission, PolicyKind, TopicPermission,
+    User, Vhost,
 };
-use crate::management::Access::Administrator;
-use crate::management::reply::{aside, no_content};
-use crate::management::{Call, Error, Result, Routes, body, http};
+use crate::management::definitions::bindings::{BindingItem, DestinationType};
+use crate::management::definitions::policies::PolicyItem;
+use crate::management::definitions::topology::Declaration;
+use crate::management::definitions::users::UserItem;
+use crate::management::definitions::vhosts::VhostItem;
+use crate::management::{Error, Result, body};
 use crate::server::Handle;
-
-const FILE_LIMIT_BYTES: usize = 128 << 20;
 
 /// Exports hold such queues and exchanges, but no broker lets them be declared.
 const RESERVED_PREFIX: &str = "amq.";
 
-/// One at a time bounds their memory, and keeps one from spoiling the rehearsal of another.
-static TURN: Mutex<()> = Mutex::const_new(());
-
-pub(super) fn routes() -> Routes {
-    Routes::default()
-        .post("/api/definitions", Administrator, post)
-        .post("/api/all-configuration", Administrator, post)
-        .post("/api/definitions/{vhost}", Administrator, post)
-}
-
 /// A file that has been read, but not yet held against the catalog.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Import {
+pub struct Import {
     rabbit_version: Option<String>,
     users: Vec<UserItem>,
     vhosts: Vec<VhostItem>,
@@ -66,11 +46,12 @@ struct ParameterItem {
     component: Arc<str>,
     name: Arc<str>,
     value: Value,
+    shardmq_author: Option<Arc<str>>,
 }
 
 /// Where in the file a command came from.
 #[derive(Clone)]
-struct Place {
+pub struct Place {
     list: &'static str,
     index: usize,
     name: Arc<str>,
@@ -78,7 +59,7 @@ struct Place {
 
 impl Place {
     /// A fault in the file is a bad request, whatever it would be called alone.
-    fn blame(&self, error: impl Into<Error>) -> Error {
+    pub fn blame(&self, error: impl Into<Error>) -> Error {
         let (Self { list, index, name }, error) = (self, error.into());
         let is_ours = error.status == StatusCode::INTERNAL_SERVER_ERROR;
         let error = if is_ours { error } else { Error::bad_request(error.reason) };
@@ -87,9 +68,9 @@ impl Place {
 }
 
 #[derive(Default)]
-struct Plan {
-    commands: Vec<Command>,
-    places: Vec<Place>,
+pub struct Plan {
+    pub commands: Vec<Command>,
+    pub places: Vec<Place>,
 }
 
 impl Plan {
@@ -109,63 +90,16 @@ impl Plan {
     }
 }
 
-/// Reads the file now, so that bad JSON is refused before a data folder is made. The result imports
-/// it into a broker that is not serving yet.
-pub fn import_at_start(
-    file: Option<&Path>,
-) -> std::result::Result<impl FnOnce(&Handle) -> Started + use<>, String> {
-    let name = file.unwrap_or(Path::new("")).display().to_string();
-    let refusal = move |cause: &dyn Display| format!("cannot import {name}: {cause}");
-    let bytes = file.map(std::fs::read).transpose().map_err(|error| refusal(&error))?;
-    let import = bytes.map(|bytes| Import::parse(&bytes)).transpose();
-    let import = import.map_err(|error| refusal(&error))?;
-    Ok(move |broker: &Handle| {
-        let Some(import) = import else { return Ok(()) };
-        let runtime = http::runtime().map_err(|error| refusal(&error))?;
-        runtime.block_on(import.apply(broker, None, None)).map_err(|error| refusal(&error))
-    })
-}
-
-type Started = std::result::Result<(), String>;
-
 impl Import {
     /// Nothing at all is what a failed export leaves, and so is not taken for `{}`.
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
         if !bytes.contains(&b'{') {
             return Err(Error::bad_request("it is empty, or not a JSON object"));
         }
         body::parse(bytes)
     }
 
-    async fn apply(
-        self,
-        broker: &Handle,
-        into: Option<Arc<str>>,
-        importer: Option<Arc<User>>,
-    ) -> Result<()> {
-        let reader = broker.clone();
-        let rehearsed = aside(move || {
-            let plan = self.plan(&reader, into, importer.as_ref())?;
-            let outcome = reader.read(Rehearsal::of).run("", &plan.commands);
-            outcome.map_err(|Refusal { index, fault }| plan.places[index].blame(fault))?;
-            Result::Ok(plan)
-        });
-        let Plan { commands, places } = rehearsed.await?;
-        let newest = broker.read(|catalog| catalog.queues().map(|queue| queue.id).max());
-        let outcome = broker.apply("", commands).await;
-        let declared = broker.read(|catalog| {
-            let declared = catalog.queues().filter(|queue| Some(queue.id) > newest);
-            declared.map(|queue| queue.reference()).collect()
-        });
-        broker.open_queues(declared).await;
-        if let Err(Refusal { index, fault }) = outcome {
-            return Err(places[index].blame(fault).at("the import stopped part of the way, at"));
-        }
-        tracing::info!(changes = places.len(), "imported definitions");
-        Ok(())
-    }
-
-    fn plan(
+    pub fn plan(
         self,
         broker: &Handle,
         into: Option<Arc<str>>,
@@ -238,8 +172,11 @@ impl Import {
             Command::PutPermission(it) if Some(&*it.user) == importer => Some(it.vhost.clone()),
             _ => None,
         }));
-        let parameter = |ParameterItem { vhost, component, name, value }| {
-            let command = Parameter { vhost: home(&vhost)?, component, name, value }.put()?;
+        let parameter = |ParameterItem { vhost, component, name, value, shardmq_author }| {
+            let mut command = Parameter { vhost: home(&vhost)?, component, name, value }.put()?;
+            if let Command::PutLink(link) = &mut command {
+                Arc::make_mut(link).author = shardmq_author;
+            }
             if let (Command::PutLink(link), Some(user)) = (&command, user) {
                 let will_enter = |vhost: &str| granted.iter().any(|it| **it == *vhost);
                 broker.read(|catalog| check_link(catalog, user, link, will_enter))?;
@@ -258,29 +195,4 @@ fn unnamed_algorithm(version: &str) -> HashAlgorithm {
         (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (3, 6) => HashAlgorithm::Md5,
         _ => HashAlgorithm::default(),
     }
-}
-
-/// The field called `file`, from a body of the type `multipart/form-data`.
-fn uploaded<'a>(body: &'a [u8], boundary: &str) -> Result<&'a [u8]> {
-    let boundary = regex::escape(boundary.split(';').next().unwrap_or("").trim().trim_matches('"'));
-    let pattern = |text: &str| Regex::new(text).map_err(|_| Error::bad_request("bad boundary"));
-    let head = pattern(r#"(?i-u)\A(?:\r\n.+)*?;\s*name="?file\b.*(?:\r\n[^\r\n]+)*\r\n\r\n"#)?;
-    let delimiter = pattern(&format!("(?:\\A|\r\n)--{boundary}"))?;
-    let file = delimiter.split(body).find_map(|part| Some(&part[head.find(part)?.end()..]));
-    file.ok_or_else(|| Error::bad_request("the form has no field called file"))
-}
-
-async fn post(call: Call) -> Result {
-    let into = call.optional("vhost").map(|_| call.vhost()).transpose()?;
-    let media_type = call.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    let boundary = media_type.and_then(|text| Some(text.split_once("boundary=")?.1.to_owned()));
-    let _turn = TURN.lock().await;
-    let bytes = call.bytes(FILE_LIMIT_BYTES).await?;
-    let import: Import = aside(move || match boundary {
-        Some(boundary) => Import::parse(uploaded(&bytes, &boundary)?),
-        None => Import::parse(&bytes),
-    })
-    .await?;
-    import.apply(&call.broker, into, Some(call.caller().user.clone())).await?;
-    no_content()
 }

@@ -1,0 +1,142 @@
+//! Importing RabbitMQ's JSON. The whole file becomes a list of commands, which is tried on a copy
+//! of the catalog before the real one is asked.
+
+mod pending;
+mod plan;
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use regex::bytes::Regex;
+use tokio::sync::Mutex;
+
+use crate::catalog::{Refusal, Rehearsal, User};
+use crate::management::Access::Administrator;
+use crate::management::reply::{aside, no_content};
+use crate::management::{Call, Error, Result, Routes, http};
+use crate::server::Handle;
+use pending::{Pending, Request};
+use plan::{Import, Plan};
+
+const FILE_LIMIT_BYTES: usize = 128 << 20;
+
+/// One at a time bounds their memory, and keeps one from spoiling the rehearsal of another.
+static TURN: Mutex<()> = Mutex::const_new(());
+
+pub(super) fn routes() -> Routes {
+    Routes::default()
+        .post("/api/definitions", Administrator, post)
+        .post("/api/all-configuration", Administrator, post)
+        .post("/api/definitions/{vhost}", Administrator, post)
+}
+
+type Started = std::result::Result<(), String>;
+
+/// Reads the file now, so that bad JSON is refused before a data folder is made. The result imports
+/// it into a broker that is not serving yet.
+pub fn import_at_start(
+    file: Option<&Path>,
+) -> std::result::Result<impl FnOnce(&Handle) -> Started + use<>, String> {
+    let name = file.unwrap_or(Path::new("")).display().to_string();
+    let refusal = move |cause: &dyn Display| format!("cannot import {name}: {cause}");
+    let bytes = file.map(std::fs::read).transpose().map_err(|error| refusal(&error))?;
+    let import = bytes.map(|bytes| Import::parse(&bytes)).transpose();
+    let import = import.map_err(|error| refusal(&error))?;
+    Ok(move |broker: &Handle| {
+        let runtime = http::runtime().map_err(|error| error.to_string())?;
+        if let Err(error) = runtime.block_on(finish_pending(broker)) {
+            tracing::error!(%error, "cannot finish the import that the last stop interrupted");
+        }
+        let Some(import) = import else { return Ok(()) };
+        let imported = async { apply(rehearse(import, broker, None, None).await?, broker).await };
+        runtime.block_on(imported).map_err(|error| refusal(&error))
+    })
+}
+
+/// To import a file again adds just what is missing.
+async fn finish_pending(broker: &Handle) -> Result<()> {
+    let pending = Pending::of(broker);
+    let Some((Request { into, importer }, bytes)) = pending.read().map_err(disk_error)? else {
+        return Ok(());
+    };
+    tracing::info!("finishing the import that the last stop interrupted");
+    let importer = importer.and_then(|name| broker.read(|catalog| catalog.user(&name).cloned()));
+    let finished = async {
+        apply(rehearse(Import::parse(&bytes)?, broker, into, importer).await?, broker).await
+    };
+    finished.await.and(pending.clear().map_err(disk_error))
+}
+
+fn disk_error(error: std::io::Error) -> Error {
+    let reason = format!("cannot keep the import in the data folder: {error}");
+    Error::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_server_error", reason)
+}
+
+async fn rehearse(
+    import: Import,
+    broker: &Handle,
+    into: Option<Arc<str>>,
+    importer: Option<Arc<User>>,
+) -> Result<Plan> {
+    let broker = broker.clone();
+    aside(move || {
+        let plan = import.plan(&broker, into, importer.as_ref())?;
+        let outcome = broker.read(Rehearsal::of).run("", &plan.commands);
+        outcome.map_err(|Refusal { index, fault }| plan.places[index].blame(fault))?;
+        Ok(plan)
+    })
+    .await
+}
+
+async fn apply(Plan { commands, places }: Plan, broker: &Handle) -> Result<()> {
+    let newest = broker.read(|catalog| catalog.queues().map(|queue| queue.id).max());
+    let outcome = broker.apply("", commands).await;
+    let declared = broker.read(|catalog| {
+        let declared = catalog.queues().filter(|queue| Some(queue.id) > newest);
+        declared.map(|queue| queue.reference()).collect()
+    });
+    broker.open_queues(declared).await;
+    if let Err(Refusal { index, fault }) = outcome {
+        return Err(places[index].blame(fault).at("the import stopped part of the way, at"));
+    }
+    tracing::info!(changes = places.len(), "imported definitions");
+    Ok(())
+}
+
+/// The field called `file`, from a body of the type `multipart/form-data`.
+fn uploaded<'a>(body: &'a [u8], boundary: &str) -> Result<&'a [u8]> {
+    let boundary = regex::escape(boundary.split(';').next().unwrap_or("").trim().trim_matches('"'));
+    let pattern = |text: &str| Regex::new(text).map_err(|_| Error::bad_request("bad boundary"));
+    let head = pattern(r#"(?i-u)\A(?:\r\n.+)*?;\s*name="?file\b.*(?:\r\n[^\r\n]+)*\r\n\r\n"#)?;
+    let delimiter = pattern(&format!("(?:\\A|\r\n)--{boundary}"))?;
+    let file = delimiter.split(body).find_map(|part| Some(&part[head.find(part)?.end()..]));
+    file.ok_or_else(|| Error::bad_request("the form has no field called file"))
+}
+
+async fn post(call: Call) -> Result {
+    let into = call.optional("vhost").map(|_| call.vhost()).transpose()?;
+    let media_type = call.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let boundary = media_type.and_then(|text| Some(text.split_once("boundary=")?.1.to_owned()));
+    let _turn = TURN.lock().await;
+    let bytes = call.bytes(FILE_LIMIT_BYTES).await?;
+    let (import, bytes) = aside(move || {
+        let bytes = match boundary {
+            Some(boundary) => uploaded(&bytes, &boundary)?.to_vec(),
+            None => bytes,
+        };
+        Import::parse(&bytes).map(|import| (import, bytes))
+    })
+    .await?;
+    let (broker, caller) = (&call.broker, call.caller());
+    let plan = rehearse(import, broker, into.clone(), Some(caller.user.clone())).await?;
+    let (pending, request) =
+        (Pending::of(broker), Request { into, importer: caller.local_name().cloned() });
+    let pending = aside(move || pending.keep(&request, &bytes).map(|()| pending));
+    let pending = pending.await.map_err(disk_error)?;
+    let applied = apply(plan, broker).await;
+    applied.and(aside(move || pending.clear()).await.map_err(disk_error))?;
+    no_content()
+}
