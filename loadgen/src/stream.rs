@@ -45,7 +45,7 @@ impl<S: Read + Write> Stream<S> {
         self.flush()?;
         let (mut answer, mut buffer) = (Vec::new(), vec![0; 4096]);
         while !websocket::is_accepted(&answer, &key)? {
-            let (len, _) = self.read(&mut buffer)?.context("the broker dropped the connection")?;
+            let len = self.read_handshake(&mut buffer)?;
             answer.extend_from_slice(&buffer[..len]);
         }
         self.websocket = Some(Box::default());
@@ -58,9 +58,17 @@ impl<S: Read + Write> Stream<S> {
         })?;
         while self.tls.as_ref().is_some_and(|tls| tls.is_handshaking()) {
             self.flush()?;
-            self.read(&mut Vec::new())?.context("the broker dropped the connection")?;
+            self.read_handshake(&mut Vec::new())?;
         }
         Ok(())
+    }
+
+    /// A read with a timeout is interrupted even by a process being stopped and continued.
+    fn read_handshake(&mut self, buffer: &mut Vec<u8>) -> Result<usize> {
+        match self.read(buffer) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(0),
+            read => Ok(read?.context("the broker dropped the connection")?.0),
+        }
     }
 
     pub fn map<T>(self, change: impl FnOnce(S) -> T) -> Stream<T> {
