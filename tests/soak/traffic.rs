@@ -13,7 +13,8 @@ const STEADY: [&str; 6] = [
     "amqps --exchange fanout --queues 10 --tx 100 --rate 200 --idle 30 --idle-subscribed",
     "amqp --linked --queue shovel.from --consume-queue shovel.to --keep --persistent \
      --ack batch --prefetch 100 --tx 50 --rate 100",
-    "amqp --stream --subscribers 3 --persistent --confirms 10 --ack each --prefetch 10 --rate 3",
+    "amqp --stream --subscribers 3 --persistent --confirms 10 --ack each --prefetch 10 --rate 3 \
+     --queue-arg x-max-age=3m",
     "mqtts --exchange fanout --subscribers 10 --persistent --qos 1 --confirms 10 --rate 3",
     "stomp+ws --exchange fanout --subscribers 10 --confirms 10 --ack each --rate 3",
 ];
