@@ -16,8 +16,9 @@ use crate::management::{Error, Result};
 use crate::message::Message;
 use crate::protocol::proxy::Fetched;
 
-/// A response takes no more messages once they come to this.
-const FULL_BYTES: usize = 64 << 20;
+/// A response takes no more messages once they come to this, or to this share of the memory limit.
+const FULL_BYTES: u64 = 64 << 20;
+const FULL_SHARE: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -49,16 +50,18 @@ pub(super) struct Listing {
     encoding: Encoding,
     most_body_bytes: usize,
     bytes: usize,
+    pub full_bytes: usize,
 }
 
 impl Listing {
-    pub fn new(encoding: Encoding, truncate: Option<u64>) -> Self {
+    pub fn new(encoding: Encoding, truncate: Option<u64>, memory_limit: u64) -> Self {
+        let full_bytes = FULL_BYTES.min(memory_limit / FULL_SHARE) as usize;
         let most_body_bytes = truncate.map_or(usize::MAX, |bytes| bytes as usize);
-        Self { items: Vec::new(), encoding, most_body_bytes, bytes: 0 }
+        Self { items: Vec::new(), encoding, most_body_bytes, bytes: 0, full_bytes }
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= FULL_BYTES
+        self.bytes >= self.full_bytes
     }
 
     /// With `counted`, each says how many messages were left behind it.

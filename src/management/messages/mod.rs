@@ -128,7 +128,7 @@ async fn get(call: Call) -> Result {
     let Get { count, ackmode, encoding, truncate } = call.json().await?;
     let count = within("count", count.0, 0, MOST_GOT)?;
     let truncate = truncate.map(|bytes| within("truncate", bytes.0, 0, i64::MAX)).transpose()?;
-    let mut listing = Listing::new(encoding, truncate);
+    let mut listing = Listing::new(encoding, truncate, call.broker.metrics().memory_limit.get());
 
     let remote = Remote::new(&call.broker, queue.shard);
     let mut heard = remote.fetch(queue, count).await?;
@@ -164,7 +164,8 @@ async fn browse(call: Call) -> Result {
         Some("base64") => Encoding::Base64,
         Some(_) => return Err(Error::bad_request("encoding: expected auto or base64")),
     };
-    let mut listing = Listing::new(encoding, Some(truncate));
+    let mut listing =
+        Listing::new(encoding, Some(truncate), call.broker.metrics().memory_limit.get());
 
     let (remote, skip) =
         (Remote::new(&call.broker, queue.shard), (page - 1).saturating_mul(page_size));
@@ -176,7 +177,9 @@ async fn browse(call: Call) -> Result {
         if !unfinished {
             break;
         } else if listing.is_full() {
-            return Err(Error::bad_request("the page is over 64 MiB; lower page_size or truncate"));
+            let mib = listing.full_bytes >> 20;
+            let reason = format!("the page is over {mib} MiB; lower page_size or truncate");
+            return Err(Error::bad_request(reason));
         }
         heard = remote.simply(|_, _| {}).await?;
     }

@@ -21,7 +21,12 @@ use crate::server::Handle;
 use pending::{Pending, Request};
 use plan::{Import, Plan};
 
-const FILE_LIMIT_BYTES: usize = 128 << 20;
+/// A file may have this much, and this share of the memory limit.
+const FILE_LIMIT_BYTES: u64 = 128 << 20;
+const FILE_SHARE: u64 = 8;
+
+/// The memory limit must have this much for each value in a file. Importing one took 90 to 130 bytes.
+const BYTES_PER_VALUE: u64 = 256;
 
 /// One at a time bounds their memory, and keeps one from spoiling the rehearsal of another.
 static TURN: Mutex<()> = Mutex::const_new(());
@@ -116,13 +121,26 @@ fn uploaded<'a>(body: &'a [u8], boundary: &str) -> Result<&'a [u8]> {
     file.ok_or_else(|| Error::bad_request("the form has no field called file"))
 }
 
+fn check_fits(file: &[u8], memory_limit: u64) -> Result<()> {
+    let (values, most) = (memchr::memchr_iter(b',', file).count(), memory_limit / BYTES_PER_VALUE);
+    if values as u64 > most {
+        return Err(Error::bad_request(format!(
+            "the file has {values} values, and the memory limit leaves room for {most}; \
+             import it in parts, or raise memory_limit"
+        )));
+    }
+    Ok(())
+}
+
 async fn post(call: Call) -> Result {
     let into = call.optional("vhost").map(|_| call.vhost()).transpose()?;
     let media_type = call.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let boundary = media_type.and_then(|text| Some(text.split_once("boundary=")?.1.to_owned()));
     let _turn = TURN.lock().await;
-    let bytes = call.bytes(FILE_LIMIT_BYTES).await?;
+    let memory_limit = call.broker.metrics().memory_limit.get();
+    let bytes = call.bytes(FILE_LIMIT_BYTES.min(memory_limit / FILE_SHARE) as usize).await?;
     let (import, bytes) = aside(move || {
+        check_fits(&bytes, memory_limit)?;
         let bytes = match boundary {
             Some(boundary) => uploaded(&bytes, &boundary)?.to_vec(),
             None => bytes,

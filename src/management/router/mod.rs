@@ -1,6 +1,8 @@
 //! The table of routes. A route cannot be added without saying who may use it, and its handler
 //! runs only once that has been checked.
 
+mod turns;
+
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -15,6 +17,7 @@ use axum::routing::{MethodFilter, on};
 use super::tokens::Tokens;
 use super::{Access, Call, Error, Result};
 use crate::server::Handle;
+use turns::{Turns, is_heavy};
 
 type Handler = Arc<dyn Fn(Call) -> Pin<Box<dyn Future<Output = Result> + Send>> + Send + Sync>;
 
@@ -55,11 +58,17 @@ impl Routes {
 
     pub(super) fn into_router(self, broker: &Handle) -> Router {
         let (mut router, tokens) = (Router::new(), Arc::<Tokens>::default());
+        let turns = Arc::new(Turns::new(broker.metrics().memory_limit.get()));
         for Route { method, path, access, handler } in self.0 {
             let method = MethodFilter::try_from(method).expect("it is one of the usual four");
-            let (broker, tokens) = (broker.clone(), tokens.clone());
+            let (broker, tokens, turns) = (broker.clone(), tokens.clone(), turns.clone());
             let serve = move |request: Request| async move {
+                let is_heavy = is_heavy(path, &request);
                 match Call::admit(broker, tokens, access, request).await {
+                    Ok(call) if is_heavy => {
+                        let turn = turns.take().await;
+                        turn.end_with(handler(call).await.into_response())
+                    }
                     Ok(call) => handler(call).await.into_response(),
                     Err(refusal) => *refusal,
                 }

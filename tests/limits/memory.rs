@@ -1,0 +1,98 @@
+//! The largest messages and requests, within the memory limit.
+
+use std::thread;
+
+use serde_json::json;
+
+use crate::MIB;
+use crate::support::frames::{self, DURABLE, NO_ACK, PERSISTENT, TRANSIENT};
+use crate::support::{Broker, noise};
+
+/// The broker allows a quarter of its limit for code, and an unoptimised build has 45 MiB of it.
+const LIMIT: usize = if cfg!(debug_assertions) { 192 * MIB } else { 128 * MIB };
+const LARGEST: usize = 16 * MIB;
+/// So many of those are more than the limit.
+const CROWD: usize = LIMIT / LARGEST + 1;
+
+fn start() -> Broker {
+    Broker::start(4, &["--memory-limit", &LIMIT.to_string()])
+}
+
+fn at_once(each: impl Fn(usize) + Sync) {
+    let each = &each;
+    thread::scope(|scope| (0..CROWD).for_each(|index| drop(scope.spawn(move || each(index)))));
+}
+
+#[track_caller]
+fn assert_stayed_under(broker: &Broker) {
+    let peak = broker.status_bytes("VmHWM");
+    assert!(peak < LIMIT, "{} MiB were resident", peak / MIB);
+}
+
+#[test]
+fn many_of_the_largest_messages_wait_for_consumers_that_stall() {
+    let (broker, body) = (start(), noise(1, LARGEST));
+    at_once(|index| {
+        let (mut publisher, queue) = (broker.client(), index.to_string());
+        publisher.declare(&queue, DURABLE);
+        publisher.select_confirms();
+        publisher.publish("", &queue, [PERSISTENT, TRANSIENT][index % 2], &body);
+        publisher.await_confirms(1);
+    });
+    let consumers = Vec::from_iter((0..CROWD).map(|index| {
+        let mut consumer = broker.client();
+        consumer.send(1, frames::consume(&index.to_string(), "", NO_ACK | frames::NOWAIT));
+        consumer
+    }));
+    // Each has been sent the start of its message before any reads on.
+    consumers.iter().for_each(|consumer| assert_eq!(consumer.socket().peek(&mut [0]).unwrap(), 1));
+    consumers.into_iter().for_each(|mut consumer| assert!(consumer.delivery().body == body));
+    assert_stayed_under(&broker);
+}
+
+#[test]
+fn a_message_may_have_an_eighth_of_a_small_memory_limit() {
+    let broker = Broker::start(1, &["--memory-limit", "96MiB"]);
+    assert!(broker.log().contains("max_message_size is lowered"));
+    let mut client = broker.client();
+    client.select_confirms();
+    client.publish("", "nowhere", TRANSIENT, &vec![0; 12 * MIB]);
+    client.await_confirms(1);
+    client.send(1, frames::publish("", "nowhere"));
+    client.write(&frames::header(1, 12 * MIB as u64 + 1, TRANSIENT));
+    let closed = client.closed();
+    assert!(closed.code == 406 && closed.text.contains("12582912"), "{closed:?}");
+}
+
+#[test]
+fn large_http_requests_take_turns() {
+    let (broker, payload) = (start(), "x".repeat(LARGEST));
+    let api = broker.api();
+    api.put("/api/queues/%2F/q", json!({}));
+    let publish = format!(
+        r#"{{"routing_key":"q","properties":{{}},"payload":"{payload}","payload_encoding":"string"}}"#
+    );
+    at_once(|_| {
+        api.send("POST", "/api/exchanges/%2F/amq.default/publish", publish.as_bytes()).success();
+    });
+    let get = json!({"count": 100, "ackmode": "ack_requeue_false", "encoding": "auto"});
+    at_once(|_| assert!(api.post("/api/queues/%2F/q/get", get.clone()).text.len() < 3 * LARGEST));
+    assert_eq!(broker.client().depth("q"), 0);
+    assert_stayed_under(&broker);
+}
+
+#[test]
+fn an_import_that_would_not_fit_in_memory_is_refused() {
+    let broker = start();
+    let import = |count: usize| {
+        let file = format!(
+            r#"{{"global_parameters":[{{"name":"a","value":[{}0]}}]}}"#,
+            "0,".repeat(count)
+        );
+        broker.api().send("POST", "/api/definitions", file.as_bytes())
+    };
+    import(LIMIT / 256 - 10).success();
+    import(LIMIT / 32).refused(400, "memory limit");
+    import(LIMIT / 8).refused(400, &format!("limit of {} bytes", LIMIT / 8));
+    assert_stayed_under(&broker);
+}
