@@ -16,7 +16,7 @@ use crate::config::Config;
 /// On each HTTP port. More clients wait in the backlog. A browser keeps up to six.
 pub const HTTP_CONNECTIONS: usize = 64;
 
-/// The folder, the databases and their temporary files, each port and the connection that it is
+/// The folder, the databases and their logs, each port and the connection that it is
 /// accepting, the side threads' event loops, and the certificates and names that their workers read.
 const FOR_THE_PROCESS: usize = 64;
 

@@ -163,10 +163,11 @@ impl Database {
 }
 
 pub(super) fn open_file(path: &Path) -> rusqlite::Result<Connection> {
-    Connection::open_with_flags(
-        path,
-        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, flags)?;
+    // Its temporary files would be outside the data folder, where nothing may be writable.
+    connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+    Ok(connection)
 }
 
 /// Builds the file under another name, so that it appears complete or not at all, for two syncs.

@@ -7,8 +7,8 @@ use rmqtt_codec::v5::{Connect, PublishProperties, RetainHandling, SubscriptionOp
 use serde_json::json;
 
 use super::client::*;
-use super::{crash, start};
-use crate::support::{Broker, noise};
+use super::{FLAGS, crash, start};
+use crate::support::{BINARY, Broker, command, noise};
 
 /// What a new subscription is sent ahead of a live message, which ends it.
 fn found(broker: &Broker, connect: Connect, filter: &str) -> Vec<Publish> {
@@ -53,6 +53,20 @@ fn those_that_a_subscription_has_not_acknowledged_come_after_a_crash_and_then_no
     let mut client = Mqtt::connect(&broker, lasting("c"));
     client.send(message("t/live", 0, ""));
     assert_eq!(client.delivery().topic, "t/live");
+}
+
+#[test]
+fn replacing_a_large_one_writes_nothing_outside_the_data_folder() {
+    let (mut broker, elsewhere) = (Broker::stopped(), tempfile::tempdir().unwrap());
+    let modified = || elsewhere.path().metadata().unwrap().modified().unwrap();
+    let (before, mut serve) = (modified(), command(BINARY, &broker.data_dir()));
+    serve.args(["serve", "--shards=2"]).args(FLAGS).env("SQLITE_TMPDIR", elsewhere.path());
+    broker.launch(serve);
+    let mut publisher = Mqtt::connect(&broker, clean("p"));
+    for seed in 0..3 {
+        assert_eq!(publisher.publish(retained("t", 1, noise(seed, 200_000))), 0);
+    }
+    assert_eq!(modified(), before);
 }
 
 #[test]
