@@ -20,7 +20,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 
 use super::database::{Cause, DatabaseError};
 use crate::catalog::{Command, Reader, Request, Tally};
@@ -107,6 +107,8 @@ pub struct Keeper {
     doomed: Vec<QueueId>,
     answers: Vec<(ChannelRef, Told, bool)>,
     version_askers: Vec<ChannelRef>,
+    /// The sessions with changes that this step has to sync.
+    changed: AHashSet<Key>,
     must_sync: bool,
     commit_due_ms: Option<u64>,
 }
@@ -151,6 +153,7 @@ impl Keeper {
                 doomed: Vec::new(),
                 answers: Vec::new(),
                 version_askers: Vec::new(),
+                changed: AHashSet::new(),
                 must_sync: false,
                 commit_due_ms: Some(0),
             };
@@ -337,6 +340,7 @@ impl Keeper {
         } else if self.database.has_writes() {
             self.commit_due_ms.get_or_insert(self.now_ms + LINGER_MS);
         }
+        self.changed.clear();
         for (to, standings) in self.stints.conclude(committed.is_ok(), &mut self.database) {
             self.tell(to, Told::Standings(standings), false);
         }

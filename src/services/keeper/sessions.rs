@@ -143,13 +143,15 @@ impl Keeper {
             let needs_disk = is_lasting || self.doomed.len() > doomed_before;
             return self.tell(from, Told::Attached(None), needs_disk);
         }
-        // It is not refused for a full disk, which it may have come to drain.
+        // It is not refused for a full disk, which it may have come to drain, unless that undoes
+        // records that it is given here. It would take a void message for one that counts.
+        let needs_disk = self.changed.contains(&key);
         let sql = "SELECT value FROM records WHERE vhost = ? AND client_id = ? ORDER BY key";
         let told = match self.database.read(sql, params![key.0, key.1], |row| row.get(0)) {
             Ok(records) => Told::Attached(Some(records)),
             Err(error) => Told::Failed(format!("cannot read the session: {error}")),
         };
-        self.tell(from, told, false);
+        self.tell(from, told, needs_disk);
     }
 
     /// The session that this connection has, unless its vhost has been deleted.
@@ -178,6 +180,7 @@ impl Keeper {
             return self.tell(from, Told::Failed("earlier changes were not stored".into()), false);
         }
         changes.into_iter().for_each(|change| self.change(&key, change));
+        self.changed.extend(sync.then_some(key));
         self.tell(from, Told::Changed, sync);
     }
 

@@ -1,11 +1,16 @@
-//! The lookup of retained messages. tests/protocols has the keeper at work in a broker.
+//! The lookup of retained messages, and what rests on a commit. tests/protocols has the keeper at work in a broker.
 
 use std::collections::BTreeSet;
 
 use super::database::Database;
+use super::{Keeper, KeeperHandle, Surroundings};
 use crate::amqp::{Properties, join_address};
+use crate::auth::Seed;
+use crate::catalog::Writer;
+use crate::ids::{ChannelRef, ShardId};
 use crate::message::{Body, Kept, Message};
 use crate::protocol::mqtt::tests::{any_filter, any_topic, binding_key_of, key_of, matches};
+use crate::shard::keeping::{Ask, Attach, Change, Told};
 
 fn retain(database: &mut Database, vhost: &str, topic: &str, expiration: Option<&[u8]>) {
     let message = Message {
@@ -87,4 +92,39 @@ fn a_lookup_leaves_out_what_was_retained_after_its_version() {
     ["b", "c"].into_iter().for_each(|topic| retain(&mut database, "/", topic, None));
     let (found, _) = database.look_up("/", "#", version, Vec::new(), 0).unwrap();
     assert_eq!(Vec::from_iter(found.iter().map(|it| it.message().body.to_vec())), [b"a"]);
+}
+
+#[test]
+fn a_resumed_session_rests_on_the_commit_only_if_that_has_records_of_its_last_connection() {
+    let surroundings = Surroundings {
+        drop_queues: Box::new(|_| Ok(())),
+        shard_count: 1,
+        post: Box::new(|_, _| {}),
+        stopping: Default::default(),
+    };
+    let (_writer, catalog) = Writer::<()>::new(1, Seed::default().stored());
+    let mut keeper = Keeper::open(None, catalog, surroundings, KeeperHandle::new().0).unwrap();
+    let connection = |serial| ChannelRef { shard: ShardId(0), session: 0, number: 1, serial };
+    let attach = || {
+        let (vhost, client_id, user) = ("/".into(), "p".into(), "guest".into());
+        let (may_take_over, clean, expiry_secs, will) = (true, false, 60, None);
+        let attach = Attach { vhost, client_id, user, may_take_over, clean, expiry_secs, will };
+        Ask::Attach(attach.into())
+    };
+    keeper.serve(connection(0), attach());
+    keeper.conclude();
+    for (serial, has_changes) in [(1, true), (2, false)] {
+        let (old, new) = (connection(serial - 1), connection(serial));
+        keeper.serve(new, attach());
+        if has_changes {
+            let changes = vec![Change::Put { key: "i1".into(), value: "received".into() }];
+            keeper.serve(old, Ask::Change { changes, sync: true });
+        }
+        keeper.serve(old, Ask::Detach { expiry_secs: 60, publishes_will: false, last_serial: 0 });
+        let Some((to, Told::Attached(Some(records)), needs_disk)) = keeper.answers.last() else {
+            panic!("the session was not resumed");
+        };
+        assert_eq!((to.serial, records.len(), *needs_disk), (serial, 1, has_changes));
+        keeper.conclude();
+    }
 }
