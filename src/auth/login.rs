@@ -59,11 +59,11 @@ impl Login<'_> {
                 Err(self.failure("invalid credentials"))
             }
             // That it has to wait already tells the peer that this is not the local password.
-            Some(_) => {
+            Some(user) if !user.password.bytes.is_empty() => {
                 guesses().note_wrong(self.peer, credentials, self.unix_ms);
                 Ok(None)
             }
-            None => Ok(None),
+            _ => Ok(None),
         }
     }
 

@@ -55,6 +55,19 @@ fn after_too_many_guesses_the_right_password_is_refused_too_unless_it_was_in_use
 }
 
 #[test]
+fn a_directorys_password_is_no_guess_at_a_local_user_who_has_none() {
+    use crate::config::AuthBackend::{Internal, LdapThenInternal};
+    let reader = catalog(Stored::new("/", User { name: "ann".into(), ..User::default() }));
+    let (peer, backends) = ("198.51.100.4".parse().unwrap(), &[Internal, LdapThenInternal]);
+    // More than either allowance, all waiting for the directory at once.
+    for number in 0..200 {
+        let credentials = &Credentials::new(b"ann", number.to_string().as_bytes());
+        let login = Login { credentials, peer, backends, unix_ms: 0 };
+        assert_eq!(login.begin(&reader.enter()), Ok(None));
+    }
+}
+
+#[test]
 fn guest_is_accepted_from_loopback_only() {
     let reader = catalog(Seed::default().stored());
     for peer in ["127.0.0.1", "127.1.2.3", "::1", "::ffff:127.0.0.1"] {
