@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::end::{COMMANDS, Dialer, End};
+use super::end::{COMMANDS, Declared, Dialer, End};
 use super::plan::{Kind, Subject};
 use super::requests::{delete_exchange, delete_queue, find_queue};
 use super::{Plan, Result, exchange, memo, mirror, tap};
@@ -145,13 +145,13 @@ impl Leftover {
                     return Ok(());
                 }
             }
+            // What a consumer holds is not counted, and it may be the link of a namesake broker.
+            if self.find(source).await?.is_some_and(|found| found.consumers > 0) {
+                return Err(source.blame(format!("'{}' is still in use", self.queue)));
+            }
             self.stop_filling(source, uri, broker).await?;
         }
-        let found = match source.offer(find_queue(self.queue.as_bytes())).await? {
-            Ok(found) => found,
-            Err((code, _)) if code == ReplyCode::NotFound.code() => return Ok(()),
-            Err((_, text)) => return Err(source.blame(text)),
-        };
+        let Some(found) = self.find(source).await? else { return Ok(()) };
         if found.messages > 0 && self.keeps_messages {
             self.warn("it has messages");
         } else if found.consumers == 0 || claimants.is_empty() {
@@ -161,6 +161,14 @@ impl Leftover {
             }
         }
         Ok(())
+    }
+
+    async fn find(&self, source: &mut End) -> Result<Option<Declared>> {
+        match source.offer(find_queue(self.queue.as_bytes())).await? {
+            Ok(found) => Ok(Some(found)),
+            Err((code, _)) if code == ReplyCode::NotFound.code() => Ok(None),
+            Err((_, text)) => Err(source.blame(text)),
+        }
     }
 
     async fn stop_filling(&self, source: &mut End, uri: &LinkUri, broker: &Handle) -> Result {

@@ -6,7 +6,7 @@ use shardmq::amqp::{Method, Properties, Table};
 use crate::proxy::Proxy;
 use crate::start;
 use crate::support::frames::{self, DURABLE, TRANSIENT};
-use crate::support::{Broker, eventually};
+use crate::support::{Broker, eventually, segment};
 
 fn named(name: &str) -> Broker {
     let broker = start();
@@ -242,4 +242,28 @@ fn the_queue_upstream_follows_the_link_and_goes_with_it_whenever_that_can_be_don
     down.await_empty("federation-links");
     proxy.allow(usize::MAX);
     second.await_empty("queues");
+}
+
+#[test]
+fn a_queue_that_the_link_has_left_keeps_what_another_consumer_holds() {
+    let (up, down, old) = (start(), named("down"), "federation: x -> down");
+    down.client().call(1, frames::bind("q", "x", "a", 0));
+    down.set_upstream("up", up.amqp, json!({}));
+    down.federate("x");
+    down.await_first("federation-links", "status", "running");
+    let mut other = up.client();
+    other.call(1, frames::consume(old, "", frames::PLAIN));
+    up.publish_numbers("x", "a", 0..2);
+    other.delivery();
+    down.await_depth("q", 1);
+
+    down.api().put("/api/cluster-name", json!({"name": "renamed"}));
+    let new = format!("/api/queues/%2F/{}", segment("federation: x -> renamed"));
+    eventually("the link has moved", || up.api().send("GET", &new, b"").json()["consumers"] == 1);
+    let visits = || up.metric("rabbitmq_connections_closed_total");
+    let before = visits();
+    eventually("it has looked at the old queue again", || visits() > before);
+    other.close();
+    up.await_bindings("x", &["a"]);
+    up.await_depth(old, 1);
 }
