@@ -3,15 +3,15 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, net};
 
 use axum::Router;
 use axum::http::header::CONNECTION;
-use axum::http::{HeaderValue, Request};
+use axum::http::{HeaderValue, Method, Request};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -34,6 +34,9 @@ const GIVE_WAY_RETRY: Duration = Duration::from_millis(50);
 /// How long a client waits for a place before one is taken from a slow client in mid-request.
 const CUT_AFTER: Duration = Duration::from_millis(250);
 
+/// How long the answer to a POST is safe from that. A get's may hold the only copy of its messages.
+const ANSWER_GRACE: Duration = Duration::from_secs(60);
+
 /// How long a connection may hold its place without sending a request, or taking any of a response.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -49,9 +52,16 @@ pub(super) struct Peer {
     pub address: SocketAddr,
     /// Whether the broker is at work on a request, and is not waiting for the client.
     is_served: Arc<AtomicBool>,
+    /// When its latest answer was begun, if that is to a POST that succeeded.
+    answered: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Peer {
+    fn may_be_cut(&self) -> bool {
+        let answered = *self.answered.lock().expect("nothing panics with it");
+        !self.is_served.load(Relaxed) && answered.is_none_or(|at| at.elapsed() >= ANSWER_GRACE)
+    }
+
     /// Meanwhile the request may be dropped, to make room for others.
     pub async fn wait_for<T>(&self, input: impl Future<Output = T>) -> T {
         self.is_served.store(false, Relaxed);
@@ -137,7 +147,7 @@ impl Place {
         tokio::time::sleep(GRACE).await;
         loop {
             self.crowd.insists.notified().await;
-            if !peer.is_served.load(Relaxed) {
+            if peer.may_be_cut() {
                 return;
             }
         }
@@ -185,14 +195,17 @@ async fn converse(
     place: &Place,
 ) {
     let (router, has_asked) = (TowerToHyperService::new(router), AtomicBool::new(false));
-    let client = Peer { address: peer, is_served: Arc::default() };
+    let client = Peer { address: peer, is_served: Arc::default(), answered: Arc::default() };
     let service = service_fn(|mut request: Request<_>| {
         has_asked.store(true, Relaxed);
         client.is_served.store(true, Relaxed);
         request.extensions_mut().insert(client.clone());
+        let (client, is_post) = (&client, request.method() == Method::POST);
         let response = router.call(request);
-        async {
+        async move {
             let mut response = response.await?;
+            *client.answered.lock().expect("nothing panics with it") =
+                (is_post && response.status().is_success()).then(Instant::now);
             client.is_served.store(false, Relaxed);
             // Clients that poll on open connections would otherwise keep the rest out for good.
             if place.permit.semaphore().available_permits() == 0 {

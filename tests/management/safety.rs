@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use socket2::{Domain, Socket, Type};
 
-use crate::support::frames::TRANSIENT;
+use crate::support::frames::{DURABLE, TRANSIENT};
 use crate::support::{Broker, Http, PATIENCE, Response, eventually};
 
 #[test]
@@ -161,6 +161,23 @@ fn a_client_that_is_slow_with_its_body_gives_its_place_to_one_that_waits() {
         matches!(socket.read(&mut [0]), Ok(0))
     };
     assert!(slow.iter().any(is_cut));
+}
+
+#[test]
+fn the_answer_to_a_get_is_not_cut_to_make_room() {
+    let broker = Broker::start(1, &[]);
+    let (api, mut client) = (broker.api(), broker.client());
+    client.declare("q", DURABLE);
+    // More than the sockets hold.
+    (0..16).for_each(|_| client.publish("", "q", TRANSIENT, &[b'a'; 1 << 20]));
+    assert_eq!(client.depth("q"), 16);
+    let get = br#"{"count": 16, "ackmode": "ack_requeue_false", "encoding": "auto"}"#;
+    let mut getter = api.begin("POST", "/api/queues/%2F/q/get", get.len());
+    getter.write_all(get).unwrap();
+    getter.peek(&mut [0]).unwrap();
+    let _slow = Vec::from_iter((0..63).map(|_| api.begin("PUT", "/api/vhosts/v", 100)));
+    assert_eq!(api.status("/api/vhosts/v"), 404);
+    assert_eq!(Response::read(getter).json().as_array().unwrap().len(), 16);
 }
 
 #[test]
