@@ -37,6 +37,7 @@ fn an_exchanges_messages_wait_through_restarts_and_changes_and_go_with_the_shove
         here.set_shovel(from_exchange("b", json!({"src-uri": source})));
         there.await_bindings("amq.direct", &["b"]);
         there.publish_numbers("amq.direct", "b", 10..15);
+        here.await_depth("to", 15);
         let mut consumer = here.consumer("to");
         assert_eq!(consumer.numbers(15), Vec::from_iter(0..15));
         consumer.close();
