@@ -13,4 +13,4 @@ mod writer;
 pub use escape::{Spelling, Version, escaped_value};
 pub use frame::{Frame, parse_number};
 pub use framer::{Cut, Framer, MAX_HEAD_BYTES, MAX_HEADERS, Malformed};
-pub use writer::{Decimal, FRAME_END, FrameWriter, HEART_BEAT, write_header};
+pub use writer::{FRAME_END, FrameWriter, HEART_BEAT, write_header};

@@ -134,10 +134,4 @@ proptest! {
         let input = words.concat().into_bytes();
         prop_assert_eq!(read(&input, step, version), read(&input, usize::MAX, version));
     }
-
-    #[test]
-    fn numbers_are_written_in_decimal(number: u64, shift in 0..64_u32) {
-        let (digits, expected) = (Decimal::new(number >> shift), (number >> shift).to_string());
-        prop_assert_eq!(digits.as_ref(), expected.as_bytes());
-    }
 }

@@ -16,34 +16,6 @@ pub fn write_header(name: &[u8], value: &[u8], spelling: Spelling, out: &mut Vec
     out.push(b'\n');
 }
 
-/// A number's digits, made without allocating.
-pub struct Decimal {
-    digits: [u8; 20],
-    start: usize,
-}
-
-impl Decimal {
-    #[inline]
-    pub fn new(mut number: u64) -> Self {
-        let (mut digits, mut start) = ([0; 20], 20);
-        loop {
-            start -= 1;
-            digits[start] = b'0' + (number % 10) as u8;
-            number /= 10;
-            if number == 0 {
-                return Self { digits, start };
-            }
-        }
-    }
-}
-
-impl AsRef<[u8]> for Decimal {
-    #[inline]
-    fn as_ref(&self) -> &[u8] {
-        &self.digits[self.start..]
-    }
-}
-
 #[must_use = "a frame is whole only once it is finished"]
 pub struct FrameWriter<'a> {
     out: &'a mut Vec<u8>,
@@ -71,7 +43,8 @@ impl<'a> FrameWriter<'a> {
 
     /// Adds the body, with its `content-length` unless it is empty.
     pub fn finish(self, body: &[u8]) {
-        let length = (!body.is_empty()).then(|| Decimal::new(body.len() as u64));
+        let mut digits = itoa::Buffer::new();
+        let length = (!body.is_empty()).then_some(digits.format(body.len()));
         let out = self.header_if("content-length", length).out;
         out.push(b'\n');
         out.extend_from_slice(body);

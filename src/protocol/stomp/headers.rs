@@ -9,7 +9,7 @@ use super::replies::{Halt, bad_value, complaint};
 use crate::amqp::{Properties, TableBuf, Value};
 use crate::message::Message;
 use crate::protocol::common::have_same_head;
-use crate::stomp::{Decimal, Frame, Spelling, parse_number, write_header};
+use crate::stomp::{Frame, Spelling, parse_number, write_header};
 
 const MOST_SHORT_BYTES: usize = 255;
 
@@ -135,12 +135,12 @@ pub(super) fn render(message: &Message<'_>, spelling: Spelling, out: &mut Vec<u8
             || texts.iter().any(|it| it.1.is_some() && it.0 == name)
             || numbers.iter().any(|it| it.1.is_some() && it.0 == name)
     };
+    let mut digits = itoa::Buffer::new();
     let own = properties.headers.unwrap_or_default().iter();
     for (name, value) in own.filter(|(name, _)| !name.is_empty() && !is_taken(name)) {
         match (value, value.as_i64()) {
             (Value::LongStr(text), _) => header(name, text),
-            (_, Some(number @ 0..)) => header(name, Decimal::new(number as u64).as_ref()),
-            (_, Some(negative)) => header(name, negative.to_string().as_bytes()),
+            (_, Some(number)) => header(name, digits.format(number).as_bytes()),
             _ => {}
         }
     }
@@ -148,7 +148,7 @@ pub(super) fn render(message: &Message<'_>, spelling: Spelling, out: &mut Vec<u8
         text.into_iter().for_each(|text| header(name, text));
     }
     for (name, number) in numbers {
-        number.into_iter().for_each(|it| header(name, Decimal::new(it).as_ref()));
+        number.into_iter().for_each(|it| header(name, digits.format(it).as_bytes()));
     }
     out.push(b'\n');
 }

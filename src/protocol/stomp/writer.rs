@@ -8,7 +8,7 @@ use crate::message::Message;
 use crate::protocol::Output;
 use crate::shard::channel::{Item, Kind, Subscription};
 use crate::shard::{Channel, Shard};
-use crate::stomp::{Decimal, FRAME_END, Spelling, Version, escaped_value};
+use crate::stomp::{FRAME_END, Spelling, Version, escaped_value};
 use crate::store::Resident;
 
 /// A larger body is written in steps, between which the socket may fill up.
@@ -45,10 +45,11 @@ impl Lead {
 
     #[inline]
     fn write(&self, tag: u64, out: &mut Output) {
-        let (tag, mut from) = (Decimal::new(tag), 0);
+        let mut digits = itoa::Buffer::new();
+        let (tag, mut from) = (digits.format(tag), 0);
         for end in std::iter::once(self.id_end).chain(self.ack_end) {
             out.extend(&self.bytes[from..end]);
-            out.extend(tag.as_ref());
+            out.extend(tag.as_bytes());
             from = end;
         }
         out.extend(&self.bytes[from..]);
