@@ -1,7 +1,6 @@
 //! A shovel's place in a stream, which unlike a queue does not keep it.
 
 use std::collections::VecDeque;
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -61,7 +60,7 @@ pub async fn resume(
         link.memo.send_modify(|memo| memo.bookmark = None);
         return Ok(None);
     }
-    let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    let now_ms = crate::host::unix_ms();
     let configured = offset.map(|offset| json!(AsJson(offset)));
     let known = link.memo.borrow().bookmark.clone();
     let Some(known) = known.filter(|it| it.stream == queue && it.configured == configured) else {

@@ -1,7 +1,6 @@
 //! What a link changes in a message: where it goes, and the headers that tell where it has been.
 
 use std::sync::LazyLock;
-use std::time::SystemTime;
 
 use memchr::memmem::Finder;
 
@@ -36,7 +35,7 @@ pub enum Stamp {
         /// Headers to set.
         fixed: TableBuf,
         /// The header to put the time in, and how many milliseconds its unit is.
-        clock: Option<(&'static str, u128)>,
+        clock: Option<(&'static str, u64)>,
     },
     /// `stops` is the entry for `x-received-from`, for a first delivery and for a repeated one.
     Exchange {
@@ -106,8 +105,7 @@ impl Stamp {
                 }
                 fixed.as_table().iter().for_each(|(name, value)| headers.push(name, value));
                 if let Some((name, unit_ms)) = clock {
-                    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                    headers.push(name, Value::I64((now.as_millis() / unit_ms) as i64));
+                    headers.push(name, Value::I64((crate::host::unix_ms() / unit_ms) as i64));
                 }
             }
             Self::Exchange { horizon, .. } if !horizon.admits(old) => return Ok(false),

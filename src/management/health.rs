@@ -1,6 +1,6 @@
 //! Health checks. One that fails answers 503.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use serde_json::{Value, json};
@@ -109,7 +109,7 @@ async fn certificates(call: Call) -> Result {
         "years" => 365,
         _ => return Err(Error::bad_request("the unit must be days, weeks, months or years")),
     };
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let now = crate::host::unix_ms() / 1000;
     let (until, config) = (now + u64::from(count) * days * 86_400, call.broker.config().clone());
     let expiring = aside(move || {
         let files = [("--tls-cert", &config.tls_cert), ("--tls-client-ca", &config.tls_client_ca)];

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use glommio::timer::Timer;
 
@@ -16,6 +16,7 @@ use super::gauges::Gauges;
 use super::readiness::Readiness;
 use super::{Fleet, Mail};
 use crate::catalog::Output as CatalogOutput;
+use crate::host::unix_ms;
 use crate::protocol::Hub;
 use crate::shard::Clock;
 
@@ -155,9 +156,8 @@ impl Driver {
 
     /// Returns how long it is until the next turn is due.
     fn turn(&mut self, now: Duration) -> Option<Duration> {
-        let unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
         let conditions = self.gauges.conditions(now, &self.fleet);
-        self.hub.begin_turn(Clock { now, unix_ms }, conditions);
+        self.hub.begin_turn(Clock { now, unix_ms: unix_ms() }, conditions);
         while let Some(done) = self.disk.poll_done() {
             self.disk_operations -= 1;
             self.hub.shard().store().complete(done);
