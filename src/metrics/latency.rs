@@ -7,6 +7,9 @@ use hdrhistogram::Histogram;
 /// Anything longer counts as this long, except in the sum.
 const LONGEST_MICROS: u64 = 24 * 3600 * 1_000_000;
 
+/// Fuzzing starts a broker for each input, and would spend a fifth of its time on buckets.
+const DIGITS: u8 = if cfg!(fuzzing) { 0 } else { 2 };
+
 #[derive(Clone, Debug)]
 pub struct Latency {
     micros: Histogram<u64>,
@@ -18,7 +21,7 @@ pub struct Latency {
 
 impl Default for Latency {
     fn default() -> Self {
-        let micros = Histogram::new_with_max(LONGEST_MICROS, 2).expect("the bounds are valid");
+        let micros = Histogram::new_with_max(LONGEST_MICROS, DIGITS).expect("the bounds are valid");
         Self { micros, sum_micros: 0, pending: (0, 0) }
     }
 }

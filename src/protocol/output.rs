@@ -118,7 +118,9 @@ impl Output {
 
     #[cold]
     fn grow(&mut self) {
-        self.buffer.resize(self.used.next_multiple_of(32 << 10), 0);
+        // Unlike `resize`, this is quick in a build that is not fully optimised too.
+        let more = self.used.next_multiple_of(32 << 10) - self.buffer.len();
+        self.buffer.extend_from_slice(&vec![0; more]);
     }
 
     #[inline]

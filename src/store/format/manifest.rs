@@ -61,7 +61,7 @@ impl Manifest {
             out.put_u64_le(salt);
             out.put_u16_le(heads.len() as u16);
         });
-        bytes.extend(heads.iter().flat_map(|head| head.encode().repeat(2)));
+        heads.iter().for_each(|head| bytes.append(&mut head.encode().repeat(2)));
         bytes
     }
 
