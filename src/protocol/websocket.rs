@@ -20,11 +20,11 @@ const SUBPROTOCOLS: [(&str, Protocol); 6] = [
     ("v10.stomp", Protocol::Stomp),
 ];
 
-/// For a client that names none of those.
+/// For a client that names none of those. One byte must decide, since a read may bring no more.
 fn protocol_of(first_bytes: &[u8]) -> Protocol {
     const MQTT_CONNECT: u8 = 0x10;
     match first_bytes {
-        [b'A', b'M', ..] => Protocol::Amqp,
+        [b'A', ..] => Protocol::Amqp,
         [MQTT_CONNECT, ..] => Protocol::Mqtt,
         _ => Protocol::Stomp,
     }

@@ -106,3 +106,16 @@ fn only_listed_sites_may_connect_and_a_silent_client_is_dropped() {
     assert_eq!(from("https://other.example"), 403);
     assert!(silent.receive().is_none());
 }
+
+#[test]
+fn a_first_message_of_one_byte_is_enough_to_tell_the_protocol() {
+    let (_broker, address) = start(&[]);
+    let (mut socket, _) = tungstenite::connect(request(address)).unwrap();
+    socket.send(Message::binary(&b"A"[..])).unwrap();
+    // Its answer proves that the byte was read alone.
+    socket.send(Message::Ping(Default::default())).unwrap();
+    assert!(socket.read().unwrap().is_pong());
+    socket.send(Message::binary(&b"MQP\0\0\x09\x01"[..])).unwrap();
+    let start = socket.read().unwrap().into_data();
+    assert_eq!(start[7..11], [0, 10, 0, 10], "connection.start");
+}
