@@ -49,7 +49,7 @@ fn lane_for(wait_ms: u64) -> u16 {
 
 /// The span of the waits that a lane takes.
 fn width_ms(lane: u16) -> u64 {
-    1 << (lane / 8).saturating_sub(1)
+    1 << (lane.min(lane_for(u64::MAX)) / 8).saturating_sub(1)
 }
 
 /// Whether a message has more time left than its lane is for, and so would hold up newer ones.
@@ -60,7 +60,7 @@ fn is_misfiled(lane: u16, due_ms: u64, now_ms: u64) -> bool {
 /// The publish time was rounded down, so this is a millisecond more.
 fn due_ms(message: &Message<'_>) -> u64 {
     let headers = Properties::try_parse(message.properties).and_then(|p| p.headers);
-    message.published_ms + headers.and_then(delay_ms).unwrap_or(0) + 1
+    message.published_ms.saturating_add(headers.and_then(delay_ms).unwrap_or(0) + 1)
 }
 
 impl Timing {

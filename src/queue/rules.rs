@@ -85,9 +85,10 @@ impl Rules {
 
     /// The lane whose turn it is, and for how many messages.
     fn next_lane<'l>(&self, lanes: &'l Lanes) -> (&'l Messages, u32) {
-        match &self.quorum {
-            Some(quorum) => quorum.next_lane(lanes),
-            None => (lanes.iter().rfind(|l| l.ready_count() > 0).unwrap_or(&lanes.first), u32::MAX),
+        match self.quorum.as_ref().map(|quorum| quorum.next_lane(lanes)) {
+            // A damaged journal can give a quorum queue other lanes than its two.
+            Some((lane, most)) if lane.ready_count() > 0 => (lane, most),
+            _ => (lanes.iter().rfind(|l| l.ready_count() > 0).unwrap_or(&lanes.first), u32::MAX),
         }
     }
 

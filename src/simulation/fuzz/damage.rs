@@ -24,6 +24,8 @@ struct Image {
     disk: FakeDisk,
     /// The bytes that are not zero. Most of the rest is padding.
     spots: Vec<(FileName, usize)>,
+    /// Those near the start of a block, where headers and records are.
+    early_spots: Vec<(FileName, usize)>,
 }
 
 thread_local! {
@@ -36,8 +38,9 @@ pub fn play(choices: &mut Choices) {
     let (database, disk) = IMAGES.with(|images| {
         let image = &images[choices.below(images.len())];
         let disk = image.disk.copy(0);
-        while !choices.is_empty() {
-            let (file, at) = choices.pick(&image.spots);
+        for _ in 0..choices.pick(&[1, 2, 3, 8]) {
+            let spots = if choices.one_in(3) { &image.spots } else { &image.early_spots };
+            let (file, at) = choices.pick(spots);
             if disk.list().unwrap().iter().any(|(name, _)| *name == file) {
                 damage(choices, &disk, file, at);
             }
@@ -113,7 +116,8 @@ impl Image {
             spots.extend((0..bytes.len()).filter(|&at| bytes[at] != 0).map(|at| (file, at)));
         }
         assert!((1000..1 << 16).contains(&spots.len()), "{} spots", spots.len());
-        Self { database: stage.cluster.catalog.database.clone(), disk, spots }
+        let early_spots = spots.iter().copied().filter(|(_, at)| at % 4096 < 160).collect();
+        Self { database: stage.cluster.catalog.database.clone(), disk, spots, early_spots }
     }
 }
 

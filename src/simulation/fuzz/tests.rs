@@ -1,6 +1,10 @@
-//! A few random inputs for each target.
+//! A few random inputs for each target, and what the fuzzer has found behind the checksums.
 
+use super::stage::{AMPLE_MEMORY_BYTES, Stage};
+use crate::amqp::{Method, Properties, TableBuf, Value, write_content};
+use crate::simulation::catalog::Database;
 use crate::simulation::seeds;
+use crate::store::fake::FakeDisk;
 
 fn try_inputs(target: fn(&[u8]), count: u64, most_bytes: usize) {
     for seed in seeds(0..count) {
@@ -35,4 +39,41 @@ fn amqp_clients_leave_nothing_behind_whatever_they_say() {
 #[test]
 fn clients_of_every_protocol_leave_nothing_behind_whatever_they_say() {
     try_inputs(super::other_sessions, 30, 1500);
+}
+
+#[test]
+fn a_quorum_queue_serves_a_lane_that_it_would_never_have_made() {
+    let (queue, durable) = (b"q", true);
+    let declared_with = |name, value| {
+        let mut stage = Stage::new(0, AMPLE_MEMORY_BYTES, Database::new(), FakeDisk::new(0));
+        let (client, arguments) = (stage.visit(), TableBuf::new().with(name, value));
+        let (passive, exclusive, auto_delete, nowait) = Default::default();
+        let arguments = arguments.as_table();
+        let declare = Method::QueueDeclare {
+            queue,
+            passive,
+            durable,
+            exclusive,
+            auto_delete,
+            nowait,
+            arguments,
+        };
+        stage.ask(client, declare);
+        (stage, client)
+    };
+    let (mut ranked, client) = declared_with("x-max-priority", Value::I64(9));
+    let properties = Properties { delivery_mode: Some(2), priority: Some(7), ..<_>::default() };
+    let (mut publish, mandatory, immediate) = (Vec::new(), false, false);
+    Method::BasicPublish { exchange: b"", routing_key: queue, mandatory, immediate }
+        .encode(1, &mut publish);
+    write_content(&mut publish, 1, &properties.to_vec(), b"m", 0);
+    ranked.send(client, &publish);
+    ranked.run();
+
+    let quorum = declared_with("x-queue-type", "quorum".into()).0.cluster.catalog.database;
+    let mut stage = Stage::new(0, AMPLE_MEMORY_BYTES, quorum, ranked.cluster.disk.copy(0));
+    let client = stage.visit();
+    stage.ask(client, Method::BasicGet { queue, no_ack: false });
+    assert_eq!(stage.cluster.common.metrics.total(|shard| &shard.messages_unacked), 1);
+    stage.finish();
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::varint;
-use crate::ids::QueueId;
+use crate::ids::{QueueId, lane_of};
+use crate::message::OVERHEAD_BYTES;
 use crate::store::page::Shape;
 use crate::store::segment::{Place, SegmentId};
 
@@ -125,10 +126,13 @@ pub fn read(
                 _ => (segment, blocks_at),
             };
             let place = Place { segment, offset: base.checked_add(get(input)?)?, len: get(input)? };
-            let (len, weight, body_bytes): (u32, _, _) = (get(input)?, get(input)?, get(input)?);
+            let (len, weight, body_bytes): (u32, u32, u32) =
+                (get(input)?, get(input)?, get(input)?);
             let (has_transient, may_expire) = (len & 1 != 0, len & 2 != 0);
             let shape =
                 Shape { len: len >> 2, weight, body_bytes, has_transient, may_expire, date_ms: 0 };
+            let least_weight = OVERHEAD_BYTES as u64 * u64::from(shape.len) + u64::from(body_bytes);
+            (least_weight <= weight.into()).then_some(())?;
             page = Some((place, shape));
             continue;
         }
@@ -144,7 +148,9 @@ pub fn read(
                 let ((place, shape), start, count): (_, u32, u32) =
                     (page?, get(input)?, get(input)?);
                 start.checked_add(count).filter(|end| *end <= shape.len)?;
-                Record::Run { seqs: seq..seq.checked_add(count.into())?, start, place, shape }
+                let end =
+                    seq.checked_add(count.into()).filter(|end| lane_of(*end) == lane_of(seq))?;
+                Record::Run { seqs: seq..end, start, place, shape }
             }
             REMOVED => Record::Removed(seq..seq.checked_add(get(input)?)?),
             DELIVERED => Record::Delivered { below: seq },
