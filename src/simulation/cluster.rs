@@ -147,10 +147,19 @@ impl Cluster {
     }
 
     pub fn connect_by(&mut self, protocol: Protocol, shard: usize, connection: usize) -> SocketId {
-        let node = &mut self.nodes[shard];
+        let node = self.wake(shard);
         let slot = node.hub.connect(protocol, ([127, 0, 0, 1], 1).into());
         node.sockets.insert(slot, Socket { connection, ..Socket::default() });
         SocketId { shard, slot }
+    }
+
+    /// A socket arrives during a turn, so a shard that has slept must first learn the time.
+    fn wake(&mut self, shard: usize) -> &mut Node {
+        let clock = Clock { now: self.now, unix_ms: self.unix_ms() };
+        let node = &mut self.nodes[shard];
+        node.hub.begin_turn(clock, self.conditions);
+        node.due = Some(self.now);
+        node
     }
 
     /// Where a connection is now, unless it has ended.
@@ -255,9 +264,8 @@ impl Cluster {
         let Node { hub, sockets, .. } = &mut self.nodes[id.shard];
         let Some(traveller) = hub.depart(id.slot, self.allows_moves) else { return };
         let socket = sockets.remove(&id.slot).expect("the socket is open");
-        let Node { hub, sockets, due, .. } = &mut self.nodes[to];
+        let Node { hub, sockets, .. } = self.wake(to);
         sockets.insert(hub.arrive(traveller), Socket { has_output: false, ..socket });
-        *due = Some(self.now);
     }
 
     fn read_sockets(&mut self, shard: usize) {
