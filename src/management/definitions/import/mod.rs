@@ -4,13 +4,15 @@
 mod pending;
 mod plan;
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use regex::bytes::Regex;
+use futures_lite::{future, stream};
+use multer::Multipart;
 use tokio::sync::Mutex;
 
 use crate::catalog::{Refusal, Rehearsal, User};
@@ -112,13 +114,15 @@ async fn apply(Plan { commands, places }: Plan, broker: &Handle) -> Result<()> {
 }
 
 /// The field called `file`, from a body of the type `multipart/form-data`.
-fn uploaded<'a>(body: &'a [u8], boundary: &str) -> Result<&'a [u8]> {
-    let boundary = regex::escape(boundary.split(';').next().unwrap_or("").trim().trim_matches('"'));
-    let pattern = |text: &str| Regex::new(text).map_err(|_| Error::bad_request("bad boundary"));
-    let head = pattern(r#"(?i-u)\A(?:\r\n.+)*?;\s*name="?file\b.*(?:\r\n[^\r\n]+)*\r\n\r\n"#)?;
-    let delimiter = pattern(&format!("(?:\\A|\r\n)--{boundary}"))?;
-    let file = delimiter.split(body).find_map(|part| Some(&part[head.find(part)?.end()..]));
-    file.ok_or_else(|| Error::bad_request("the form has no field called file"))
+async fn uploaded(body: Vec<u8>, boundary: String) -> Result<Vec<u8>> {
+    let unreadable = |error| Error::bad_request(format!("cannot read the form: {error}"));
+    let mut form = Multipart::new(stream::once(Ok::<_, Infallible>(body)), boundary);
+    while let Some(field) = form.next_field().await.map_err(unreadable)? {
+        if field.name() == Some("file") {
+            return Ok(field.bytes().await.map_err(unreadable)?.into());
+        }
+    }
+    Err(Error::bad_request("the form has no field called file"))
 }
 
 fn check_fits(file: &[u8], memory_limit: u64) -> Result<()> {
@@ -135,14 +139,14 @@ fn check_fits(file: &[u8], memory_limit: u64) -> Result<()> {
 async fn post(call: Call) -> Result {
     let into = call.optional("vhost").map(|_| call.vhost()).transpose()?;
     let media_type = call.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    let boundary = media_type.and_then(|text| Some(text.split_once("boundary=")?.1.to_owned()));
+    let boundary = media_type.and_then(|text| multer::parse_boundary(text).ok());
     let _turn = TURN.lock().await;
     let memory_limit = call.broker.metrics().memory_limit.get();
     let bytes = call.bytes(FILE_LIMIT_BYTES.min(memory_limit / FILE_SHARE) as usize).await?;
     let (import, bytes) = aside(move || {
         check_fits(&bytes, memory_limit)?;
         let bytes = match boundary {
-            Some(boundary) => uploaded(&bytes, &boundary)?.to_vec(),
+            Some(boundary) => future::block_on(uploaded(bytes, boundary))?,
             None => bytes,
         };
         Import::parse(&bytes).map(|import| (import, bytes))
