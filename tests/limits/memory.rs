@@ -1,6 +1,8 @@
 //! The largest messages and requests, within the memory limit.
 
+use std::io::{Read, Write};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -79,6 +81,30 @@ fn large_http_requests_take_turns() {
     at_once(|_| assert!(api.post("/api/queues/%2F/q/get", get.clone()).text.len() < 3 * LARGEST));
     assert_eq!(broker.client().depth("q"), 0);
     assert_stayed_under(&broker);
+}
+
+#[test]
+fn a_client_that_reads_its_answer_slowly_gives_up_its_turn() {
+    let broker = start();
+    let (mut client, api) = (broker.client(), broker.api());
+    client.declare("q", DURABLE);
+    client.select_confirms();
+    client.publish("", "q", TRANSIENT, &vec![b'x'; LARGEST]);
+    client.await_confirms(1);
+    let get = json!({"count": 1, "ackmode": "ack_requeue_false", "encoding": "auto"});
+    let mut slow = api.begin("POST", "/api/queues/%2F/q/get", get.to_string().len());
+    slow.write_all(get.to_string().as_bytes()).unwrap();
+    slow.read_exact(&mut [0]).unwrap();
+    thread::scope(|scope| {
+        let next = scope.spawn(|| api.post("/api/queues/%2F/q/get", get.clone()).json());
+        let mut taken = 0;
+        while !next.is_finished() {
+            taken += slow.read(&mut [0; 32 << 10]).unwrap();
+            assert!(taken < LARGEST / 2, "the next request is still waiting");
+            thread::sleep(Duration::from_millis(100));
+        }
+        assert_eq!(next.join().unwrap(), json!([]));
+    });
 }
 
 #[test]

@@ -1,18 +1,22 @@
 //! Letting only a few requests at a time hold much memory, which cannot be paged out.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::response::Response;
 use http_body_util::BodyExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// As a tree of values, a body can take fifty times its size.
 const LIGHT_BODY_BYTES: u64 = 16 << 10;
 
 /// The memory limit has this much for each heavy request. One may take a quarter of that.
 const BYTES_PER_TURN: u64 = 256 << 20;
+
+/// After this, one slow reader no longer holds up everyone else.
+const MOST_SENDING_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Turns(Arc<Semaphore>);
 
@@ -39,10 +43,16 @@ impl Turns {
 }
 
 impl Turn {
-    /// Makes the turn last until the response has been sent, or its client has gone.
+    /// Makes the turn last until the response has been sent, its client has gone, or it has had
+    /// its time.
     pub fn end_with(self, response: Response) -> Response {
+        let (sending, sent) = oneshot::channel::<()>();
+        tokio::spawn(async move {
+            _ = tokio::time::timeout(MOST_SENDING_TIME, sent).await;
+            drop(self);
+        });
         let keep = move |error| {
-            let _turn = &self;
+            let _sending = &sending;
             error
         };
         response.map(|body| Body::new(body.map_err(keep)))
