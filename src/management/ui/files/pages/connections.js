@@ -3,16 +3,7 @@
 import { go, href } from "../core/address.js";
 import { get, remove } from "../core/api.js";
 import { h } from "../core/dom.js";
-import {
-  bytes,
-  count,
-  counted,
-  duration,
-  literal,
-  moment,
-  rateOf,
-  utf8Bytes,
-} from "../core/format.js";
+import { bytes, count, duration, literal, moment, rateOf, utf8Bytes } from "../core/format.js";
 import { record } from "../core/history.js";
 import { can, isLocal, isSelf } from "../core/session.js";
 import { chart } from "../parts/chart.js";
@@ -33,6 +24,7 @@ import {
   heading,
   muted,
   stateBadge,
+  stressed,
 } from "../parts/widgets.js";
 import { CHANNELS } from "./channels.js";
 
@@ -115,7 +107,7 @@ const close = (connection) =>
         "p",
         {},
         "This closes its ",
-        h("strong", {}, counted(connection.channels, "channel")),
+        stressed(connection.channels, "channel"),
         " and deletes its exclusive queues. What it has not acknowledged is requeued.",
       ),
       input("Reason, which the client is told", "reason", { value: "Closed by an operator" }),

@@ -42,7 +42,8 @@ function edit(owner, name, present = {}) {
             type: "number",
             min: -1,
             value: present[limit],
-            placeholder: "unlimited",
+            // Without a name, the present limits are not known, and an empty field leaves one be.
+            placeholder: name ? "unlimited" : "unchanged",
           }),
         ),
       ),

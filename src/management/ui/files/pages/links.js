@@ -8,7 +8,7 @@ import { notify, reporting } from "../parts/dialog.js";
 import { input, row, select, textArea } from "../parts/fields.js";
 import { exchangeLink, queueLink } from "../parts/names.js";
 import { pairsField, readPairs } from "../parts/pairs.js";
-import { mainTable, vhostColumn } from "../parts/table.js";
+import { mainTable, nameColumn, vhostColumn } from "../parts/table.js";
 import { countColumn } from "../parts/traffic.js";
 import {
   badge,
@@ -193,7 +193,7 @@ const COUNTS = [
 
 /** @type {Column<Shovel>[]} */
 const SHOVEL_COLUMNS = [
-  { title: "Name", cell: (it) => h("strong.name", {}, it.name), sort: "name" },
+  nameColumn,
   { ...vhostColumn, minor: true },
   { title: "From", cell: (it) => end(it.src_uri, it.src_queue, it.src_exchange), minor: true },
   { title: "To", cell: (it) => end(it.dest_uri, it.dest_queue, it.dest_exchange), minor: true },

@@ -1,11 +1,10 @@
 // The definitions of shovels, upstreams and upstream sets, which are all parameters.
 
 import { create, get, put, remove } from "../core/api.js";
-import { h } from "../core/dom.js";
 import { can, vhostNames } from "../core/session.js";
 import { confirm, openForm, reporting } from "../parts/dialog.js";
 import { input, row, vhostField } from "../parts/fields.js";
-import { mainTable, vhostColumn } from "../parts/table.js";
+import { mainTable, nameColumn, vhostColumn } from "../parts/table.js";
 import { iconButton } from "../parts/widgets.js";
 
 /** @import { Child } from "../core/dom.js" */
@@ -98,7 +97,7 @@ export const parameterControls = (kind, named) => [
 export function parameterTable(kind) {
   /** @type {import("../parts/table.js").Column<Named & { value: V }>[]} */
   const columns = [
-    { title: "Name", cell: (it) => h("strong.name", {}, it.name), sort: "name" },
+    nameColumn,
     { ...vhostColumn, minor: true },
     ...kind.columns,
     { title: "", cell: (it) => parameterControls(kind, it) },

@@ -8,7 +8,7 @@ import { can, vhostNames } from "../core/session.js";
 import { confirm, openForm, reporting } from "../parts/dialog.js";
 import { input, row, select, vhostField } from "../parts/fields.js";
 import { pairsField, readPairs } from "../parts/pairs.js";
-import { mainTable, vhostColumn } from "../parts/table.js";
+import { mainTable, nameColumn, vhostColumn } from "../parts/table.js";
 import { blank, button, chips, code, heading, iconButton, tabs } from "../parts/widgets.js";
 import { QUEUE_SETTINGS } from "./queues.js";
 
@@ -125,7 +125,7 @@ export async function policiesPage() {
   const kind = KINDS[tab];
   /** @type {import("../parts/table.js").Column<Policy>[]} */
   const columns = [
-    { title: "Name", cell: (it) => h("strong.name", {}, it.name), sort: "name" },
+    nameColumn,
     { ...vhostColumn, minor: true },
     { title: "Pattern", cell: (it) => code(it.pattern), sort: "pattern" },
     { title: "Applies to", cell: (it) => it["apply-to"], sort: "apply-to", minor: true },

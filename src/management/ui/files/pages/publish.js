@@ -6,7 +6,7 @@ import { h } from "../core/dom.js";
 import { counted, literal } from "../core/format.js";
 import { openForm } from "../parts/dialog.js";
 import { checkbox, input, row, textArea } from "../parts/fields.js";
-import { exchangeTitle } from "../parts/names.js";
+import { exchangeInUrl, exchangeTitle } from "../parts/names.js";
 import { pairsField, readPairs } from "../parts/pairs.js";
 import { banner } from "../parts/widgets.js";
 
@@ -64,7 +64,7 @@ export function openPublish(vhost, exchange, queue) {
       if (routed) return banner("good", `Published ${counted(++sent, "message")}.`);
       const test = href(["tester"], {
         vhost,
-        exchange: exchange || "amq.default",
+        exchange: exchangeInUrl(exchange),
         key,
         headers: literal(headers),
       });

@@ -2,14 +2,22 @@
 
 import { go, href } from "../core/address.js";
 import { get, remove } from "../core/api.js";
-import { h } from "../core/dom.js";
 import { bytes, count, counted, perSecond, rateOf } from "../core/format.js";
 import { record } from "../core/history.js";
 import { confirm, reporting } from "../parts/dialog.js";
 import { vhostLink } from "../parts/names.js";
 import { queuePicture } from "../parts/picture.js";
 import { depthChart, ratesChart } from "../parts/traffic.js";
-import { button, card, columns, detailHeading, facts, tabs, tiles } from "../parts/widgets.js";
+import {
+  button,
+  card,
+  columns,
+  detailHeading,
+  facts,
+  stressed,
+  tabs,
+  tiles,
+} from "../parts/widgets.js";
 import { bindingsCard } from "./bindings.js";
 import { consumersCard } from "./consumers.js";
 import { messageBrowser } from "./messages.js";
@@ -18,9 +26,6 @@ import { openPublish } from "./publish.js";
 import { growth, queueBadges } from "./queues.js";
 
 /** @import { Queue } from "../core/types.js" */
-
-/** @param {number} value @param {string} noun */
-const stressed = (value, noun) => h("strong", {}, counted(value, noun));
 
 /** @param {string[]} path */
 async function purge(path) {

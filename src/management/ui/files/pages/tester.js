@@ -8,7 +8,7 @@ import { once, refresh } from "../core/poller.js";
 import { vhostNames } from "../core/session.js";
 import { mountForm } from "../parts/dialog.js";
 import { input, nameField, row, vhostField } from "../parts/fields.js";
-import { exchangeLink, queueLink } from "../parts/names.js";
+import { exchangeInUrl, exchangeLink, queueLink } from "../parts/names.js";
 import { pairsField, readPairs } from "../parts/pairs.js";
 import { box, condition, picture, remark } from "../parts/picture.js";
 import { badge, banner, blank, card, code, heading } from "../parts/widgets.js";
@@ -179,7 +179,7 @@ export async function testerPage() {
       const headers = JSON.stringify(readPairs(form, "headers"));
       const query = {
         vhost: form.text("vhost"),
-        exchange: form.text("exchange") || "amq.default",
+        exchange: exchangeInUrl(form.text("exchange")),
         key: form.text("key"),
         headers,
       };

@@ -3,13 +3,20 @@
 import { go, href } from "../core/address.js";
 import { create, get, put, remove } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { counted } from "../core/format.js";
 import { isLocal, isSelf, logIn, user as self } from "../core/session.js";
 import { confirm, openForm, reporting } from "../parts/dialog.js";
 import { checkbox, input, row } from "../parts/fields.js";
 import { userLink } from "../parts/names.js";
 import { mainTable } from "../parts/table.js";
-import { badge, button, chips, detailHeading, heading, muted } from "../parts/widgets.js";
+import {
+  button,
+  chips,
+  detailHeading,
+  heading,
+  muted,
+  stressed,
+  tagBadges,
+} from "../parts/widgets.js";
 import { limitsCard } from "./limits.js";
 import { permissionCards } from "./permissions.js";
 
@@ -100,7 +107,7 @@ async function destroy(name) {
     name,
     loss: [
       "This removes its permissions, and closes its ",
-      h("strong", {}, counted(connections.length, "connection")),
+      stressed(connections.length, "connection"),
       ".",
       isSelf(name) && h("strong", {}, " It is you: you will be logged out."),
     ],
@@ -113,13 +120,14 @@ async function destroy(name) {
   });
 }
 
-/** @param {User} user */
-const tagsOf = ({ tags }) => tags.map((tag) => badge(tag));
-
 /** @type {import("../parts/table.js").Column<User>[]} */
 const COLUMNS = [
   { title: "Name", cell: (it) => userLink(it.name), sort: "name" },
-  { title: "Tags", cell: (it) => (it.tags.length > 0 ? tagsOf(it) : muted("none")), sort: "tags" },
+  {
+    title: "Tags",
+    cell: (it) => (it.tags.length > 0 ? tagBadges(it) : muted("none")),
+    sort: "tags",
+  },
   { title: "Password", cell: (it) => (it.password_hash ? "set" : muted("none")), minor: true },
   { title: "Limits", cell: (it) => chips(it.limits), minor: true },
 ];
@@ -143,7 +151,7 @@ export async function userPage(name) {
     detailHeading(
       "Users",
       name,
-      tagsOf(user),
+      tagBadges(user),
       button("Edit", () => edit(user)),
       button(
         "Delete",

@@ -11,7 +11,16 @@ import { input, row, select } from "../parts/fields.js";
 import { vhostLink } from "../parts/names.js";
 import { mainTable } from "../parts/table.js";
 import { depthChart, depthColumns, rateColumns, ratesChart } from "../parts/traffic.js";
-import { badge, blank, button, columns, detailHeading, heading, muted } from "../parts/widgets.js";
+import {
+  blank,
+  button,
+  columns,
+  detailHeading,
+  heading,
+  muted,
+  stressed,
+  tagBadges,
+} from "../parts/widgets.js";
 import { limitsCard } from "./limits.js";
 import { permissionCards } from "./permissions.js";
 import { QUEUE_TYPES } from "./queues.js";
@@ -61,7 +70,7 @@ async function destroy({ name, messages }) {
         `${counted(queues.total_count, "queue")} with ${counted(messages, "message")}`,
       ),
       ", and closes ",
-      h("strong", {}, counted(connections.total_count, "connection")),
+      stressed(connections.total_count, "connection"),
       ". It cannot be undone.",
     ],
     typed: true,
@@ -73,12 +82,9 @@ async function destroy({ name, messages }) {
   });
 }
 
-/** @param {Vhost} vhost */
-const tagsOf = ({ tags }) => tags.map((tag) => badge(tag));
-
 /** @type {import("../parts/table.js").Column<Vhost>[]} */
 const COLUMNS = [
-  { title: "Name", cell: (it) => [vhostLink(it.name), tagsOf(it)], sort: "name" },
+  { title: "Name", cell: (it) => [vhostLink(it.name), tagBadges(it)], sort: "name" },
   { title: "Description", cell: (it) => muted(it.description), minor: true },
   ...depthColumns,
   ...rateColumns(),
@@ -107,7 +113,7 @@ export async function vhostPage(name) {
     detailHeading(
       "Virtual hosts",
       name,
-      [tagsOf(vhost), muted(vhost.description)],
+      [tagBadges(vhost), muted(vhost.description)],
       h("a.button", { href: href(["queues"], { vhost: name }) }, "Queues"),
       button("Edit", () => edit(vhost)),
       button(

@@ -10,12 +10,15 @@ const link = (path, text) => h("a.name", { href: href(path) }, text);
 /** @param {string} name */
 export const exchangeTitle = (name) => name || "(default)";
 
+/** @param {string} name */
+export const exchangeInUrl = (name) => name || "amq.default";
+
 /** @param {string} vhost @param {string} name */
 export const queueLink = (vhost, name) => link(["queues", vhost, name], name);
 
 /** @param {string} vhost @param {string} name */
 export const exchangeLink = (vhost, name) =>
-  link(["exchanges", vhost, name || "amq.default"], exchangeTitle(name));
+  link(["exchanges", vhost, exchangeInUrl(name)], exchangeTitle(name));
 
 /** @param {string} name @param {string} text */
 export const connectionLink = (name, text = peerOf(name)) => link(["connections", name], text);

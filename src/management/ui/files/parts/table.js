@@ -211,6 +211,13 @@ export async function table({
 /** A table that is a page's whole content. @template T @param {Listing<T>} listing */
 export const mainTable = async (listing) => h("section.card", {}, await table(listing));
 
+/** For what has no page of its own. @type {Column<{ name: string }>} */
+export const nameColumn = {
+  title: "Name",
+  cell: (row) => h("strong.name", {}, row.name),
+  sort: "name",
+};
+
 /** @type {Column<{ vhost: string }>} */
 export const vhostColumn = {
   title: VHOST,

@@ -2,7 +2,7 @@
 
 import { amended, here, href } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { count, literal, perSecond } from "../core/format.js";
+import { count, counted, literal, perSecond } from "../core/format.js";
 import { icon } from "./icons.js";
 
 /** @import { Child } from "../core/dom.js" */
@@ -55,6 +55,9 @@ export const badge = (text, tone = "") => h("span.badge", { class: tone }, text)
 /** A badge for each that is true. @param {Record<string, unknown>} named */
 export const flags = (named) => Object.keys(named).map((name) => !!named[name] && badge(name));
 
+/** @param {{ tags: string[] }} owner */
+export const tagBadges = ({ tags }) => tags.map((tag) => badge(tag));
+
 /** @param {string} name */
 export const policyBadge = (name) => h("span.badge", { title: name }, "policy");
 
@@ -85,6 +88,9 @@ export const blank = (lead, detail) =>
 
 /** @param {Child} text */
 export const muted = (text) => h("span.muted", {}, text);
+
+/** A count that a confirmation turns on. @param {number} value @param {string} noun */
+export const stressed = (value, noun) => h("strong", {}, counted(value, noun));
 
 /** Text in which every character counts. @param {string} text */
 export const code = (text) => (text === "" ? muted("(empty)") : h("code", {}, text));
