@@ -103,5 +103,37 @@ fn decode(bytes: &Bytes, place: Place, shape: Shape) -> Option<Batch> {
         }
         batch = builder.finish();
     }
-    (batch.len() == shape.len).then_some(batch)
+    // The queues have counted on these totals.
+    let totals = |shape: Shape| (shape.len, shape.weight, shape.body_bytes);
+    (totals(Shape::of(&batch)) == totals(shape)).then_some(batch)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::{Body, Message};
+    use crate::store::SegmentId;
+
+    #[test]
+    fn a_page_is_damaged_unless_it_has_the_sizes_that_its_record_gives() {
+        let (mut builder, body) = (BatchBuilder::default(), Body::Whole(b"body"));
+        let (address, properties, notes) = (&[0, 0], &[0, 0], &[]);
+        builder.push_copy(Message {
+            address,
+            properties,
+            notes,
+            body,
+            persistent: true,
+            published_ms: 1,
+        });
+        let (batch, segment) = (builder.finish(), SegmentId { generation: 1, shard: 0, number: 1 });
+        let (place, shape) =
+            (Place { segment, offset: 0, len: block::len(&batch) }, Shape::of(&batch));
+        let mut bytes = vec![0; place.len as usize];
+        block::fill(&batch, segment, 0, &mut bytes);
+        let is_sound = |shape| decode(&bytes.clone().into(), place, shape).is_some();
+        assert!(is_sound(shape));
+        assert!(!is_sound(Shape { body_bytes: 3, ..shape }));
+        assert!(!is_sound(Shape { weight: shape.weight + 1, ..shape }));
+    }
 }

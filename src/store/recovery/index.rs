@@ -143,7 +143,7 @@ fn check_pages(
             |piece: &Piece| piece.shape.has_transient || piece.messages != (0..piece.shape.len);
         salvage
             || replay.with_damaged_pages.contains(&page[0].place.segment)
-            || page.iter().any(inexact)
+            || page.iter().any(|piece| inexact(piece) || piece.shape != page[0].shape)
     };
     let same_page = |a: &Piece, b: &Piece| a.place == b.place;
     let to_read = pieces.chunk_by(same_page).filter(|page| must_read(page));
