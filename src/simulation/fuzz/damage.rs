@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::choices::Choices;
+use super::furniture::{Arguments, QUORUM, STREAM, furnish};
 use super::stage::{AMPLE_MEMORY_BYTES, SHARDS, Stage};
 use crate::amqp::{ArrayBuf, Method, Properties, Table, TableBuf, Value, write_content};
 use crate::ids::ShardId;
@@ -11,12 +12,12 @@ use crate::simulation::catalog::Database;
 use crate::store::fake::FakeDisk;
 use crate::store::{BLIND_CHECKSUMS, FileName, FileSystem, RecoveryError, examine, recover};
 
-const QUEUES: [(&str, &str, Value); 5] = [
-    ("plain", "x-queue-type", Value::LongStr(b"classic")),
-    ("ranked", "x-max-priority", Value::I64(3)),
-    ("quorum", "x-queue-type", Value::LongStr(b"quorum")),
-    ("stream", "x-queue-type", Value::LongStr(b"stream")),
-    ("mortal", "x-dead-letter-exchange", Value::LongStr(b"")),
+const QUEUES: [(&str, Arguments); 5] = [
+    ("plain", &[]),
+    ("ranked", &[("x-max-priority", Value::I64(3))]),
+    ("quorum", &[QUORUM]),
+    ("stream", &[STREAM]),
+    ("mortal", &[("x-dead-letter-exchange", Value::LongStr(b""))]),
 ];
 
 struct Image {
@@ -91,8 +92,8 @@ fn varint(value: u64) -> Vec<u8> {
 /// After a crash; after a clean stop, in a second generation; and after a checkpoint.
 fn images() -> Vec<Image> {
     let mut stage = Stage::new(0, AMPLE_MEMORY_BYTES, Database::new(), FakeDisk::new(0));
+    furnish(&mut stage, &QUEUES);
     let client = stage.visit();
-    define(&mut stage, client);
     (0..2).for_each(|round| work(&mut stage, client, round));
     let crashed = Image::of(&stage);
 
@@ -118,42 +119,6 @@ impl Image {
         assert!((1000..1 << 16).contains(&spots.len()), "{} spots", spots.len());
         let early_spots = spots.iter().copied().filter(|(_, at)| at % 4096 < 160).collect();
         Self { database: stage.cluster.catalog.database.clone(), disk, spots, early_spots }
-    }
-}
-
-fn define(stage: &mut Stage, client: usize) {
-    let (exchange, durable) = (b"x", true);
-    let (passive, exclusive, auto_delete, internal, nowait) = Default::default();
-    let arguments = TableBuf::new().with("x-delayed-type", "fanout".into());
-    let (kind, arguments) = (b"x-delayed-message", arguments.as_table());
-    let declare = Method::ExchangeDeclare {
-        exchange,
-        kind,
-        passive,
-        durable,
-        auto_delete,
-        internal,
-        nowait,
-        arguments,
-    };
-    stage.ask(client, declare);
-    for (queue, name, value) in QUEUES {
-        let (queue, arguments) = (queue.as_bytes(), TableBuf::new().with(name, value));
-        let arguments = arguments.as_table();
-        stage.ask(
-            client,
-            Method::QueueDeclare {
-                queue,
-                passive,
-                durable,
-                exclusive,
-                auto_delete,
-                nowait,
-                arguments,
-            },
-        );
-        let (routing_key, arguments) = (b"", Table::EMPTY);
-        stage.ask(client, Method::QueueBind { queue, exchange, routing_key, nowait, arguments });
     }
 }
 

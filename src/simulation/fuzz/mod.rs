@@ -9,6 +9,7 @@ mod amqp;
 mod choices;
 mod damage;
 mod frames;
+mod furniture;
 mod methods;
 mod mqtt;
 mod parsers;

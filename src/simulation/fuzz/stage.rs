@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::amqp::Amqp;
 use super::choices::Choices;
+use super::furniture::{KINDS, furnish};
 use super::mqtt::Mqtt;
 use super::stomp::Stomp;
 use super::websocket::{self, WebSocket};
@@ -63,6 +64,9 @@ pub fn play(choices: &mut Choices, protocols: &[Protocol], websockets: bool) {
     let memory_bytes = if choices.one_in(4) { 1 << 19 } else { AMPLE_MEMORY_BYTES };
     let mut stage = Stage::new(seed, memory_bytes, Database::new(), FakeDisk::new(seed));
     stage.cluster.allows_moves = choices.flag();
+    if choices.flag() {
+        furnish(&mut stage, &["a", "b", "c"].map(|queue| (queue, choices.pick(KINDS))));
+    }
     let mut seats = [None; 4];
     while !choices.is_empty() && stage.sent_bytes < MOST_SENT_BYTES {
         let (seat, action) = (choices.below(seats.len()), choices.below(64));

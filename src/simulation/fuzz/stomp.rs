@@ -68,7 +68,9 @@ fn with_some<'a>(
             Usual::Word(words) => choices.word(words),
             Usual::List(_) | Usual::Table(_) => choices.word(KEYS),
         };
-        frame = frame.header(choices.word(&[name]), value);
+        // A wrong length is for garbled frames, after which the broker need not let a client leave.
+        let name = Some(choices.word(&[name])).filter(|name| name != b"content-length");
+        frame = frame.header(name.unwrap_or_default(), value);
     }
     frame
 }

@@ -1,0 +1,56 @@
+//! Exchanges and queues to start from. A fuzzer is slow to find arguments that fit together.
+
+use super::stage::Stage;
+use crate::amqp::{Method, Table, TableBuf, Value};
+
+pub type Arguments = &'static [(&'static str, Value<'static>)];
+
+pub const STREAM: (&str, Value) = ("x-queue-type", Value::LongStr(b"stream"));
+pub const QUORUM: (&str, Value) = ("x-queue-type", Value::LongStr(b"quorum"));
+const LETTERS_TO_ALL: (&str, Value) = ("x-dead-letter-exchange", Value::LongStr(b"x"));
+
+pub const KINDS: &[Arguments] = &[
+    &[],
+    &[STREAM],
+    &[STREAM, ("x-max-age", Value::LongStr(b"1s")), ("x-max-length-bytes", Value::I64(100))],
+    &[QUORUM, LETTERS_TO_ALL, ("x-delivery-limit", Value::I64(1))],
+    &[LETTERS_TO_ALL, ("x-message-ttl", Value::I64(5))],
+    &[LETTERS_TO_ALL, ("x-max-priority", Value::I64(5)), ("x-max-length-bytes", Value::I64(7))],
+    &[("x-max-length", Value::I64(2)), ("x-overflow", Value::LongStr(b"reject-publish"))],
+    &[("x-single-active-consumer", Value::Bool(true))],
+];
+
+/// Declares the delayed fanout `x`, and these queues bound to it, all durable.
+pub fn furnish(stage: &mut Stage, queues: &[(&str, Arguments)]) {
+    let (client, exchange, durable) = (stage.visit(), b"x", true);
+    let (passive, exclusive, auto_delete, internal, nowait) = Default::default();
+    let arguments = TableBuf::new().with("x-delayed-type", "fanout".into());
+    let (kind, arguments) = (b"x-delayed-message", arguments.as_table());
+    let declare = Method::ExchangeDeclare {
+        exchange,
+        kind,
+        passive,
+        durable,
+        auto_delete,
+        internal,
+        nowait,
+        arguments,
+    };
+    stage.ask(client, declare);
+    for (queue, arguments) in queues {
+        let (queue, arguments) = (queue.as_bytes(), TableBuf::from_iter(arguments.iter().copied()));
+        let arguments = arguments.as_table();
+        let declare = Method::QueueDeclare {
+            queue,
+            passive,
+            durable,
+            exclusive,
+            auto_delete,
+            nowait,
+            arguments,
+        };
+        stage.ask(client, declare);
+        let (routing_key, arguments) = (b"", Table::EMPTY);
+        stage.ask(client, Method::QueueBind { queue, exchange, routing_key, nowait, arguments });
+    }
+}
