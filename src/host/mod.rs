@@ -45,6 +45,12 @@ pub enum HostError {
     )]
     Descriptors { limit: usize, needed: usize, shards: usize },
     #[error(
+        "the memory limit of {} has room for {room} shard(s), not {shards}\n\
+         Raise --memory-limit, or lower --shards.",
+        ByteSize(*limit)
+    )]
+    Memory { limit: u64, room: usize, shards: usize },
+    #[error(
         "this process may not use core {core}\n\
          Give --cores some of {allowed}, or widen the affinity (taskset, CPUAffinity=, cpuset)."
     )]

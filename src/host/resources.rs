@@ -11,6 +11,9 @@ use crate::config::Config;
 /// A message is in memory whole. One may be arriving, one on its way to disk and one being delivered.
 const MESSAGES_IN_MEMORY: u64 = 8;
 
+/// An idle shard took 0.75 MiB, and paging begins at half the limit.
+const BYTES_PER_SHARD: u64 = 2 << 20;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resources {
     /// Each shard's core. Cores repeat when there are more shards than cores.
@@ -23,11 +26,13 @@ impl Resources {
     pub fn resolve(config: &Config) -> Result<Self, HostError> {
         // The standard library applies the cgroup's CPU quota.
         let quota = thread::available_parallelism().map_err(HostError::Affinity)?.get();
-        let cores = assign_cores(config, &allowed_cores()?, quota)?;
-        Ok(Self {
-            cores,
-            memory_limit: config.memory_limit.unwrap_or_else(|| usable_memory() / 5 * 3),
-        })
+        let memory_limit = config.memory_limit.unwrap_or_else(|| usable_memory() / 5 * 3);
+        let room = (memory_limit / BYTES_PER_SHARD).max(1) as usize;
+        let cores = assign_cores(config, &allowed_cores()?, quota.min(room))?;
+        match cores.len() {
+            shards if shards > room => Err(HostError::Memory { limit: memory_limit, room, shards }),
+            _ => Ok(Self { cores, memory_limit }),
+        }
     }
 
     /// As much of `max_message_size` as the memory limit can hold.

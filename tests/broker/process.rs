@@ -41,6 +41,14 @@ fn a_misspelt_setting_is_answered_with_the_nearest() {
 }
 
 #[test]
+fn shards_that_would_fill_the_memory_limit_are_refused() {
+    let broker = Broker::stopped();
+    let mut command = command(BINARY, &broker.data_dir());
+    let flags = ["--shards=33", "--memory-limit=64MiB"];
+    assert_refuses(command.args(flags), 1, &["room for 32", "--memory-limit"]);
+}
+
+#[test]
 fn no_administrator_but_guest_starts_with_the_password_guest() {
     let mut broker = Broker::stopped();
     let mut command = command(BINARY, &broker.data_dir());

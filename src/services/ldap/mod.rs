@@ -108,7 +108,8 @@ impl Directory {
         if let Some(user) = cached() {
             return Ok(user);
         }
-        let entry = self.client.log_in(name, password, deadline).await?;
+        // Or each login that waits above would carry this conversation's state.
+        let entry = Box::pin(self.client.log_in(name, password, deadline)).await?;
         self.withdraw(&entry.dn, Some(&entry.groups));
         let user = self.members().admit(key, entry, &self.groups);
         user.map_err(|fault| Failure::Unavailable(fault.text))
