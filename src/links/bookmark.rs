@@ -1,16 +1,15 @@
 //! A shovel's place in a stream, which unlike a queue does not keep it.
 
-use std::collections::VecDeque;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::end::{COMMANDS, End};
 use super::requests::{consume, find_queue};
 use super::task::Link;
+use super::trail::{Mark, Trail};
 use super::{Result, memo};
 use crate::amqp::json::AsJson;
-use crate::amqp::{Method, Properties, TableBuf, Value};
+use crate::amqp::{Method, TableBuf, Value};
 use crate::catalog::{QueueType, STREAM_OFFSET, Shovel, ShovelEnd, StreamStart};
 
 /// Added to an age, for the time that the request takes to reach the source.
@@ -21,12 +20,16 @@ pub struct Bookmark {
     /// A shovel that is given another stream or another offset starts afresh.
     stream: String,
     configured: Option<Json>,
+    /// Of the consumer's other arguments, which choose the messages that it is sent.
+    filter_checksum: u32,
     pub place: Place,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Place {
-    /// Of the first message that is not known to be at the destination.
+    /// The last message that is known to be at the destination, with all before it.
+    After(Mark),
+    /// Of the first message to move, until one has been.
     Offset(u64),
     /// Until a message has told an offset. In milliseconds since the Unix epoch.
     Since(u64),
@@ -47,13 +50,13 @@ pub async fn check_stream(link: &Link, source: &mut End, queue: &str, from: &Sho
     }
 }
 
-/// The consumer's arguments for going on from the bookmark, if the queue is a stream.
+/// The consumer's arguments for going on from the bookmark, and the trail, if the queue is a stream.
 pub async fn resume(
     link: &Link,
     source: &mut End,
     shovel: &Shovel,
     queue: &str,
-) -> Result<Option<TableBuf>> {
+) -> Result<Option<(TableBuf, Trail)>> {
     let own = shovel.consumer_arguments.as_table();
     let offset = own.get(STREAM_OFFSET.as_bytes());
     if offset.is_none() && !is_stream(link, source, shovel, queue).await? {
@@ -62,6 +65,8 @@ pub async fn resume(
     }
     let now_ms = crate::host::unix_ms();
     let configured = offset.map(|offset| json!(AsJson(offset)));
+    let others: TableBuf = own.iter().filter(|it| it.0 != STREAM_OFFSET.as_bytes()).collect();
+    let filter_checksum = crc32fast::hash(others.as_table().as_bytes());
     let known = link.memo.borrow().bookmark.clone();
     let Some(known) = known.filter(|it| it.stream == queue && it.configured == configured) else {
         let place = match offset.map(|offset| StreamStart::read(offset, now_ms)) {
@@ -70,18 +75,28 @@ pub async fn resume(
             None | Some(Ok(StreamStart::Next | StreamStart::Last)) => Place::Since(now_ms),
             Some(Err(problem)) => return Err(format!("{STREAM_OFFSET}: {problem}")),
         };
-        let bookmark = Bookmark { stream: queue.into(), configured, place };
+        let bookmark = Bookmark { stream: queue.into(), configured, filter_checksum, place };
         link.memo.send_modify(|memo| memo.bookmark = Some(bookmark));
         _ = memo::save(link).await;
-        return Ok(Some(own.to_buf()));
+        return Ok(Some((own.to_buf(), Trail::default())));
     };
-    let others: TableBuf = own.iter().filter(|it| it.0 != STREAM_OFFSET.as_bytes()).collect();
-    Ok(Some(match known.place {
-        Place::Offset(offset) => others.with(STREAM_OFFSET, Value::I64(offset as i64)),
+    let place = match known.place {
+        // The new filter might not pass that message.
+        Place::After(last) if known.filter_checksum != filter_checksum => {
+            Place::Offset(last.offset + 1)
+        }
+        place => place,
+    };
+    link.memo
+        .send_modify(|memo| memo.bookmark = Some(Bookmark { filter_checksum, place, ..known }));
+    let from = |offset| others.clone().with(STREAM_OFFSET, Value::I64(offset as i64));
+    Ok(Some(match place {
+        Place::After(last) => (from(last.offset), Trail::after(last)),
+        Place::Offset(offset) => (from(offset), Trail::default()),
         // An age means the same on the source's clock as on this one.
         Place::Since(ms) => {
             let seconds = now_ms.saturating_sub(ms).div_ceil(1000) + MARGIN_SECONDS;
-            others.with(STREAM_OFFSET, format!("{seconds}s").as_str().into())
+            (others.with(STREAM_OFFSET, format!("{seconds}s").as_str().into()), Trail::default())
         }
     }))
 }
@@ -111,33 +126,5 @@ async fn is_stream(link: &Link, source: &mut End, shovel: &Shovel, queue: &str) 
             source.call(COMMANDS, close).await?;
             source.call(COMMANDS, Method::ChannelOpen {}).await.map(|_| false)
         }
-    }
-}
-
-/// The offsets of the messages in flight, which a filter or retention may have put gaps between.
-#[derive(Default)]
-pub struct Trail {
-    offsets: VecDeque<u64>,
-    /// How many messages came before those.
-    passed: u64,
-    after_last: Option<u64>,
-}
-
-impl Trail {
-    /// Returns whether the message has an offset, as all from a stream do.
-    pub fn push(&mut self, properties: &[u8]) -> bool {
-        let offset = Properties::try_parse(properties)
-            .and_then(|it| it.headers?.get(STREAM_OFFSET.as_bytes())?.as_i64())
-            .and_then(|offset| u64::try_from(offset).ok());
-        self.offsets.extend(offset);
-        self.after_last = offset.map(|offset| offset + 1);
-        offset.is_some()
-    }
-
-    /// Where to go on, given that the first `settled` messages are at the destination.
-    pub fn advance(&mut self, settled: u64) -> Option<u64> {
-        let count = (settled - std::mem::replace(&mut self.passed, settled)) as usize;
-        self.offsets.drain(..count.min(self.offsets.len()));
-        self.offsets.front().copied().or(self.after_last)
     }
 }

@@ -64,7 +64,7 @@ pub async fn open(
         prefetch: upstream.prefetch,
         mode: upstream.ack_mode,
         count: None,
-        is_stream: false,
+        trail: None,
     };
     let stops = [false, true].map(|redelivered| {
         let place = [

@@ -24,6 +24,7 @@ mod status;
 mod supervisor;
 mod tap;
 mod task;
+mod trail;
 mod wire;
 
 use std::io;

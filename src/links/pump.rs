@@ -8,13 +8,14 @@ use std::time::Duration;
 use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep, interval_at, sleep, timeout};
 
 use super::Result;
-use super::bookmark::Trail;
+use super::bookmark::Place;
 use super::end::{ANSWER_TIME, End, MESSAGES, TICK};
 use super::ledger::{Fate, Ledger};
 use super::relay::{Answers, Intake, Quota, Relay};
 use super::requests::consume;
 use super::rewrite::Rewrite;
 use super::task::Link;
+use super::trail::{LOST_PLACE, Trail};
 use crate::amqp::{Method, TableBuf, body_frame_capacity};
 use crate::catalog::AckMode;
 
@@ -28,10 +29,11 @@ const MOST_HOLD: Duration = Duration::from_secs(2);
 /// How long a link that is ending waits for its last confirms, and then for each close.
 const PARTING_TIME: Duration = Duration::from_secs(3);
 
-/// How often a link makes sure that its source still has its bindings.
+/// How often a link makes sure that its source still has its bindings, and how long it waits for
+/// a stream to show that it is the same.
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-fn every(period: Duration) -> Interval {
+pub fn every(period: Duration) -> Interval {
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks
@@ -50,7 +52,8 @@ pub struct Subscription {
     pub mode: AckMode,
     /// How many to move in all.
     pub count: Option<u64>,
-    pub is_stream: bool,
+    /// If the queue is a stream.
+    pub trail: Option<Trail>,
 }
 
 pub struct Pump {
@@ -59,10 +62,14 @@ pub struct Pump {
     subscription: Subscription,
     relay: Relay,
     is_subscribed: bool,
+    /// Stops the source at its prefetch limit, without cancelling the consumer.
+    pub withholds_acks: bool,
     ticks: Interval,
     began: Instant,
     /// When the source last owed no answer, or could not have been heard.
     excused: Instant,
+    /// How long a stream has owed the message at its bookmark.
+    silence: Duration,
     hold: Duration,
     holding: Option<Pin<Box<Sleep>>>,
 }
@@ -71,7 +78,7 @@ impl Pump {
     pub async fn new(
         link: &Link,
         [mut source, mut destination]: [End; 2],
-        subscription: Subscription,
+        mut subscription: Subscription,
         rewrite: Rewrite,
     ) -> Result<Self> {
         let Subscription { prefetch, mode, count, .. } = subscription;
@@ -97,12 +104,11 @@ impl Pump {
             rewrite,
             ledger: Ledger::default(),
             quota,
-            trail: subscription.is_stream.then(Trail::default),
+            trail: subscription.trail.take(),
             frame_capacity: body_frame_capacity(destination.client.frame_max()),
             head: Vec::new(),
             forwarded: 0,
             unanswered: 0,
-            is_cancelled: false,
             fault: None,
         };
         let mut status = link.status();
@@ -114,9 +120,11 @@ impl Pump {
             subscription,
             relay,
             is_subscribed: false,
+            withholds_acks: false,
             ticks,
             began,
             excused: began,
+            silence: Duration::ZERO,
             hold,
             holding: None,
         })
@@ -136,6 +144,11 @@ impl Pump {
         self.relay.unanswered += 1;
     }
 
+    /// Tells the source of all that has been confirmed, with the next step.
+    pub fn acknowledge(&mut self) {
+        self.relay.acknowledge(&mut self.source.output);
+    }
+
     /// Whether the source has agreed to all that it was asked.
     pub fn is_established(&self) -> bool {
         self.relay.unanswered == 0
@@ -153,11 +166,9 @@ impl Pump {
         self.relay.quota.map(|quota| quota.to_confirm)
     }
 
-    /// Where the next connection should begin in a stream, once that has sent anything. One that has
-    /// been deleted can only come back as a new one.
-    pub fn next_offset(&mut self) -> Option<u64> {
-        let next = self.relay.trail.as_mut()?.advance(self.relay.ledger.settled);
-        if self.relay.is_cancelled { Some(0) } else { next }
+    /// Where the next connection should begin in a stream, once that has sent anything.
+    pub fn next_place(&mut self) -> Option<Place> {
+        self.relay.trail.as_mut()?.advance(self.relay.ledger.settled)
     }
 
     pub fn pending(&self) -> u64 {
@@ -185,7 +196,9 @@ impl Pump {
             return Err(self.destination.blame("it refused a message"));
         }
         happened |= self.tend_refusals(cx) | self.tick(cx)?;
-        self.relay.acknowledge(&mut self.source.output);
+        if !self.withholds_acks {
+            self.acknowledge();
+        }
         happened |= self.source.write(cx)?;
         if self.destination.output.len() < BACKLOG_BYTES {
             happened |= self.hear_source(cx)?;
@@ -245,7 +258,20 @@ impl Pump {
         } else if is_due && self.excused.elapsed() > ANSWER_TIME {
             return Err(self.source.broken("no answer to basic.consume or basic.cancel"));
         }
+        if is_due && self.is_subscribed && self.is_established() {
+            self.await_last_message()?;
+        }
         Ok(is_due)
+    }
+
+    /// A stream that does not reach as far as the bookmark sends nothing.
+    fn await_last_message(&mut self) -> Result {
+        let Some(trail) = self.relay.trail.as_mut().filter(|it| it.is_unanswered()) else {
+            return Ok(());
+        };
+        self.silence += TICK;
+        trail.is_void = self.silence >= CHECK_INTERVAL;
+        if trail.is_void { Err(self.source.blame(LOST_PLACE)) } else { Ok(()) }
     }
 
     /// Acknowledges all that is confirmed, and closes both ends. If the link `is_sound`, it first

@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
+use tokio::time::{Interval, timeout};
 
 use super::Result;
 use super::end::End;
-use super::pump::{Pump, Subscription};
+use super::pump::{Pump, Subscription, every};
+use super::requests::declare_queue;
 use super::rewrite::{Rewrite, Stamp};
 use super::task::{Link, Steering};
 use crate::amqp::{TableBuf, Value};
-use crate::catalog::{QueueDef, Upstream};
+use crate::catalog::{AckMode, QueueDef, Upstream};
 use crate::ids::QueueRef;
 use crate::protocol::Hub;
 use crate::server::Handle;
@@ -22,9 +23,15 @@ use crate::server::Handle;
 const LEAST_PAUSE: Duration = Duration::from_millis(1);
 const MOST_PAUSE: Duration = Duration::from_millis(100);
 
+/// Withheld acks go this often, which is within the least consumer timeout that RabbitMQ recommends.
+const WITHHOLDING_TIME: Duration = Duration::from_secs(240);
+
 pub struct Demand {
     is_idle: watch::Receiver<bool>,
     traffic: Arc<Notify>,
+    /// For an upstream queue that would go with its last consumer. The link then pauses by
+    /// withholding its acks, and this says when they go all the same.
+    releases: Option<Interval>,
 }
 
 pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(Pump, Steering)> {
@@ -32,15 +39,19 @@ pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(P
     let mut source = End::open(&link.dialer(), "upstream", &upstream.uris).await?;
     let name = link.plan.upstream_name();
     source.ensure_queue(name, [def.durable, def.auto_delete], def.arguments.as_table()).await?;
+    let must_stay = is_auto_delete(&mut source, name, def).await?;
     let subscription = Subscription {
         queue: name.into(),
         tag: upstream.consumer_tag(),
         // The upstream's own consumers come first.
         arguments: TableBuf::new().with("x-priority", Value::I64(-1)),
         prefetch: upstream.prefetch,
-        mode: upstream.ack_mode,
+        mode: match upstream.ack_mode {
+            AckMode::NoAck if must_stay => AckMode::OnConfirm,
+            mode => mode,
+        },
         count: None,
-        is_stream: false,
+        trail: None,
     };
     let place =
         TableBuf::new().with("uri", (*source.shown).into()).with("queue", (*def.name).into());
@@ -53,15 +64,45 @@ pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(P
     let pump = Pump::new(link, [source, downstream], subscription, rewrite).await?;
     let ((report, is_idle), traffic) = (watch::channel(false), Arc::new(Notify::new()));
     tokio::spawn(watch_queue(link.broker.clone(), def.reference(), report, traffic.clone()));
-    Ok((pump, Steering::Queue(Demand { is_idle, traffic })))
+    let releases = must_stay.then(|| every(WITHHOLDING_TIME));
+    Ok((pump, Steering::Queue(Demand { is_idle, traffic, releases })))
+}
+
+/// AMQP has no way to ask. But a declare is refused for the first setting that differs, and only
+/// `durable` is compared before `auto_delete`. A user who may not declare has to trust the queue here.
+async fn is_auto_delete(source: &mut End, name: &str, def: &QueueDef) -> Result<bool> {
+    for durable in [def.durable, !def.durable] {
+        let like = declare_queue(name, [durable, def.auto_delete], def.arguments.as_table());
+        match source.offer(like).await? {
+            Err((_, text)) if text.contains("inequivalent arg 'durable'") => {}
+            Err((_, text)) if text.contains("inequivalent arg 'auto_delete'") => {
+                return Ok(!def.auto_delete);
+            }
+            _ => break,
+        }
+    }
+    Ok(def.auto_delete)
 }
 
 impl Demand {
     pub async fn step(&mut self, pump: &mut Pump) -> Result {
         let pending = pump.pending();
+        let release = async {
+            match &mut self.releases {
+                Some(releases) => releases.tick().await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             biased;
-            Ok(()) = self.is_idle.changed() => pump.subscribe(*self.is_idle.borrow_and_update()),
+            Ok(()) = self.is_idle.changed() => {
+                let is_idle = *self.is_idle.borrow_and_update();
+                pump.withholds_acks = !is_idle && self.releases.is_some();
+                if !pump.withholds_acks {
+                    pump.subscribe(is_idle);
+                }
+            }
+            _ = release => pump.acknowledge(),
             stepped = pump.step() => stepped?,
         }
         if pump.pending() != pending || pump.has_forwarded() {

@@ -1,10 +1,10 @@
 //! Turns a source's deliveries into publishes, and the destination's confirms into acks. A body is
 //! copied once, from the input to the output, piece by piece as it arrives.
 
-use super::bookmark::Trail;
 use super::end::MESSAGES;
 use super::ledger::{Fate, Ledger, requeue};
 use super::rewrite::Rewrite;
+use super::trail::{LOST_PLACE, Trail};
 use crate::amqp::client::{Alike, Content, Handler, Origin};
 use crate::amqp::{Ack, FRAME_END, FrameHeader, FrameKind, Method};
 use crate::catalog::AckMode;
@@ -32,8 +32,6 @@ pub struct Relay {
     pub forwarded: u64,
     /// Consumes and cancels that the source has not answered.
     pub unanswered: u32,
-    /// Whether the source has cancelled the consumer, as it does when the queue is deleted.
-    pub is_cancelled: bool,
     /// What has just made the end that is being read useless.
     pub fault: Option<String>,
 }
@@ -104,23 +102,41 @@ impl Intake<'_> {
         if content.channel != MESSAGES || !matches!(content.origin, Origin::Consumer { .. }) {
             relay.fault.get_or_insert("the broker sent a message that was not asked for".into());
         }
-        if relay.fault.is_some() {
+        if relay.fault.is_some() || relay.trail.as_ref().is_some_and(|it| it.is_void) {
             return;
         }
         let delivery_tag = content.delivery_tag;
         if !relay.may_take() {
             return requeue(delivery_tag, self.to_source);
         }
+        relay.trail.take_if(|trail| !trail.begin(content));
+        if relay.trail.as_ref().is_some_and(Trail::is_seeking) {
+            return;
+        }
         match relay.rewrite.head(content, &mut relay.head) {
-            Ok(true) => {
-                self.to_destination.extend_from_slice(&relay.head);
-                relay.trail.take_if(|trail| !trail.push(content.properties));
-            }
+            Ok(true) => self.to_destination.extend_from_slice(&relay.head),
             Ok(false) if relay.mode == AckMode::NoAck => {}
             Ok(false) => {
                 self.to_source.extend(Ack { delivery_tag, multiple: false }.encode(MESSAGES))
             }
             Err(fault) => relay.fault = Some(fault.text),
+        }
+    }
+
+    /// Takes a piece of a stream's message.
+    fn follow_trail(&mut self, delivery_tag: u64, piece: &[u8], is_last: bool) {
+        let Relay { trail: Some(trail), head, fault: fault @ None, .. } = self.relay else {
+            return;
+        };
+        if trail.is_seeking() || !head.is_empty() {
+            trail.extend(piece);
+        }
+        match trail.is_seeking() && is_last {
+            true if trail.end_seeking() => {
+                self.to_source.extend(Ack { delivery_tag, multiple: false }.encode(MESSAGES))
+            }
+            true => *fault = Some(LOST_PLACE.into()),
+            false => {}
         }
     }
 }
@@ -136,7 +152,8 @@ impl Handler for Intake<'_> {
                 self.relay.unanswered = self.relay.unanswered.saturating_sub(1);
             }
             Method::BasicCancel { .. } => {
-                self.relay.is_cancelled = true;
+                // The queue has been deleted, and can only come back as a new one.
+                self.relay.trail.iter_mut().for_each(|trail| trail.is_void = true);
                 self.relay.fault.get_or_insert("the broker cancelled the consumer".into());
             }
             _ => self.relay.hear(method),
@@ -147,9 +164,11 @@ impl Handler for Intake<'_> {
         if offset == 0 {
             self.begin(content);
         }
+        let is_last = offset + piece.len() as u64 == content.body_size;
+        self.follow_trail(content.delivery_tag, piece, is_last);
         if !self.relay.head.is_empty() {
             self.relay.write_body(piece, self.to_destination);
-            if offset + piece.len() as u64 == content.body_size {
+            if is_last {
                 self.relay.published(content.delivery_tag);
             }
         }

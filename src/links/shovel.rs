@@ -30,8 +30,8 @@ pub async fn open(link: &Link, shovel: &Shovel) -> Result<(Pump, Steering)> {
     if let Some(queue) = &shovel.dest_queue {
         prepare_queue(&mut destination, queue, &shovel.to).await?;
     }
-    let resumed = bookmark::resume(link, &mut source, shovel, &queue).await?;
-    let is_stream = resumed.is_some();
+    let (resumed, trail) = bookmark::resume(link, &mut source, shovel, &queue).await?.unzip();
+    let is_stream = trail.is_some();
     let remaining = link.memo.borrow().remaining;
     let count = match shovel.delete_after {
         DeleteAfter::Never => None,
@@ -54,7 +54,7 @@ pub async fn open(link: &Link, shovel: &Shovel) -> Result<(Pump, Steering)> {
             mode => mode,
         },
         count,
-        is_stream,
+        trail,
     };
     let (exchange, key) = shovel.address();
     let rewrite = Rewrite {

@@ -7,7 +7,6 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::bookmark::Place;
 use super::end::Dialer;
 use super::leftover::Leftover;
 use super::memo::{self, Memo};
@@ -137,7 +136,7 @@ impl Link {
     }
 
     fn account(&self, pump: &mut Pump) {
-        if let Some(place) = pump.next_offset().map(Place::Offset) {
+        if let Some(place) = pump.next_place() {
             self.memo.send_if_modified(|memo| {
                 (memo.bookmark.as_mut())
                     .is_some_and(|it| std::mem::replace(&mut it.place, place) != place)

@@ -4,7 +4,7 @@ use serde_json::json;
 use shardmq::amqp::{ArrayBuf, Properties, TableBuf, Value};
 
 use crate::start;
-use crate::support::frames::{self, DURABLE};
+use crate::support::frames::{self, AUTO_DELETE, DURABLE};
 use crate::support::{Broker, eventually};
 
 fn follow(down: &Broker, up: &Broker) {
@@ -59,4 +59,35 @@ fn two_queues_that_follow_each_other_send_messages_to_where_a_consumer_is() {
     let got = remote.delivery();
     assert_eq!((got.text(), &got.headers()["x-original-cc"]), ("50", &json!(["copied"])));
     assert_eq!(two.client().depth("copied"), 0);
+}
+
+#[test]
+fn an_auto_delete_queue_upstream_outlasts_the_links_pauses() {
+    let cases = [
+        (AUTO_DELETE, AUTO_DELETE, "on-confirm"),
+        (AUTO_DELETE, DURABLE, "on-confirm"),
+        (AUTO_DELETE | DURABLE, DURABLE, "no-ack"),
+    ];
+    for (upstream_flags, flags, mode) in cases {
+        let (up, down) = (start(), start());
+        up.client().declare("q", upstream_flags);
+        up.publish_numbers("", "q", 0..1000);
+        let mut slow = down.client();
+        slow.declare("q", flags);
+        slow.call(1, frames::qos(1, false));
+        slow.call(1, frames::consume("q", "", 0));
+        down.set_upstream("up", up.amqp, json!({"prefetch-count": 5, "ack-mode": mode}));
+        down.federate("q");
+        assert_eq!(slow.delivery().text(), "0");
+        let (mut upstream, mut before) = (up.client(), 0);
+        eventually("the link pauses", || {
+            let queue = up.api().get("/api/queues/%2F/q");
+            let ready = std::mem::replace(&mut before, upstream.depth("q"));
+            (&queue["messages_unacknowledged"], ready) == (&json!(5), before)
+                && down.await_first("federation-links", "status", "running")["pending"] == 0
+        });
+        assert!(before > 900, "{before} are left");
+        assert_eq!(upstream.consumers("q"), 1);
+        assert_eq!(down.consumer("q").numbers(999), Vec::from_iter(1..1000));
+    }
 }

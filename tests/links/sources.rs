@@ -125,6 +125,53 @@ fn a_stream_that_is_declared_anew_is_read_from_its_start() {
     assert_eq!(broker.consumer("to").numbers(25), Vec::from_iter(0..25));
 }
 
+#[test]
+fn a_stream_that_is_replaced_out_of_the_shovels_sight_is_read_from_its_start() {
+    let (here, there) = (start(), start());
+    let proxy = Proxy::to(there.amqp);
+    declare_stream(&there);
+    there.publish_numbers("", "from", 0..20);
+    let arguments = json!({"x-stream-offset": "first"});
+    here.set_shovel(json!({"src-uri": uri(proxy.address), "src-consumer-args": arguments}));
+    // The new one is as long as the old, longer, and shorter.
+    for numbers in [20..40, 40..70, 70..75] {
+        here.await_first("shovels", "forwarded", &numbers.start.to_string());
+        proxy.cut();
+        here.await_first("shovels", "state", "terminated");
+        there.api().delete("/api/queues/%2F/from");
+        declare_stream(&there);
+        there.publish_numbers("", "from", numbers);
+        proxy.allow(usize::MAX);
+    }
+    assert_eq!(here.consumer("to").numbers(75), Vec::from_iter(0..75));
+    here.await_first("shovels", "last_error", "no longer has the last message");
+}
+
+#[test]
+fn a_new_filter_does_not_make_a_stream_start_over() {
+    let broker = start();
+    declare_stream(&broker);
+    broker.publish_numbers("", "from", 0..5);
+    let mut arguments = json!({"x-stream-offset": "first"});
+    broker.set_shovel(json!({"src-consumer-args": arguments}));
+    broker.await_first("shovels", "forwarded", "5");
+    let publish = |body: &str| {
+        let properties = json!({"headers": {"x-stream-filter-value": "red"}});
+        let message = json!({
+            "routing_key": "from", "properties": properties, "payload": body,
+            "payload_encoding": "string",
+        });
+        broker.api().post("/api/exchanges/%2F/amq.default/publish", message);
+    };
+    publish("5");
+    broker.publish_numbers("", "from", 6..7);
+    broker.await_first("shovels", "forwarded", "7");
+    arguments["x-stream-filter"] = json!("red");
+    broker.set_shovel(json!({"src-consumer-args": arguments}));
+    publish("7");
+    assert_eq!(broker.consumer("to").numbers(8), Vec::from_iter(0..8));
+}
+
 fn declare_stream(broker: &Broker) {
     let stream = json!({"durable": true, "arguments": {"x-queue-type": "stream"}});
     broker.api().put("/api/queues/%2F/from", stream);
