@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use super::arguments::refusal;
-use crate::amqp::Fault;
+use crate::amqp::{Fault, ReplyCode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -115,4 +115,13 @@ impl Drop for Claim {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Relaxed);
     }
+}
+
+/// The refusal of something that would have to stay in memory.
+pub fn no_memory_for(thing: &str, code: ReplyCode) -> Fault {
+    let text = format!(
+        "the memory limit leaves no room for another {thing}; \
+         delete queues or bindings, close connections, or raise memory_limit"
+    );
+    Fault::new(code, text)
 }

@@ -39,7 +39,7 @@ pub use command::{
 pub use definitions::{BindingDef, Endpoint, ExchangeDef, QueueDef};
 pub use exchange::Exchange;
 pub use grants::{Grants, VhostGrant};
-pub use limits::{Claim, Limit, LimitChanges, Limits, Tally};
+pub use limits::{Claim, Limit, LimitChanges, Limits, Tally, no_memory_for};
 pub use links::{
     AckMode, DeleteAfter, LinkDef, LinkKind, LinkUri, Login, Shovel, ShovelEnd, ShovelSource,
     Upstream,

@@ -25,11 +25,6 @@ const TURN_HANDSHAKE_TIME: Duration = Duration::from_micros(500);
 /// A paused reader or a stalled writer holds up to one read or write, so these shrink with memory.
 const FRUGAL_BYTES: usize = 16 << 10;
 
-/// The shard's buffers, and what they remember of messages, are given up this long after a write.
-const SHED_AFTER: Duration = Duration::from_secs(2);
-/// Less than this, such as heartbeats, has not grown them enough to be worth a wake.
-const SHED_FROM_BYTES: usize = 64 << 10;
-
 /// Each batch costs a visit to every queue that it reaches. So the publisher of a wide fan-out is
 /// read only about this often while its subscribers are written once, and its batches grow.
 const READS_PER_ROTATION: usize = 6;
@@ -64,16 +59,13 @@ pub struct Connections {
     /// Those that may have unsent slices of messages.
     sharing: AHashSet<u32>,
     writes: usize,
-    /// What has been written since the buffers were new, and when they are next given up.
-    buffered_bytes: usize,
-    shed_at: Option<Duration>,
     buffers: Buffers,
     output: Output,
     generation: u16,
     /// How many have ended or left since this was last taken.
     pub ended: usize,
-    /// How much has been read and written since this was last taken.
-    pub moved_bytes: usize,
+    /// How much has been read and written in all.
+    pub moved_bytes: u64,
 }
 
 impl Connections {
@@ -87,8 +79,6 @@ impl Connections {
             handshaking: VecDeque::new(),
             sharing: AHashSet::new(),
             writes: 0,
-            buffered_bytes: 0,
-            shed_at: None,
             buffers: Buffers::default(),
             output: Output::default(),
             generation: 0,
@@ -256,7 +246,7 @@ impl Connections {
         match connection.socket.read(&mut self.buffers, most_bytes) {
             Read::Bytes(bytes, more) => {
                 let len = bytes.len();
-                self.moved_bytes += len;
+                self.moved_bytes += len as u64;
                 connection.has_input = more || connection.ending;
                 hub.shard().metrics().socket_reads.add(1);
                 if was_handshaking && let Some(peer) = connection.socket.tls_peer() {
@@ -292,8 +282,7 @@ impl Connections {
             let result = connection.write(&mut self.output, &mut self.buffers, hub);
             spent += CALL_BYTES + self.output.len();
             self.writes += 1;
-            self.moved_bytes += self.output.len();
-            self.buffered_bytes += self.output.len();
+            self.moved_bytes += self.output.len() as u64;
             self.output.clear();
             if result.is_err() || connection.is_hopeless(hub) {
                 self.remove(slot, hub);
@@ -312,14 +301,9 @@ impl Connections {
         }
     }
 
-    /// Keeps an idle shard from holding what its busiest moment needed. Returns when to call again.
-    pub fn shed_buffers(&mut self, now: Duration) -> Option<Duration> {
-        if self.buffered_bytes >= SHED_FROM_BYTES
-            && now >= *self.shed_at.get_or_insert(now + SHED_AFTER)
-        {
-            (self.buffers, self.output, self.buffered_bytes, self.shed_at) = Default::default();
-        }
-        self.shed_at
+    /// Gives up the shard's buffers, and what they remember of messages.
+    pub fn shed_buffers(&mut self) {
+        (self.buffers, self.output) = Default::default();
     }
 }
 

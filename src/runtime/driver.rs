@@ -13,7 +13,9 @@ use glommio::timer::Timer;
 use super::connections::Connections;
 use super::disk::Disk;
 use super::gauges::Gauges;
+use super::polling::Polling;
 use super::readiness::Readiness;
+use super::thrift::Thrift;
 use super::{Fleet, Mail};
 use crate::catalog::Output as CatalogOutput;
 use crate::host::unix_ms;
@@ -21,9 +23,6 @@ use crate::protocol::Hub;
 use crate::shard::Clock;
 
 const MAIL_PER_TURN: usize = 256;
-
-/// Traffic of this much between waits is not requests and replies.
-const BULK_BYTES: usize = 8 << 10;
 
 /// When to try a full ring again, or to look at the other shards while stopping.
 const RETRY: Duration = Duration::from_micros(200);
@@ -54,16 +53,13 @@ pub struct Driver {
     disk_operations: usize,
     /// Wakes this task when one of them is done.
     task: Rc<OnceCell<Waker>>,
-    spin: Duration,
-    /// Whether the last wait was shorter than that.
-    brisk: bool,
-    /// What the sockets have moved, halved at each wait.
-    recent_bytes: usize,
+    polling: Polling,
     timer: Timer,
     started: Instant,
     stage: Stage,
     parcels_refused: bool,
     gauges: Gauges,
+    thrift: Thrift,
 }
 
 impl Driver {
@@ -77,10 +73,9 @@ impl Driver {
             }),
             disk_operations: 0,
             task,
-            spin,
-            brisk: false,
-            recent_bytes: 0,
+            polling: Polling::new(spin),
             gauges: Gauges::new(memory_limit),
+            thrift: Thrift::default(),
             fleet,
             connections: Connections::new(readiness),
             timer: Timer::new(Duration::ZERO),
@@ -110,20 +105,20 @@ impl Driver {
         .await
     }
 
-    /// Waits on the readiness ring. While the next request keeps coming sooner than `spin`, polling
-    /// for it costs less than sleeping and being woken. One late request ends that. So does bulk
-    /// traffic, whose batches only grow during a sleep.
+    /// Waits on the readiness ring.
     fn wait(&mut self, wait: Option<Duration>) {
         if wait == Some(Duration::ZERO) {
             return self.connections.readiness.refresh();
         }
         let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
         let (readiness, began) = (&mut self.connections.readiness, Instant::now());
-        let moved_bytes = std::mem::take(&mut self.connections.moved_bytes);
-        self.recent_bytes = moved_bytes + self.recent_bytes / 2;
-        let polls = self.brisk && self.recent_bytes < BULK_BYTES;
-        let until = began + wait.map_or(self.spin, |wait| wait.min(self.spin));
-        while polls && inbox.is_empty() && !readiness.has_events() && Instant::now() < until {
+        let spin = self.polling.begin(self.connections.moved_bytes);
+        let until = began + wait.map_or(spin, |wait| wait.min(spin));
+        while !spin.is_zero()
+            && inbox.is_empty()
+            && !readiness.has_events()
+            && Instant::now() < until
+        {
             readiness.refresh();
         }
         if !readiness.has_events() && inbox.may_sleep(readiness.waker()) {
@@ -131,7 +126,7 @@ impl Driver {
         } else if readiness.has_requests() {
             readiness.refresh();
         }
-        self.brisk = began.elapsed() < self.spin;
+        self.polling.end(began.elapsed());
     }
 
     /// Lets glommio run the disk operations. A task that woke itself would be polled again without
@@ -189,8 +184,11 @@ impl Driver {
             return Some(Duration::ZERO);
         }
         let retry = (self.parcels_refused || self.stage != Stage::Serving).then_some(now + RETRY);
-        let (shed, trim) = (self.connections.shed_buffers(now), self.gauges.trim(now));
-        let deadline = [retry, shed, trim, self.hub.next_deadline()].into_iter().flatten().min();
+        let thrift = self.thrift.tend(now, self.connections.moved_bytes, || {
+            self.connections.shed_buffers();
+            self.hub.shard().shed_caches();
+        });
+        let deadline = [retry, thrift, self.hub.next_deadline()].into_iter().flatten().min();
         deadline.map(|deadline| deadline.saturating_sub(now))
     }
 

@@ -10,18 +10,11 @@ use crate::shard::Conditions;
 const DISK_CHECK_WHILE_WRITING: Duration = Duration::from_millis(5);
 const DISK_CHECK: Duration = Duration::from_millis(200);
 
-/// Freed memory goes back to the system once the process has held this much less than it did,
-/// for this long.
-const TRIM_AFTER: Duration = Duration::from_secs(1);
-const TRIM_FROM_BYTES: u64 = 4 << 20;
-
 pub struct Gauges {
     disk_free_bytes: u64,
     disk_checked: Option<Duration>,
     /// Whether the store has used the disk since then.
     pub disk_active: bool,
-    /// The most memory in use since the last trim, and when that was.
-    memory_peak: (u64, Duration),
     ceiling: memory::Ceiling,
 }
 
@@ -31,7 +24,6 @@ impl Gauges {
             disk_free_bytes: u64::MAX,
             disk_checked: None,
             disk_active: false,
-            memory_peak: (0, Duration::ZERO),
             ceiling: memory::Ceiling::new(memory_limit),
         }
     }
@@ -47,21 +39,5 @@ impl Gauges {
             memory_used_bytes: self.ceiling.used_bytes(now),
             disk_free_bytes: self.disk_free_bytes,
         }
-    }
-
-    /// Gives back memory that has stayed free. Returns when to look again.
-    pub fn trim(&mut self, now: Duration) -> Option<Duration> {
-        let used = memory::allocated_bytes();
-        let (peak, at) = self.memory_peak;
-        if used + TRIM_FROM_BYTES > peak {
-            self.memory_peak = (used.max(peak), now);
-            return None;
-        }
-        if now < at + TRIM_AFTER {
-            return Some(at + TRIM_AFTER);
-        }
-        memory::trim();
-        self.memory_peak = (used, now);
-        None
     }
 }

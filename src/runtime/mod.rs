@@ -9,8 +9,10 @@ mod driver;
 mod fleet;
 mod gauges;
 mod inbox;
+mod polling;
 mod readiness;
 mod socket;
+mod thrift;
 
 use std::error::Error;
 use std::io;

@@ -122,7 +122,10 @@ impl Server {
         common.metrics.memory_limit.set(resources.memory_limit);
         let inboxes: Arc<[_]> = std::iter::repeat_with(Inbox::default).take(shard_count).collect();
         let (keeper, keeper_inbox) = KeeperHandle::new();
-        let catalog = catalog.run(post_to(inboxes.clone(), keeper.clone()))?;
+        let limits = common.limits;
+        let has_room =
+            move || limits.admit_definitions(host::memory::used_bytes(limits.memory_bytes));
+        let catalog = catalog.run(has_room, post_to(inboxes.clone(), keeper.clone()))?;
         let (report, reports) = mpsc::channel();
         let fleet = Fleet {
             inboxes: inboxes.clone(),

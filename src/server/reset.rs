@@ -39,7 +39,7 @@ pub fn reset_password(
     let (shard, connection) = (ShardId(0), ConnectionId(0));
     catalog.handle().submit(Request { vhost: "".into(), shard, connection, commands, token: () });
     let (sink, outputs) = mpsc::channel();
-    catalog.run(move |output| _ = sink.send(output))?.stop();
+    catalog.run(|| true, move |output| _ = sink.send(output))?.stop();
     for output in outputs {
         if let Output::Reply { reply: Err(refusal), .. } = output {
             return Err(refusal.fault.text.into());

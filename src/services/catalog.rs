@@ -87,9 +87,10 @@ impl<T: Send + 'static> CatalogService<T> {
     }
 
     /// Starts the threads. The sink is called on the writer's, with replies and notices in order
-    /// and never with a commit. It should not block.
+    /// and never with a commit. It should not block. `has_room` says whether memory allows additions.
     pub fn run(
         self,
+        has_room: impl Fn() -> bool + Send + 'static,
         sink: impl FnMut(Output<T>) + Send + 'static,
     ) -> io::Result<RunningCatalog<T>> {
         let Self { writer, database, handle, events, .. } = self;
@@ -100,7 +101,7 @@ impl<T: Send + 'static> CatalogService<T> {
             .spawn(move || store(database, requested, results))?;
         let writer = thread::Builder::new()
             .name("catalog".into())
-            .spawn(move || write(writer, events, commits, sink))?;
+            .spawn(move || write(writer, events, commits, has_room, sink))?;
         Ok(RunningCatalog { handle, threads: vec![writer, database] })
     }
 }
@@ -137,6 +138,7 @@ fn write<T>(
     mut writer: Writer<T>,
     events: Receiver<Event<T>>,
     commits: Sender<Vec<Change>>,
+    has_room: impl Fn() -> bool,
     mut sink: impl FnMut(Output<T>),
 ) {
     /// Keeps a flood of requests from putting off the step that answers them.
@@ -158,6 +160,7 @@ fn write<T>(
                 Event::Stop => stopping = true,
             }
         }
+        writer.set_room(has_room());
         busy = writer.step();
         while let Some(output) = writer.poll_output() {
             match output {

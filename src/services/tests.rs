@@ -14,7 +14,7 @@ fn stopping_answers_every_request_and_a_restart_keeps_the_durable_part() {
     let (service, reader) = CatalogService::start(&path, 3, Seed::default()).unwrap();
     service.handle().submit(request(1, vec![exchange("x", "topic", "d")], 0));
     let (sink, outputs) = mpsc::channel();
-    let running = service.run(move |output| sink.send(output).unwrap()).unwrap();
+    let running = service.run(|| true, move |output| sink.send(output).unwrap()).unwrap();
     for (token, (name, flags)) in (1..).zip([("kept", "d"), ("transient", ""), ("private", "de")]) {
         let commands = vec![queue(name, flags), Command::Bind(to_queue("x", name, "a.*"))];
         running.handle().submit(request(1, commands, token));

@@ -196,6 +196,11 @@ impl Shard {
         std::mem::take(&mut self.widest_route)
     }
 
+    /// Gives up memory that only saves time.
+    pub fn shed_caches(&mut self) {
+        self.router = Router::default();
+    }
+
     /// An address that nothing on this shard has had before.
     pub fn new_address(&mut self, session: u32, number: u16) -> ChannelRef {
         self.next_serial += 1;

@@ -2,6 +2,7 @@
 //!
 //! Past half the limit, pages go to disk, oldest first. Publishers are slowed to the disk's pace by
 //! withholding their receipts, and are stopped only if memory still grows or the disk is nearly full.
+//! What cannot be paged is refused at the limit.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -9,10 +10,14 @@ use std::time::Duration;
 
 use super::{Shard, Works};
 use crate::amqp::{Fault, ReplyCode};
+use crate::catalog::no_memory_for;
 
 const EVICT_PERCENT: u64 = 50;
 const ALARM_PERCENT: u64 = 80;
 const ALARM_CLEARS_PERCENT: u64 = 75;
+/// Messages alone stay below this. Definitions are refused before clients are, so that those can
+/// still connect to drain and delete.
+const NO_DEFINITIONS_PERCENT: u64 = 95;
 
 /// The most that may be waiting for the disk before publishers that cause paging are slowed.
 const UNWRITTEN_BYTES: usize = 6 << 20;
@@ -33,6 +38,13 @@ pub struct Limits {
     pub disk_free_bytes: u64,
 }
 
+impl Limits {
+    /// Whether a new queue, exchange or binding fits beside what is in use.
+    pub fn admit_definitions(self, memory_used_bytes: u64) -> bool {
+        memory_used_bytes <= self.memory_bytes / 100 * NO_DEFINITIONS_PERCENT
+    }
+}
+
 /// The state of the machine, as a turn is handed it.
 #[derive(Clone, Copy, Debug)]
 pub struct Conditions {
@@ -50,6 +62,7 @@ pub enum Alarm {
 pub(super) struct Pressure {
     pub evicting: bool,
     memory_alarm: bool,
+    is_exhausted: bool,
     disk_alarm: bool,
     store_failing: bool,
 }
@@ -74,6 +87,11 @@ impl Shard {
         // If they are themselves most of what is in memory, only finishing them can free it.
         self.is_out_of_memory()
             && self.unfinished().excess_bytes() < self.unfinished().capacity_bytes
+    }
+
+    /// Refuses a new connection, channel or consumer at the limit. None of them can be paged out.
+    pub fn check_room_for(&self, thing: &str, code: ReplyCode) -> Result<(), Fault> {
+        if self.works.pressure.is_exhausted { Err(no_memory_for(thing, code)) } else { Ok(()) }
     }
 
     pub fn is_short_of_memory(&self) -> bool {
@@ -108,6 +126,7 @@ impl Works {
             } else {
                 ALARM_PERCENT
             }),
+            is_exhausted: over(100),
             disk_alarm: conditions.disk_free_bytes < limits.disk_free_bytes
                 || failing_stores.load(Relaxed) > 0,
             store_failing,

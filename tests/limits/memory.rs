@@ -5,10 +5,11 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
+use shardmq::amqp::{Method, TableBuf};
 
 use crate::MIB;
 use crate::support::frames::{self, DURABLE, NO_ACK, PERSISTENT, TRANSIENT};
-use crate::support::{Broker, noise};
+use crate::support::{Broker, eventually, noise};
 
 /// The broker allows a quarter of its limit for code, and an unoptimised build has 45 MiB of it.
 const LIMIT: usize = if cfg!(debug_assertions) { 192 * MIB } else { 128 * MIB };
@@ -121,4 +122,75 @@ fn an_import_that_would_not_fit_in_memory_is_refused() {
     import(LIMIT / 32).refused(400, "memory limit");
     import(LIMIT / 8).refused(400, &format!("limit of {} bytes", LIMIT / 8));
     assert_stayed_under(&broker);
+}
+
+#[test]
+fn what_cannot_be_paged_is_refused_at_the_limit_and_taken_again_below_it() {
+    let broker = start();
+    let (mut client, mut operator) = (broker.client(), broker.client());
+    let padding = "x".repeat(60 << 10);
+    let arguments = TableBuf::new().with("padding", padding.as_str().into());
+    let mut refusal = |method: &dyn Fn(&str) -> Vec<u8>| {
+        let mut answers = (0..LIMIT / padding.len()).map(|number| {
+            client.write(&method(&number.to_string()));
+            client.receive().unwrap().closed()
+        });
+        let closed = answers.find_map(|closed| closed).expect("the limit holds");
+        client.send(1, Method::ChannelCloseOk {});
+        client.open_channel(1);
+        (closed.code, closed.text)
+    };
+    let (table, no_room) = (arguments.as_table(), "no room for another");
+    let (code, text) = refusal(&|name| frames::method(1, frames::declare_with(name, 0, table)));
+    assert!(code == 406 && text.contains(&format!("{no_room} queue")), "{text}");
+    let api = broker.api();
+    let large = json!({"routing_key": "k", "arguments": {"padding": padding}});
+    eventually("a binding is refused", || {
+        let mut large = large.clone();
+        large["routing_key"] = json!(fastrand::u64(..).to_string());
+        let path = "/api/bindings/%2F/e/amq.direct/q/0";
+        api.send("POST", path, large.to_string().as_bytes()).text.contains(no_room)
+    });
+
+    // Clients can still come to drain, until they have used up the rest themselves.
+    let mut late = broker.client();
+    late.declare("0", 0);
+    let closed = (0..LIMIT / padding.len()).find_map(|number| {
+        let consumer_tag = &number.to_string().into_bytes();
+        let [no_local, no_ack, exclusive, nowait] = [false; 4];
+        let (queue, arguments) = (b"0", table);
+        let consume = Method::BasicConsume {
+            queue,
+            consumer_tag,
+            no_local,
+            no_ack,
+            exclusive,
+            nowait,
+            arguments,
+        };
+        late.send(1, consume);
+        late.receive().unwrap().closed()
+    });
+    assert!(closed.unwrap().text.contains(&format!("{no_room} consumer")));
+    let peak = broker.status_bytes("VmHWM");
+    assert!(peak < LIMIT + LIMIT / 16, "{} MiB were resident", peak / MIB);
+
+    (0..500).for_each(|number| drop(operator.call(1, frames::delete(&number.to_string()))));
+    broker.client().declare("again", 0);
+}
+
+#[test]
+fn idle_shards_give_up_their_route_caches() {
+    let broker = start();
+    let mut clients = [(); 4].map(|()| broker.client());
+    clients[0].declare("q", 0);
+    clients[0].call(1, frames::bind("q", "amq.topic", "other.#", 0));
+    let allocated = || broker.metric("shardmq_allocated_bytes") as usize;
+    let before = allocated();
+    let publish = |key| frames::message(1, "amq.topic", &format!("{key:0>200}"), TRANSIENT, b"");
+    for client in &mut clients {
+        client.write(&Vec::from_iter((0..5000).flat_map(publish)));
+        client.depth("q");
+    }
+    eventually("they have", || allocated() < before + MIB);
 }

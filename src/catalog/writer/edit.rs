@@ -11,7 +11,7 @@ use crate::catalog::names::{DELAY_PREFIX, REPLY_PREFIX, check_not_reserved, desc
 use crate::catalog::{
     BindingDef, BindingSpec, Change, Command, Declared, Definition, Destination, Endpoint,
     ExchangeDef, ExchangeSpec, Limit, QueueDef, QueueSpec, Record, VhostDef, arguments,
-    check_not_default_exchange,
+    check_not_default_exchange, no_memory_for,
 };
 use crate::ids::{ConnectionId, ShardId};
 
@@ -54,6 +54,8 @@ pub struct Edit<'a> {
     pub vhost: Arc<str>,
     /// Why a commit failed under this request, which from then on may not need the disk.
     pub disk_failure: Option<&'a str>,
+    /// Whether memory allows another queue, exchange or binding.
+    pub has_room: bool,
     /// A deletion pauses after this many changes.
     pub slice: usize,
     pub changes: Vec<Change>,
@@ -78,6 +80,7 @@ impl<'a> Edit<'a> {
             origin,
             vhost: origin.vhost.clone(),
             disk_failure: None,
+            has_room: true,
             slice,
             changes: Vec::new(),
             condemns: None,
@@ -130,6 +133,7 @@ impl<'a> Edit<'a> {
         }
         arguments::queue::check_new(spec, &describe("queue", &spec.name, &home.name))?;
         self.check_queue_limit(&home, &spec.name)?;
+        self.check_room("queue")?;
         self.check_disk(spec.durable && !spec.exclusive)?;
         Ok(Declared { queue: self.add_queue(home.name.clone(), spec), created: true })
     }
@@ -173,6 +177,7 @@ impl<'a> Edit<'a> {
         let subject = describe("exchange", &spec.name, &vhost);
         arguments::check_names_exchange(ALTERNATE_EXCHANGE, spec.arguments.as_table(), &subject)?;
         spec.kind.selection(spec.arguments.as_table())?;
+        self.check_room("exchange")?;
         self.check_disk(spec.durable)?;
         let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments } = spec.clone();
         let exchange =
@@ -193,6 +198,7 @@ impl<'a> Edit<'a> {
         binding.source.selection().check_binding(binding.subject())?;
         self.check_access(&binding)?;
         if self.topology.binding(&binding).is_none() {
+            self.check_room("binding")?;
             self.check_disk(binding.is_stored())?;
             self.apply(Change::Add(Definition::Binding(binding)));
         }
@@ -234,6 +240,14 @@ impl<'a> Edit<'a> {
         match &binding.destination {
             Endpoint::Queue(queue) => queue.check_access(self.origin.connection),
             Endpoint::Exchange(_) => Ok(()),
+        }
+    }
+
+    fn check_room(&self, thing: &str) -> Result<(), Fault> {
+        if self.has_room {
+            Ok(())
+        } else {
+            Err(no_memory_for(thing, ReplyCode::PreconditionFailed))
         }
     }
 

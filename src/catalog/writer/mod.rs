@@ -79,6 +79,7 @@ pub struct Writer<T> {
     watcher: Option<Watcher>,
     /// Until there has been a link, the watcher is told nothing.
     has_links: bool,
+    has_room: bool,
 }
 
 impl<T> Writer<T> {
@@ -104,6 +105,7 @@ impl<T> Writer<T> {
             outputs: VecDeque::new(),
             watcher: None,
             has_links,
+            has_room: true,
         };
         (writer, reader)
     }
@@ -120,6 +122,11 @@ impl<T> Writer<T> {
             watcher(Vec::new());
         }
         self.watcher = Some(watcher);
+    }
+
+    /// Says whether memory allows more queues, exchanges and bindings, for the steps that follow.
+    pub fn set_room(&mut self, has_room: bool) {
+        self.has_room = has_room;
     }
 
     pub fn submit(&mut self, request: Request<T>) {
@@ -206,7 +213,7 @@ impl<T> Writer<T> {
             let begun = job.cursor.begun;
             let mut edit =
                 Edit::new(&mut self.topology, &self.held, &self.condemned, &job.origin, self.slice);
-            edit.disk_failure = job.disk_failure.as_deref();
+            (edit.disk_failure, edit.has_room) = (job.disk_failure.as_deref(), self.has_room);
             let outcome = match job.commands.get(job.index) {
                 Some(command) => edit.run(command, &mut job.cursor),
                 None => Ok(Progress::Done(None)),

@@ -81,6 +81,7 @@ impl AmqpChannel {
                     given => given.to_vec(),
                 };
                 check_utf8(&label)?;
+                cx.shard.check_room_for("consumer", ReplyCode::PreconditionFailed)?;
                 let awaited = if self.queue_name(queue)? == PSEUDO_QUEUE {
                     self.declare_reply_queue(label, no_ack, peer, cx.shard)?
                 } else {

@@ -185,7 +185,8 @@ impl Session {
                 if self.channels.get_mut(number).is_some_and(|old| old.core.is_congested()) {
                     return Err(Stop::Pause(Pause::Channel));
                 }
-                let claim = self.peer.access().open_channel();
+                let room = shard.check_room_for("channel", ReplyCode::NotAllowed);
+                let claim = room.and_then(|()| self.peer.access().open_channel());
                 let claim = claim.map_err(|fault| Stop::fault(fault, MethodId::NONE))?;
                 let channel = self.channels.open(self.address.session, number, shard);
                 channel.claim = Some(claim);

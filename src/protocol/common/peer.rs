@@ -117,6 +117,7 @@ impl Peer {
         check_utf8(vhost)?;
         let identity = self.identity.as_ref().expect("a login comes first");
         let (access, claims) = Access::open(cx.catalog, identity, vhost)?;
+        cx.shard.check_room_for("connection", ReplyCode::NotAllowed)?;
         self.vhost = access.vhost_name().clone();
         self.grant = Some(Grant { access, permits: Default::default(), claims: Some(claims) });
         cx.vhost = cx.catalog.vhost(&self.vhost);

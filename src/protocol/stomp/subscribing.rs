@@ -123,6 +123,7 @@ impl Subscribing {
             (Step::Bind, _, _, Some(binding)) => Command::Bind(binding.clone()),
             (Step::Consume, Some(queue), ..) => {
                 queue.check_access(talk.peer.connection)?;
+                cx.shard.check_room_for("subscription", ReplyCode::PreconditionFailed)?;
                 let (label, arguments) = (&self.label[..], self.arguments.as_table());
                 let no_ack = self.subscription.mode == AckMode::Auto;
                 let priority = ConsumerSettings::parse(arguments, queue)?.priority;
