@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{ErrorKind, Write};
-use std::net::TcpStream;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustls::ClientConfig;
 use shardmq::amqp::client::{Client as AmqpClient, ClientError, Content, Handler};
 use shardmq::amqp::{Ack, Method, Table};
+use shardmq::host::tcp_socket;
 
 use crate::Url;
 use crate::client::Client;
@@ -182,7 +183,7 @@ impl Dialer {
 
     fn connect(&self, start: impl FnOnce(&mut Vec<u8>) -> Result<Client>) -> Result<Link> {
         let endpoint = &self.url.endpoint;
-        let stream = TcpStream::connect((endpoint.host.as_str(), endpoint.port))?;
+        let stream = dial(&endpoint.host, endpoint.port)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(self.timeout))?;
         stream.set_write_timeout(Some(self.timeout))?;
@@ -322,4 +323,15 @@ pub fn close_all(mut links: Vec<Link>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Tries each of the host's addresses.
+fn dial(host: &str, port: u16) -> std::io::Result<TcpStream> {
+    let mut outcome = Err(std::io::ErrorKind::AddrNotAvailable.into());
+    for address in (host, port).to_socket_addrs()? {
+        let connect =
+            || tcp_socket(address).and_then(|it| it.connect(&address.into()).map(|()| it));
+        outcome = outcome.or_else(|_| connect());
+    }
+    outcome.map(Into::into)
 }

@@ -4,9 +4,9 @@
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
 
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
-use super::HostError;
+use super::{HostError, tcp_socket};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -25,7 +25,7 @@ pub struct BoundSocket {
 /// sockets hold a port while neither listens; the later `listen` then fails in the same words.
 pub fn bind(address: SocketAddr, flag: &str) -> Result<BoundSocket, HostError> {
     let bound = || {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        let socket = tcp_socket(address)?;
         socket.set_reuse_address(true)?;
         socket.bind(&address.into())?;
         let address = socket.local_addr()?.as_socket().unwrap_or(address);

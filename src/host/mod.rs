@@ -9,6 +9,7 @@ pub mod memory;
 mod name;
 mod preflight;
 mod resources;
+mod tcp;
 pub mod tune;
 
 use std::io;
@@ -22,6 +23,7 @@ pub use listener::{BoundSocket, bind};
 pub use name::{is_own_name, name};
 pub use preflight::preflight;
 pub use resources::{Resources, pin};
+pub use tcp::tcp_socket;
 
 /// The time of day, in milliseconds since 1970.
 pub fn unix_ms() -> u64 {
