@@ -8,6 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{Request, Uri};
@@ -175,7 +176,11 @@ impl Api {
         if answer.is_empty() {
             return Ok(Value::Null);
         }
-        serde_json::from_slice(&answer).map_err(|error| {
+        self.parse(&answer)
+    }
+
+    pub fn parse<'a, T: Deserialize<'a>>(&self, answer: &'a [u8]) -> Result<T> {
+        serde_json::from_slice(answer).map_err(|error| {
             Kind::Other.because(format!("{} does not answer as a broker does: {error}", self.url))
         })
     }

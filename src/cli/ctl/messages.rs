@@ -1,20 +1,25 @@
 //! `publish`, `get`, `peek` and `purge`.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
+use std::fmt::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::{Args, value_parser};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::api::{self, route};
+use super::api::{Api, route};
 use super::input::{self, Pair, object, pair};
-use super::output::{self, JsonArray, shown};
+use super::output::{self, JsonArray, escaped, shown};
 use super::{Context, Kind, Result, name};
 
 const PEEK_PAGE_SIZE: u64 = 100;
+const MESSAGES_PER_WRITE: usize = 100;
 
 /// The properties that are not text.
 const NUMBERS: [&str; 3] = ["delivery_mode", "priority", "timestamp"];
@@ -92,9 +97,9 @@ impl Get {
     pub fn run(self, cx: &Context) -> Result {
         let ackmode = format!("ack_requeue_{}", self.requeue);
         let request = json!({"count": self.count, "ackmode": ackmode, "encoding": "auto"});
-        let messages =
-            cx.api.post(&route(&["queues", cx.vhost(), &self.queue, "get"]), &request)?;
-        let (mut printer, messages) = (Printer::new(cx), api::items(messages));
+        let route = route(&["queues", cx.vhost(), &self.queue, "get"]);
+        let answer = cx.api.send("POST", &route, request.to_string().as_bytes())?;
+        let (mut printer, messages) = (Printer::new(cx), cx.api.parse::<Vec<_>>(&answer)?);
         let printed = printer.print(&messages).and_then(|()| printer.end());
         printed.map_err(|failure| match messages.len() {
             taken @ 1.. if !self.requeue => Kind::Other.because(format!(
@@ -126,15 +131,14 @@ impl Peek {
         let route = route.with("page_size", self.count.min(PEEK_PAGE_SIZE));
         let (mut printer, progress, mut left) = (Printer::new(cx), output::progress(0), self.count);
         for page in 1_u64.. {
-            let answer = cx.api.get(&route.clone().with("page", page))?;
-            let is_last = answer["page_count"].as_u64().is_none_or(|count| page >= count);
-            progress.set_length(answer["total_count"].as_u64().unwrap_or(0).min(self.count));
-            let mut messages = api::items(answer);
+            let answer = cx.api.send("GET", &route.clone().with("page", page), b"")?;
+            let Page { items: mut messages, page_count, total_count } = cx.api.parse(&answer)?;
+            progress.set_length(total_count.min(self.count));
             messages.truncate(left.try_into().unwrap_or(usize::MAX));
             left -= messages.len() as u64;
             progress.suspend(|| printer.print(&messages))?;
             progress.set_position(self.count - left);
-            if is_last || left == 0 {
+            if page >= page_count || left == 0 {
                 break;
             }
         }
@@ -143,35 +147,67 @@ impl Peek {
     }
 }
 
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(borrow)]
+    items: Vec<&'a RawValue>,
+    page_count: u64,
+    total_count: u64,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    exchange: Cow<'a, str>,
+    #[serde(borrow)]
+    routing_key: Cow<'a, str>,
+    #[serde(borrow)]
+    payload: Cow<'a, str>,
+    payload_bytes: u64,
+    payload_encoding: &'a str,
+    redelivered: bool,
+    properties: Value,
+}
+
 /// A body fits no table, so for people each message is a heading and then its body.
-struct Printer {
+struct Printer<'a> {
+    api: &'a Api,
     json: Option<JsonArray>,
     printed: usize,
 }
 
-impl Printer {
-    fn new(cx: &Context) -> Self {
-        Self { json: cx.output.json.then(JsonArray::default), printed: 0 }
+impl<'a> Printer<'a> {
+    fn new(cx: &'a Context) -> Self {
+        Self { api: &cx.api, json: cx.output.json.then(JsonArray::default), printed: 0 }
     }
 
-    fn print(&mut self, messages: &[Value]) -> Result {
-        if let Some(array) = &mut self.json {
-            return array.extend(messages);
+    fn print(&mut self, messages: &[&RawValue]) -> Result {
+        for some in messages.chunks(MESSAGES_PER_WRITE) {
+            match &mut self.json {
+                Some(array) => array.extend(some)?,
+                None => output::write(self.describe(some)?.as_bytes())?,
+            }
         }
+        Ok(())
+    }
+
+    fn describe(&mut self, messages: &[&RawValue]) -> Result<String> {
+        let mut text = String::new();
         for message in messages {
+            let message: Message = self.api.parse(message.get().as_bytes())?;
             self.printed += 1;
-            let [exchange, key, bytes, properties, body] =
-                ["exchange", "routing_key", "payload_bytes", "properties", "payload"]
-                    .map(|field| shown(&message[field]));
-            let again = if message["redelivered"] == true { ", redelivered" } else { "" };
-            let coded = if message["payload_encoding"] == "base64" { ", in Base64" } else { "" };
+            let [exchange, key, body] =
+                [&message.exchange, &message.routing_key, &message.payload].map(|it| escaped(it));
+            let (bytes, properties) = (message.payload_bytes, shown(&message.properties));
+            let again = if message.redelivered { ", redelivered" } else { "" };
+            let coded = if message.payload_encoding == "base64" { ", in Base64" } else { "" };
             let heading = format!(
                 "#{} exchange '{exchange}', key '{key}'{again}, {bytes} bytes{coded}  {properties}",
                 self.printed
             );
-            output::line(format_args!("{}\n{body}", heading.trim_end()))?;
+            _ = writeln!(text, "{}\n{body}", heading.trim_end());
         }
-        Ok(())
+        Ok(text)
     }
 
     fn end(self) -> Result {

@@ -54,6 +54,10 @@ impl JsonArray {
 
 /// Text that cannot move the cursor, change the terminal or reorder the line.
 pub fn escaped(text: &str) -> String {
+    // Without an early exit, this looks at many bytes at once.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         let steers = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
