@@ -3,7 +3,7 @@
 mod catalog;
 mod database;
 mod keeper;
-mod ldap;
+pub(crate) mod ldap;
 #[cfg(test)]
 mod tests;
 

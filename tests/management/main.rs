@@ -16,6 +16,7 @@ mod route_tester;
 mod routes;
 mod safety;
 mod sessions;
+mod spoiled;
 mod streams;
 mod tenant;
 mod ui;

@@ -9,14 +9,14 @@ use crate::support::{Broker, Http};
 /// Each has a user inside the virtual host `v`, and one who has no permissions there.
 const TAGS: [&str; 5] = ["untagged", "management", "policymaker", "monitoring", "administrator"];
 
-struct Row {
-    method: &'static str,
+pub struct Row {
+    pub method: &'static str,
     template: &'static str,
     who: &'static str,
     status: u16,
     /// The template, filled in.
-    path: String,
-    body: &'static str,
+    pub path: String,
+    pub body: &'static str,
 }
 
 impl Row {
@@ -49,13 +49,13 @@ impl Row {
     }
 }
 
-fn rows() -> impl Iterator<Item = Row> {
+pub fn rows() -> impl Iterator<Item = Row> {
     let lines = include_str!("routes.txt").lines();
     lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(Row::parse)
 }
 
 /// The users, and one of everything else, called `n`.
-fn fixture() -> Value {
+pub fn fixture() -> Value {
     let user = |name: String, tag| json!({"name": name, "password": "secret", "tags": [tag]});
     let all = |user: &str| json!({"user": user, "vhost": "v", "configure": ".*", "write": ".*", "read": ".*"});
     let users =

@@ -2,6 +2,7 @@
 //!
 //! `client` talks to the servers over a `wire`, and `members` remembers what they said.
 
+pub(crate) mod ber;
 mod client;
 mod members;
 mod settings;

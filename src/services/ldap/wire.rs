@@ -11,16 +11,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
+use super::ber::{START_TLS, agrees_to_tls, whole_replies_len};
+
 /// For all the replies to one question. The broker asks for one attribute of two entries at most,
 /// and for none of each group.
 const MOST_BYTES: u64 = 256 << 10;
-const MOST_DEPTH: usize = 16;
-
-/// From RFC 4511: the request, and the tags and result code of its answer.
-const START_TLS: &[u8] = b"\x30\x1d\x02\x01\x01\x77\x18\x80\x161.3.6.1.4.1.1466.20037";
-const EXTENDED_RESPONSE: u8 = 0x78;
-const SUCCESS: &[u8] = b"\0";
-const CONSTRUCTED: u8 = 0x20;
 
 pub(super) enum Security {
     None,
@@ -32,28 +27,6 @@ pub(super) struct Server {
     /// A name or an address. An IPv6 address has no brackets.
     pub host: String,
     pub port: u16,
-}
-
-/// Splits off the BER element that `bytes` begin with, if it is whole: its tag and its content.
-fn take_element<'a>(bytes: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
-    let (&[tag, first], mut rest) = bytes.split_first_chunk()?;
-    let len = match usize::from(first) {
-        short @ ..0x80 => short,
-        long => (rest.split_off(..long - 0x80)?.iter())
-            .fold(0_usize, |len, &byte| len.saturating_mul(256).saturating_add(byte.into())),
-    };
-    let content = rest.split_off(..len)?;
-    *bytes = rest;
-    Some((tag, content))
-}
-
-fn is_sound(mut elements: &[u8], depth_left: usize) -> bool {
-    while let Some((tag, content)) = take_element(&mut elements) {
-        if tag & CONSTRUCTED != 0 && (depth_left == 0 || !is_sound(content, depth_left - 1)) {
-            return false;
-        }
-    }
-    elements.is_empty()
 }
 
 struct Replies<R> {
@@ -73,22 +46,13 @@ impl<R: AsyncRead + Unpin> Replies<R> {
                 let too_large = || io::Error::other(format!("a reply of over {MOST_BYTES} bytes"));
                 return if self.from.limit() == 0 { Err(too_large()) } else { Ok(None) };
             }
-            let mut rest = &self.unread[..];
-            while take_element(&mut rest).is_some() {}
-            let whole = Vec::from_iter(self.unread.drain(..self.unread.len() - rest.len()));
-            if !is_sound(&whole, MOST_DEPTH) {
-                return Err(io::Error::other("a reply that is malformed or nested too deeply"));
-            } else if !whole.is_empty() {
-                return Ok(Some(whole));
+            let malformed = || io::Error::other("a reply that is malformed or nested too deeply");
+            let whole_len = whole_replies_len(&self.unread).ok_or_else(malformed)?;
+            if whole_len > 0 {
+                return Ok(Some(self.unread.drain(..whole_len).collect()));
             }
         }
     }
-}
-
-fn agrees_to_tls(mut reply: &[u8]) -> Option<bool> {
-    let (_, mut message) = take_element(&mut reply)?;
-    let (_id, (tag, mut response)) = (take_element(&mut message)?, take_element(&mut message)?);
-    Some(tag == EXTENDED_RESPONSE && take_element(&mut response)?.1 == SUCCESS)
 }
 
 async fn pass_on(server: impl AsyncRead + AsyncWrite, mut client: UnixStream) -> io::Result<()> {

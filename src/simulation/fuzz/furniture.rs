@@ -23,7 +23,7 @@ pub const KINDS: &[Arguments] = &[
 /// Declares the delayed fanout `x`, and these queues bound to it, all durable.
 pub fn furnish(stage: &mut Stage, queues: &[(&str, Arguments)]) {
     let (client, exchange, durable) = (stage.visit(), b"x", true);
-    let (passive, exclusive, auto_delete, internal, nowait) = Default::default();
+    let (passive, auto_delete, internal, nowait) = Default::default();
     let arguments = TableBuf::new().with("x-delayed-type", "fanout".into());
     let (kind, arguments) = (b"x-delayed-message", arguments.as_table());
     let declare = Method::ExchangeDeclare {
@@ -38,19 +38,20 @@ pub fn furnish(stage: &mut Stage, queues: &[(&str, Arguments)]) {
     };
     stage.ask(client, declare);
     for (queue, arguments) in queues {
-        let (queue, arguments) = (queue.as_bytes(), TableBuf::from_iter(arguments.iter().copied()));
-        let arguments = arguments.as_table();
-        let declare = Method::QueueDeclare {
-            queue,
-            passive,
-            durable,
-            exclusive,
-            auto_delete,
-            nowait,
-            arguments,
-        };
-        stage.ask(client, declare);
+        let queue = queue.as_bytes();
+        declare_queue(stage, client, queue, arguments);
         let (routing_key, arguments) = (b"", Table::EMPTY);
         stage.ask(client, Method::QueueBind { queue, exchange, routing_key, nowait, arguments });
     }
+}
+
+/// A durable one.
+pub fn declare_queue(stage: &mut Stage, client: usize, queue: &[u8], arguments: Arguments) {
+    let arguments = TableBuf::from_iter(arguments.iter().copied());
+    let (durable, arguments) = (true, arguments.as_table());
+    let (passive, exclusive, auto_delete, nowait) = Default::default();
+    stage.ask(
+        client,
+        Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, nowait, arguments },
+    );
 }

@@ -13,12 +13,14 @@ use super::stomp::Stomp;
 use super::websocket;
 use crate::amqp::Value;
 use crate::amqp::client::Endpoint;
+use crate::amqp::json::{table_from_json, table_to_json};
 use crate::auth::{Credentials, Groups};
 use crate::catalog::{Command, Parameter, Pattern, StreamStart};
 use crate::config::{Config, SETTINGS, Sources};
 use crate::message::Kept;
 use crate::protocol::Protocol;
 use crate::protocol::mqtt::{topics, wire};
+use crate::services::ldap::ber;
 use crate::stomp::{Cut, FrameWriter, Framer, Malformed, Version};
 use crate::transport::websocket::{Upgrade, WebSocket};
 
@@ -55,7 +57,7 @@ thread_local! {
 }
 
 pub fn check(choices: &mut Choices) {
-    let parsers: [fn(&mut Choices); 10] = [
+    let parsers: [fn(&mut Choices); 12] = [
         stomp,
         mqtt_publish,
         mqtt_topic,
@@ -65,6 +67,8 @@ pub fn check(choices: &mut Choices) {
         pattern,
         setting,
         groups,
+        ldap_replies,
+        json_table,
         small,
     ];
     choices.pick(&parsers)(choices);
@@ -228,6 +232,27 @@ fn setting(choices: &mut Choices) {
 
 fn groups(choices: &mut Choices) {
     _ = Groups::parse(&text(choices, &[GROUPS])).map(|it| it.user("guest", &Default::default()));
+}
+
+/// The cutting of reads changes nothing.
+fn ldap_replies(choices: &mut Choices) {
+    let agreement = b"\x30\x0c\x02\x01\x01\x78\x07\x0a\x01\x00\x04\x00\x04\x00";
+    let mut bytes = choices.edited(&[&agreement[..], b"\x30\x84\0\0\0\x04\x30\x02\x30\x00"]);
+    let cut = choices.below(bytes.len() + 1);
+    bytes.extend(choices.rest());
+    _ = ber::agrees_to_tls(&bytes);
+    let in_two = ber::whole_replies_len(&bytes[..cut])
+        .and_then(|first| Some(first + ber::whole_replies_len(&bytes[first..])?));
+    assert_eq!(in_two, ber::whole_replies_len(&bytes));
+}
+
+/// Arguments and headers come back from a table as they were given.
+fn json_table(choices: &mut Choices) {
+    let text = text(choices, &[r#"{"a":[1,-2.5,null,{"b":true,"c":[[]]}],"":"é"}"#]);
+    let Ok(serde_json::Value::Object(object)) = serde_json::from_str(&text) else { return };
+    if let Ok(table) = table_from_json(&object) {
+        assert_eq!(table_to_json(table.as_table()).as_object(), Some(&object));
+    }
 }
 
 /// A login, a stream's offset and a stored message.

@@ -1,7 +1,8 @@
 //! A few random inputs for each target, and what the fuzzer has found behind the checksums.
 
+use super::furniture::{QUORUM, declare_queue};
 use super::stage::{AMPLE_MEMORY_BYTES, Stage};
-use crate::amqp::{Method, Properties, TableBuf, Value, write_content};
+use crate::amqp::{Method, Properties, Value, write_content};
 use crate::simulation::catalog::Database;
 use crate::simulation::seeds;
 use crate::store::fake::FakeDisk;
@@ -43,25 +44,14 @@ fn clients_of_every_protocol_leave_nothing_behind_whatever_they_say() {
 
 #[test]
 fn a_quorum_queue_serves_a_lane_that_it_would_never_have_made() {
-    let (queue, durable) = (b"q", true);
-    let declared_with = |name, value| {
+    let queue = b"q";
+    let declared_with = |arguments| {
         let mut stage = Stage::new(0, AMPLE_MEMORY_BYTES, Database::new(), FakeDisk::new(0));
-        let (client, arguments) = (stage.visit(), TableBuf::new().with(name, value));
-        let (passive, exclusive, auto_delete, nowait) = Default::default();
-        let arguments = arguments.as_table();
-        let declare = Method::QueueDeclare {
-            queue,
-            passive,
-            durable,
-            exclusive,
-            auto_delete,
-            nowait,
-            arguments,
-        };
-        stage.ask(client, declare);
+        let client = stage.visit();
+        declare_queue(&mut stage, client, queue, arguments);
         (stage, client)
     };
-    let (mut ranked, client) = declared_with("x-max-priority", Value::I64(9));
+    let (mut ranked, client) = declared_with(&[("x-max-priority", Value::I64(9))]);
     let properties = Properties { delivery_mode: Some(2), priority: Some(7), ..<_>::default() };
     let (mut publish, mandatory, immediate) = (Vec::new(), false, false);
     Method::BasicPublish { exchange: b"", routing_key: queue, mandatory, immediate }
@@ -70,7 +60,7 @@ fn a_quorum_queue_serves_a_lane_that_it_would_never_have_made() {
     ranked.send(client, &publish);
     ranked.run();
 
-    let quorum = declared_with("x-queue-type", "quorum".into()).0.cluster.catalog.database;
+    let quorum = declared_with(&[QUORUM]).0.cluster.catalog.database;
     let mut stage = Stage::new(0, AMPLE_MEMORY_BYTES, quorum, ranked.cluster.disk.copy(0));
     let client = stage.visit();
     stage.ask(client, Method::BasicGet { queue, no_ack: false });

@@ -44,6 +44,20 @@ fn while_it_hangs_others_are_served_and_those_who_wait_get_in_when_it_answers() 
 }
 
 #[test]
+fn a_login_that_waits_holds_little_memory() {
+    const COUNT: i64 = 400;
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let patient = ["--auth-ldap-timeout=1h", "--handshake-timeout=1h"];
+    let flags = [CHAIN, GROUPS, PATTERN, "--auth-ldap-connection-pool-size=1"];
+    let broker = start_with(&[silent.local_addr().unwrap()], &[&flags[..], &patient].concat());
+    let before = broker.metric("shardmq_allocated_bytes");
+    let mut waiting = Vec::from_iter((0..COUNT).map(|_| knock_as(&broker, "bob", "secret", "/")));
+    waiting.iter_mut().for_each(|client| _ = client.expect("connection.start"));
+    let each = (broker.metric("shardmq_allocated_bytes") - before) / COUNT;
+    assert!(each < 9000, "{each} bytes");
+}
+
+#[test]
 fn a_server_that_never_answers_refuses_the_login_in_the_end() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     for mode in ["--auth-ldap-use-starttls=false", "--auth-ldap-use-starttls=true"] {
