@@ -41,6 +41,8 @@ impl Stints {
         database.write("REPLACE INTO stints VALUES (?, 0)", [self.latest as i64]);
         self.standings.insert(self.latest, Standing { vouched: 0, is_over: false });
         self.by_connection.insert((from.shard, from.serial), self.latest);
+        // Each crash leaves all that were under way.
+        self.forget_oldest(database);
         self.latest
     }
 
@@ -87,7 +89,11 @@ impl Stints {
         let standing = self.standings.remove(&last.stint);
         let Some(standing) = standing.filter(|it| it.vouched < last.number) else { return };
         self.standings.insert(last.stint, Standing { is_over: true, ..standing });
-        if self.standings.len() > self.by_connection.len() + MOST_OVER
+        self.forget_oldest(database);
+    }
+
+    fn forget_oldest(&mut self, database: &mut Database) {
+        while self.standings.len() > self.by_connection.len() + MOST_OVER
             && let Some((&oldest, _)) = self.standings.iter().find(|(_, it)| it.is_over)
         {
             self.standings.remove(&oldest);
