@@ -5,22 +5,24 @@ import { h } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { vhostNames } from "../core/session.js";
 import { mountForm, openForm } from "../parts/dialog.js";
-import { input, select } from "../parts/fields.js";
+import { input, labelled, options } from "../parts/fields.js";
 import { banner, card, columns, facts, heading } from "../parts/widgets.js";
 
 /** @import { Form } from "../parts/fields.js" */
 /** @import { FormSpec } from "../parts/dialog.js" */
 
-const EVERYTHING = "(the whole broker)";
+/** No virtual host has the empty name. @param {string} label @param {string[]} vhosts */
+const scopeField = (label, vhosts) =>
+  labelled(
+    label,
+    h("select", { name: "scope", "aria-label": label }, [
+      h("option", { key: "", value: "" }, "(the whole broker)"),
+      ...options(vhosts),
+    ]),
+  );
 
 /** @param {Form} form */
-const pathFor = (form) => [
-  "definitions",
-  ...form
-    .getAll("scope")
-    .map(String)
-    .filter((it) => it !== EVERYTHING),
-];
+const pathFor = (form) => ["definitions", ...form.getAll("scope").map(String).filter(Boolean)];
 
 /** @param {Form} form */
 async function download(form) {
@@ -73,7 +75,7 @@ const formCard = (title, spec) =>
   card(title, h("div.padded", { own: (host, isNew) => isNew && mountForm(host, spec) }));
 
 export async function definitionsPage() {
-  const scopes = [EVERYTHING, ...(await vhostNames())];
+  const vhosts = await vhostNames();
   return [
     heading("Definitions"),
     columns(
@@ -85,7 +87,7 @@ export async function definitionsPage() {
             {},
             "Everything but messages, in RabbitMQ's JSON. An export of the whole broker holds password hashes, so keep it safe.",
           ),
-          select("What to export", "scope", scopes),
+          scopeField("What to export", vhosts),
         ],
         run: download,
       }),
@@ -97,7 +99,7 @@ export async function definitionsPage() {
             {},
             "A file from shardmq or RabbitMQ. It is checked first, and if one item is bad, nothing changes. An import deletes nothing.",
           ),
-          select("Import into", "scope", scopes),
+          scopeField("Import into", vhosts),
           input("File", "file", { type: "file", accept: ".json,application/json", required: true }),
         ],
         run: upload,

@@ -7,7 +7,7 @@ import { find, h, render } from "../core/dom.js";
 /** @import { Child, Props } from "../core/dom.js" */
 
 /** @param {string} label @param {Child} control @param {Child} [hint] */
-const labelled = (label, control, hint) =>
+export const labelled = (label, control, hint) =>
   h(
     "div.field",
     { key: label },
