@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicIsize, AtomicU64};
 use std::time::Duration;
 
 use mimalloc::MiMalloc;
+use tokio::sync::Notify;
 
 /// How far a thread's count may run ahead of the total. A thread that exits leaves less than this
 /// uncounted, and the broker's threads last as long as the process.
@@ -25,6 +26,9 @@ static TOTAL: Total = Total(AtomicIsize::new(0));
 
 /// What was resident and not allocated after the last trim by a [`Ceiling`], or less since.
 static OVERHEAD_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// Each thread that runs tasks waits on this, and then calls [`trim`].
+pub static TRIM_WANTED: Notify = Notify::const_new();
 
 thread_local! {
     // Constant and without a destructor, so it can be used at any point in a thread's life.

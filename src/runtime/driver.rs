@@ -18,7 +18,7 @@ use super::readiness::Readiness;
 use super::thrift::Thrift;
 use super::{Fleet, Mail};
 use crate::catalog::Output as CatalogOutput;
-use crate::host::unix_ms;
+use crate::host::{memory, unix_ms};
 use crate::protocol::Hub;
 use crate::shard::Clock;
 
@@ -184,12 +184,25 @@ impl Driver {
             return Some(Duration::ZERO);
         }
         let retry = (self.parcels_refused || self.stage != Stage::Serving).then_some(now + RETRY);
-        let thrift = self.thrift.tend(now, self.connections.moved_bytes, || {
-            self.connections.shed_buffers();
-            self.hub.shard().shed_caches();
-        });
+        let thrift = self.economise(now);
         let deadline = [retry, thrift, self.hub.next_deadline()].into_iter().flatten().min();
         deadline.map(|deadline| deadline.saturating_sub(now))
+    }
+
+    /// Returns when to call it again.
+    fn economise(&mut self, now: Duration) -> Option<Duration> {
+        if self.thrift.should_shed(now, self.connections.moved_bytes) {
+            self.connections.shed_buffers();
+            self.hub.shard().shed_caches();
+        }
+        if self.thrift.should_trim(now, memory::allocated_bytes()) {
+            memory::trim();
+            // What a shard frees goes back to the thread that allocated it.
+            memory::TRIM_WANTED.notify_waiters();
+            self.fleet.catalog.trim();
+            self.fleet.keeper.trim();
+        }
+        self.thrift.deadline()
     }
 
     /// Returns whether it emptied the inbox.

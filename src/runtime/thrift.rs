@@ -2,56 +2,79 @@
 
 use std::time::Duration;
 
-use crate::host::memory;
-
 /// A shard gives up its buffers and caches this long after it has used them.
 const SHED_AFTER: Duration = Duration::from_secs(2);
 /// Less traffic than this, such as heartbeats, has not grown them enough to be worth a wake.
 const SHED_FROM_BYTES: u64 = 64 << 10;
 
-/// Freed memory goes back to the system once the process has held this much less than it did,
-/// for this long.
+/// Freed memory goes back to the system once the process has held this much less than it did, or
+/// the shard has not needed what it shed, for this long.
 const TRIM_AFTER: Duration = Duration::from_secs(1);
 const TRIM_FROM_BYTES: u64 = 4 << 20;
 
+/// Ask it only when the shard has nothing to do.
 #[derive(Default)]
 pub struct Thrift {
     /// The count of bytes moved when the caches were new, and when they are next given up.
     fresh_at_bytes: u64,
     shed_at: Option<Duration>,
-    /// The most memory in use since the last trim, and when that was.
-    memory_peak: (u64, Duration),
+    /// The most memory in use since the last trim.
+    peak_bytes: u64,
+    /// When a trim is due for each of its two reasons, if that lasts.
+    shrunk_until: Option<Duration>,
+    quiet_until: Option<Duration>,
 }
 
 impl Thrift {
-    /// Call it when the shard has nothing to do. Returns when to call it again.
-    pub fn tend(
-        &mut self,
-        now: Duration,
-        moved_bytes: u64,
-        shed: impl FnOnce(),
-    ) -> Option<Duration> {
-        if moved_bytes - self.fresh_at_bytes >= SHED_FROM_BYTES
-            && now >= *self.shed_at.get_or_insert(now + SHED_AFTER)
-        {
-            shed();
+    pub fn should_shed(&mut self, now: Duration, moved_bytes: u64) -> bool {
+        if moved_bytes - self.fresh_at_bytes < SHED_FROM_BYTES {
+            return false;
+        }
+        let is_due = now >= *self.shed_at.get_or_insert(now + SHED_AFTER);
+        self.quiet_until = is_due.then_some(now + TRIM_AFTER);
+        if is_due {
             (self.fresh_at_bytes, self.shed_at) = (moved_bytes, None);
         }
-        [self.shed_at, self.trim(now)].into_iter().flatten().min()
+        is_due
     }
 
-    fn trim(&mut self, now: Duration) -> Option<Duration> {
-        let used = memory::allocated_bytes();
-        let (peak, at) = self.memory_peak;
-        if used + TRIM_FROM_BYTES > peak {
-            self.memory_peak = (used.max(peak), now);
-            return None;
+    pub fn should_trim(&mut self, now: Duration, allocated_bytes: u64) -> bool {
+        self.peak_bytes = self.peak_bytes.max(allocated_bytes);
+        let has_shrunk = allocated_bytes + TRIM_FROM_BYTES <= self.peak_bytes;
+        self.shrunk_until = has_shrunk.then(|| self.shrunk_until.unwrap_or(now + TRIM_AFTER));
+        let is_due = [self.shrunk_until, self.quiet_until].iter().flatten().any(|at| now >= *at);
+        if is_due {
+            (self.peak_bytes, self.shrunk_until, self.quiet_until) = (allocated_bytes, None, None);
         }
-        if now < at + TRIM_AFTER {
-            return Some(at + TRIM_AFTER);
+        is_due
+    }
+
+    /// When to ask again.
+    pub fn deadline(&self) -> Option<Duration> {
+        [self.shed_at, self.shrunk_until, self.quiet_until].into_iter().flatten().min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds at which it sheds and trims, given the MiB moved and allocated by each.
+    fn play(gauges: impl Fn(u64) -> (u64, u64)) -> [Vec<u64>; 2] {
+        let (mut thrift, mut sheds, mut trims) = (Thrift::default(), vec![], vec![]);
+        for second in 0..10 {
+            let (now, (moved, allocated)) = (Duration::from_secs(second), gauges(second));
+            sheds.extend(thrift.should_shed(now, moved << 20).then_some(second));
+            trims.extend(thrift.should_trim(now, allocated << 20).then_some(second));
         }
-        memory::trim();
-        self.memory_peak = (used, now);
-        None
+        [sheds, trims]
+    }
+
+    #[test]
+    fn it_trims_once_after_traffic_or_a_fall_and_never_under_steady_load() {
+        assert!(play(|_| (0, 9)).iter().all(Vec::is_empty));
+        assert_eq!(play(|_| (1, 9)), [vec![2], vec![3]]);
+        assert_eq!(play(|second| (0, if second < 5 { 9 } else { 5 })), [vec![], vec![6]]);
+        assert_eq!(play(|second| (second, 9)), [vec![3, 6, 9], vec![]]);
     }
 }

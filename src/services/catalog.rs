@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use super::database::{Database, DatabaseError};
 use crate::auth::Seed;
 use crate::catalog::{BindingDef, BindingFilter, Change, Output, Reader, Request, Watcher, Writer};
+use crate::host::memory;
 use crate::ids::QueueId;
 
 enum Event<T> {
@@ -17,6 +18,7 @@ enum Event<T> {
     ListBindings(Arc<str>, BindingFilter, Box<dyn FnOnce(Vec<Arc<BindingDef>>) + Send>),
     Watch(Watcher),
     Committed(Result<(), String>),
+    Trim,
     Stop,
 }
 
@@ -41,6 +43,11 @@ impl<T> CatalogHandle<T> {
     /// Never blocks. Once the service has stopped, a request gets no reply.
     pub fn submit(&self, request: Request<T>) {
         _ = self.0.send(Event::Request(request));
+    }
+
+    /// Has the writer's thread give back the memory that is free.
+    pub fn trim(&self) {
+        _ = self.0.send(Event::Trim);
     }
 
     /// The watcher runs on the writer's thread, and should only pass the changes on.
@@ -157,6 +164,7 @@ fn write<T>(
                 }
                 Event::Watch(watcher) => writer.watch(watcher),
                 Event::Committed(result) => writer.committed(result),
+                Event::Trim => memory::trim(),
                 Event::Stop => stopping = true,
             }
         }

@@ -8,9 +8,8 @@ use crate::MIB;
 use crate::rig::SHARDS;
 use crate::support::{Broker, PATIENCE};
 
-/// Each shard's route cache holds up to 1 MiB, and is emptied when it is full. So it may be empty at
-/// the baseline and full at the end.
-const ALLOCATED_SLACK: usize = SHARDS * MIB;
+/// Tables keep some of their largest size, and each thread's count may be 64 KiB behind.
+const ALLOCATED_SLACK: usize = 3 * MIB;
 
 /// The allocator gives back whole pages only, SQLite's caches fill up to 2.5 MiB, and more of the
 /// program has been paged in.

@@ -24,7 +24,7 @@ use ahash::{AHashMap, AHashSet};
 
 use super::database::{Cause, DatabaseError};
 use crate::catalog::{Command, Reader, Request, Tally};
-use crate::host::unix_ms;
+use crate::host::{memory, unix_ms};
 use crate::ids::{ChannelRef, ConnectionId, QueueId, ShardId};
 use crate::message::Kept;
 use crate::protocol::Hub;
@@ -52,6 +52,7 @@ enum Event {
     /// With the channel that is now to be closed.
     WillPublished(Key, Option<(ShardId, ProxyId)>),
     Reconfigured,
+    Trim,
     Stop,
 }
 
@@ -69,6 +70,11 @@ impl KeeperHandle {
 
     pub fn submit(&self, requests: Vec<(ChannelRef, Ask)>) {
         _ = self.0.send(Event::Requests(requests));
+    }
+
+    /// Has its thread give back the memory that is free.
+    pub fn trim(&self) {
+        _ = self.0.send(Event::Trim);
     }
 
     /// A vhost may have been deleted.
@@ -234,6 +240,7 @@ impl Keeper {
                     self.will_published(key);
                 }
                 Event::Reconfigured => {}
+                Event::Trim => memory::trim(),
                 Event::Stop => (goes_on, self.must_sync) = (false, true),
             }
         }
