@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::end::{COMMANDS, End};
-use super::requests::{consume, find_queue};
+use super::requests::{consume, find_queue, qos};
 use super::task::Link;
 use super::trail::{Mark, Trail};
 use super::{Result, memo};
@@ -21,6 +21,7 @@ pub struct Bookmark {
     stream: String,
     configured: Option<Json>,
     /// Of the consumer's other arguments, which choose the messages that it is sent.
+    #[serde(default)]
     filter_checksum: u32,
     pub place: Place,
 }
@@ -91,7 +92,10 @@ pub async fn resume(
         .send_modify(|memo| memo.bookmark = Some(Bookmark { filter_checksum, place, ..known }));
     let from = |offset| others.clone().with(STREAM_OFFSET, Value::I64(offset as i64));
     Ok(Some(match place {
-        Place::After(last) => (from(last.offset), Trail::after(last)),
+        Place::After(last) => {
+            let length = source.call(COMMANDS, find_queue(queue.as_bytes())).await?.messages;
+            (from(last.offset), Trail::after(last, length.into()))
+        }
         Place::Offset(offset) => (from(offset), Trail::default()),
         // An age means the same on the source's clock as on this one.
         Place::Since(ms) => {
@@ -110,8 +114,7 @@ async fn is_stream(link: &Link, source: &mut End, shovel: &Shovel, queue: &str) 
             link.broker.read(|it| Some(it.vhost(&source.vhost)?.queue(queue)?.queue_type()));
         return Ok(found == Some(QueueType::Stream));
     }
-    let qos = Method::BasicQos { prefetch_size: 0, prefetch_count: 1, global: false };
-    source.call(COMMANDS, qos).await?;
+    source.call(COMMANDS, qos(1)).await?;
     let arguments = TableBuf::new().with(STREAM_OFFSET, "1x".into());
     match source.offer(consume(queue, "shovel", false, arguments.as_table())).await? {
         Err((_, text)) => Ok(text.contains("invalid_stream_offset_arg")),

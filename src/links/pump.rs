@@ -12,7 +12,7 @@ use super::bookmark::Place;
 use super::end::{ANSWER_TIME, End, MESSAGES, TICK};
 use super::ledger::{Fate, Ledger};
 use super::relay::{Answers, Intake, Quota, Relay};
-use super::requests::consume;
+use super::requests::{consume, qos};
 use super::rewrite::Rewrite;
 use super::task::Link;
 use super::trail::{LOST_PLACE, Trail};
@@ -33,7 +33,7 @@ const PARTING_TIME: Duration = Duration::from_secs(3);
 /// a stream to show that it is the same.
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-pub fn every(period: Duration) -> Interval {
+fn every(period: Duration) -> Interval {
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks
@@ -62,8 +62,8 @@ pub struct Pump {
     subscription: Subscription,
     relay: Relay,
     is_subscribed: bool,
-    /// Stops the source at its prefetch limit, without cancelling the consumer.
-    pub withholds_acks: bool,
+    is_anchored: bool,
+    prefetch_count: u16,
     ticks: Interval,
     began: Instant,
     /// When the source last owed no answer, or could not have been heard.
@@ -84,12 +84,7 @@ impl Pump {
         let Subscription { prefetch, mode, count, .. } = subscription;
         let prefetch_count = count.map_or(prefetch, |count| count.min(prefetch.into()) as u16);
         if mode != AckMode::NoAck {
-            source
-                .call(
-                    MESSAGES,
-                    Method::BasicQos { prefetch_size: 0, prefetch_count, global: false },
-                )
-                .await?;
+            source.call(MESSAGES, qos(prefetch_count)).await?;
         }
         if mode == AckMode::OnConfirm {
             destination.call(MESSAGES, Method::ConfirmSelect { nowait: false }).await?;
@@ -120,7 +115,8 @@ impl Pump {
             subscription,
             relay,
             is_subscribed: false,
-            withholds_acks: false,
+            is_anchored: false,
+            prefetch_count,
             ticks,
             began,
             excused: began,
@@ -135,11 +131,31 @@ impl Pump {
         if std::mem::replace(&mut self.is_subscribed, wanted) == wanted {
             return;
         }
-        let Subscription { queue, tag, arguments, mode, .. } = &self.subscription;
-        let method = match wanted {
+        self.consume_or_cancel(&self.subscription.tag.clone(), wanted);
+    }
+
+    /// Starts or stops a second consumer, which keeps an auto-delete queue from going between
+    /// subscriptions. Meanwhile acks are withheld, so it takes one message for each
+    /// [`acknowledge`](Self::acknowledge).
+    pub fn anchor(&mut self, wanted: bool) {
+        if std::mem::replace(&mut self.is_anchored, wanted) != wanted {
+            self.ask(qos(1));
+            self.consume_or_cancel(&format!("{}-anchor", self.subscription.tag), wanted);
+            self.ask(qos(self.prefetch_count));
+        }
+    }
+
+    fn consume_or_cancel(&mut self, tag: &str, consumes: bool) {
+        let Subscription { queue, arguments, mode, .. } = &self.subscription;
+        let method = match consumes {
             true => consume(queue, tag, *mode == AckMode::NoAck, arguments.as_table()),
             false => Method::BasicCancel { consumer_tag: tag.as_bytes(), nowait: false },
         };
+        self.source.send(MESSAGES, method);
+        self.relay.unanswered += 1;
+    }
+
+    fn ask(&mut self, method: Method<'_>) {
         self.source.send(MESSAGES, method);
         self.relay.unanswered += 1;
     }
@@ -196,7 +212,7 @@ impl Pump {
             return Err(self.destination.blame("it refused a message"));
         }
         happened |= self.tend_refusals(cx) | self.tick(cx)?;
-        if !self.withholds_acks {
+        if self.is_subscribed || !self.is_anchored {
             self.acknowledge();
         }
         happened |= self.source.write(cx)?;
@@ -256,7 +272,9 @@ impl Pump {
         if is_due && (self.is_established() || self.destination.output.len() >= BACKLOG_BYTES) {
             self.excused = Instant::now();
         } else if is_due && self.excused.elapsed() > ANSWER_TIME {
-            return Err(self.source.broken("no answer to basic.consume or basic.cancel"));
+            return Err(self
+                .source
+                .broken("no answer to basic.consume, basic.cancel or basic.qos"));
         }
         if is_due && self.is_subscribed && self.is_established() {
             self.await_last_message()?;
@@ -264,14 +282,19 @@ impl Pump {
         Ok(is_due)
     }
 
-    /// A stream that does not reach as far as the bookmark sends nothing.
+    /// A stream that does not reach as far as the bookmark sends nothing. Only ticks count in which
+    /// the source has answered something else.
     fn await_last_message(&mut self) -> Result {
         let Some(trail) = self.relay.trail.as_mut().filter(|it| it.is_unanswered()) else {
             return Ok(());
         };
         self.silence += TICK;
         trail.is_void = self.silence >= CHECK_INTERVAL;
-        if trail.is_void { Err(self.source.blame(LOST_PLACE)) } else { Ok(()) }
+        if trail.is_void {
+            return Err(self.source.blame(LOST_PLACE));
+        }
+        self.ask(qos(self.prefetch_count));
+        Ok(())
     }
 
     /// Acknowledges all that is confirmed, and closes both ends. If the link `is_sound`, it first

@@ -8,7 +8,7 @@ use tokio::time::{Interval, timeout};
 
 use super::Result;
 use super::end::End;
-use super::pump::{Pump, Subscription, every};
+use super::pump::{Pump, Subscription, checks};
 use super::requests::declare_queue;
 use super::rewrite::{Rewrite, Stamp};
 use super::task::{Link, Steering};
@@ -16,6 +16,7 @@ use crate::amqp::{TableBuf, Value};
 use crate::catalog::{AckMode, QueueDef, Upstream};
 use crate::ids::QueueRef;
 use crate::protocol::Hub;
+use crate::queue::Appetite;
 use crate::server::Handle;
 
 /// The queue is asked, so that it does nothing for links on its own path. That happens whenever
@@ -23,15 +24,13 @@ use crate::server::Handle;
 const LEAST_PAUSE: Duration = Duration::from_millis(1);
 const MOST_PAUSE: Duration = Duration::from_millis(100);
 
-/// Withheld acks go this often, which is within the least consumer timeout that RabbitMQ recommends.
-const WITHHOLDING_TIME: Duration = Duration::from_secs(240);
-
 pub struct Demand {
-    is_idle: watch::Receiver<bool>,
+    appetite: watch::Receiver<Appetite>,
     traffic: Arc<Notify>,
-    /// For an upstream queue that would go with its last consumer. The link then pauses by
-    /// withholding its acks, and this says when they go all the same.
-    releases: Option<Interval>,
+    /// Whether the upstream queue would go with its last consumer.
+    needs_anchor: bool,
+    /// When acks that are withheld go all the same, lest the upstream's consumer timeout strike.
+    releases: Interval,
 }
 
 pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(Pump, Steering)> {
@@ -39,7 +38,7 @@ pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(P
     let mut source = End::open(&link.dialer(), "upstream", &upstream.uris).await?;
     let name = link.plan.upstream_name();
     source.ensure_queue(name, [def.durable, def.auto_delete], def.arguments.as_table()).await?;
-    let must_stay = is_auto_delete(&mut source, name, def).await?;
+    let needs_anchor = is_auto_delete(&mut source, name, def).await?;
     let subscription = Subscription {
         queue: name.into(),
         tag: upstream.consumer_tag(),
@@ -47,7 +46,7 @@ pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(P
         arguments: TableBuf::new().with("x-priority", Value::I64(-1)),
         prefetch: upstream.prefetch,
         mode: match upstream.ack_mode {
-            AckMode::NoAck if must_stay => AckMode::OnConfirm,
+            AckMode::NoAck if needs_anchor => AckMode::OnConfirm,
             mode => mode,
         },
         count: None,
@@ -62,10 +61,10 @@ pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(P
         ..Rewrite::default()
     };
     let pump = Pump::new(link, [source, downstream], subscription, rewrite).await?;
-    let ((report, is_idle), traffic) = (watch::channel(false), Arc::new(Notify::new()));
+    let (report, appetite) = watch::channel(Appetite::NoConsumer);
+    let traffic = Arc::new(Notify::new());
     tokio::spawn(watch_queue(link.broker.clone(), def.reference(), report, traffic.clone()));
-    let releases = must_stay.then(|| every(WITHHOLDING_TIME));
-    Ok((pump, Steering::Queue(Demand { is_idle, traffic, releases })))
+    Ok((pump, Steering::Queue(Demand { appetite, traffic, needs_anchor, releases: checks() })))
 }
 
 /// AMQP has no way to ask. But a declare is refused for the first setting that differs, and only
@@ -87,22 +86,14 @@ async fn is_auto_delete(source: &mut End, name: &str, def: &QueueDef) -> Result<
 impl Demand {
     pub async fn step(&mut self, pump: &mut Pump) -> Result {
         let pending = pump.pending();
-        let release = async {
-            match &mut self.releases {
-                Some(releases) => releases.tick().await,
-                None => std::future::pending().await,
-            }
-        };
         tokio::select! {
             biased;
-            Ok(()) = self.is_idle.changed() => {
-                let is_idle = *self.is_idle.borrow_and_update();
-                pump.withholds_acks = !is_idle && self.releases.is_some();
-                if !pump.withholds_acks {
-                    pump.subscribe(is_idle);
-                }
+            Ok(()) = self.appetite.changed() => {
+                let appetite = *self.appetite.borrow_and_update();
+                pump.anchor(self.needs_anchor && appetite != Appetite::NoConsumer);
+                pump.subscribe(appetite == Appetite::Idle);
             }
-            _ = release => pump.acknowledge(),
+            _ = self.releases.tick(), if self.needs_anchor => pump.acknowledge(),
             stepped = pump.step() => stepped?,
         }
         if pump.pending() != pending || pump.has_forwarded() {
@@ -115,16 +106,14 @@ impl Demand {
 async fn watch_queue(
     broker: Handle,
     queue: QueueRef,
-    report: watch::Sender<bool>,
+    report: watch::Sender<Appetite>,
     traffic: Arc<Notify>,
 ) {
     let mut pause = LEAST_PAUSE;
     while !report.is_closed() {
-        let ask = move |hub: &mut Hub| {
-            hub.shard().read_queues(&[queue.id()], |it| it.has_idle_consumer())
-        };
-        let is_idle = broker.ask_shard(queue.shard(), ask).await == [true];
-        report.send_if_modified(|was| std::mem::replace(was, is_idle) != is_idle);
+        let ask = move |hub: &mut Hub| hub.shard().read_queues(&[queue.id()], |it| it.appetite());
+        let now = broker.ask_shard(queue.shard(), ask).await.pop().unwrap_or_default();
+        report.send_if_modified(|was| std::mem::replace(was, now) != now);
         let is_busy = timeout(pause, traffic.notified()).await.is_ok();
         pause = if is_busy { LEAST_PAUSE } else { MOST_PAUSE.min(pause * 2) };
     }

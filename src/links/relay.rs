@@ -30,7 +30,7 @@ pub struct Relay {
     /// The frames ahead of the latest message's body. Empty if that message is not forwarded.
     pub head: Vec<u8>,
     pub forwarded: u64,
-    /// Consumes and cancels that the source has not answered.
+    /// Requests that the source has not answered.
     pub unanswered: u32,
     /// What has just made the end that is being read useless.
     pub fault: Option<String>,
@@ -148,7 +148,9 @@ impl Handler for Intake<'_> {
 
     fn method(&mut self, _: u16, method: Method<'_>) {
         match method {
-            Method::BasicConsumeOk { .. } | Method::BasicCancelOk { .. } => {
+            Method::BasicConsumeOk { .. }
+            | Method::BasicCancelOk { .. }
+            | Method::BasicQosOk {} => {
                 self.relay.unanswered = self.relay.unanswered.saturating_sub(1);
             }
             Method::BasicCancel { .. } => {

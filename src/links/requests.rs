@@ -27,6 +27,10 @@ pub fn consume<'a>(
     Method::BasicConsume { queue, consumer_tag, no_local, no_ack, exclusive, nowait, arguments }
 }
 
+pub fn qos(prefetch_count: u16) -> Method<'static> {
+    Method::BasicQos { prefetch_size: 0, prefetch_count, global: false }
+}
+
 pub fn delete_queue(name: &str, [if_unused, if_empty]: [bool; 2]) -> Method<'_> {
     Method::QueueDelete { queue: name.as_bytes(), if_unused, if_empty, nowait: false }
 }

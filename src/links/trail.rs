@@ -32,13 +32,16 @@ pub struct Trail {
     last: Option<Mark>,
     /// Whether that is from an earlier connection, and has yet to come again.
     is_seeking: bool,
+    /// Whether the stream has too few messages to be sure that it reaches so far.
+    may_be_short: bool,
     /// Whether the place means nothing in the stream that now has the name.
     pub is_void: bool,
 }
 
 impl Trail {
-    pub fn after(last: Mark) -> Self {
-        Self { last: Some(last), is_seeking: true, ..Self::default() }
+    pub fn after(last: Mark, stream_length: u64) -> Self {
+        let may_be_short = stream_length <= last.offset;
+        Self { last: Some(last), is_seeking: true, may_be_short, ..Self::default() }
     }
 
     /// Whether the message that comes now is to be compared, and not forwarded.
@@ -46,9 +49,9 @@ impl Trail {
         self.is_seeking
     }
 
-    /// Whether it seeks, and the source has not begun to answer.
+    /// Whether it seeks, and has no sign yet that anything will come.
     pub fn is_unanswered(&self) -> bool {
-        self.is_seeking && self.marks.is_empty()
+        self.is_seeking && self.may_be_short && self.marks.is_empty()
     }
 
     /// Returns whether the message has an offset, as all from a stream do.

@@ -116,16 +116,33 @@ impl Consumers {
     }
 }
 
+/// Whether a queue could use messages from elsewhere.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Appetite {
+    #[default]
+    NoConsumer,
+    Busy,
+    /// It is empty, and a consumer has room.
+    Idle,
+}
+
 impl Queue {
     pub fn consumer_count(&self) -> u32 {
         self.consumers.all.len() as u32
     }
 
-    /// Whether it is empty while a consumer has room. One of a negative priority does not count,
-    /// which is how a federation link keeps from drawing messages through another.
-    pub fn has_idle_consumer(&self, table: &ConsumerTable) -> bool {
-        let mut consumers = self.consumers.all.iter().map(|key| &table.0[*key]);
-        self.ready_count() == 0 && consumers.any(|it| it.is_ready() && it.priority >= 0)
+    /// A consumer of a negative priority does not count, which is how a federation link keeps from
+    /// drawing messages through another.
+    pub fn appetite(&self, table: &ConsumerTable) -> Appetite {
+        let consumers = self.consumers.all.iter().map(|key| &table.0[*key]);
+        let mut consumers = consumers.filter(|it| it.priority >= 0).peekable();
+        if consumers.peek().is_none() {
+            Appetite::NoConsumer
+        } else if self.ready_count() == 0 && consumers.any(|it| it.is_ready()) {
+            Appetite::Idle
+        } else {
+            Appetite::Busy
+        }
     }
 
     pub fn add_consumer(

@@ -30,7 +30,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
-pub use consumers::{ConsumerKey, ConsumerSpec, ConsumerTable, WINDOW_BYTES};
+pub use consumers::{Appetite, ConsumerKey, ConsumerSpec, ConsumerTable, WINDOW_BYTES};
 pub use hand::{Hand, Seqs};
 pub use inspection::BodyBytes;
 pub use letters::{Letter, Reason};

@@ -123,8 +123,15 @@ impl Server {
         let inboxes: Arc<[_]> = std::iter::repeat_with(Inbox::default).take(shard_count).collect();
         let (keeper, keeper_inbox) = KeeperHandle::new();
         let limits = common.limits;
-        let has_room =
-            move || limits.admit_definitions(host::memory::used_bytes(limits.memory_bytes));
+        // An import at the start holds its whole file, and a refusal would leave it half applied.
+        let is_prepared = Arc::new(AtomicBool::new(false));
+        let has_room = {
+            let is_prepared = is_prepared.clone();
+            move || {
+                !is_prepared.load(Relaxed)
+                    || limits.admit_definitions(host::memory::used_bytes(limits.memory_bytes))
+            }
+        };
         let catalog = catalog.run(has_room, post_to(inboxes.clone(), keeper.clone()))?;
         let (report, reports) = mpsc::channel();
         let fleet = Fleet {
@@ -157,6 +164,7 @@ impl Server {
         handle.directory().inspect(|directory| directory.serve(&handle));
         name::give(&handle);
         prepare(&handle).map_err(ServerError::Unprepared)?;
+        is_prepared.store(true, Relaxed);
         let mut acceptors = Vec::new();
         for (protocol, port) in ports {
             let (listener, tls) = port.listen(&handle)?;

@@ -10,7 +10,9 @@ use super::{Shard, VhostMeters};
 use crate::catalog::ExchangeDef;
 use crate::ids::QueueId;
 use crate::metrics::{Latencies, Reading, Readings, SERIES_COUNT, Traffic};
-use crate::queue::{BodyBytes, ConsumerKey, ConsumerTable, Room, StreamExtent, Subscriber};
+use crate::queue::{
+    Appetite, BodyBytes, ConsumerKey, ConsumerTable, Room, StreamExtent, Subscriber,
+};
 
 /// The most things that one reading visits. A visit is a few cache misses.
 pub const READING_SLICE: usize = 2048;
@@ -63,8 +65,8 @@ impl QueueView<'_> {
         self.owned.queue.sole_consumer(self.consumers)
     }
 
-    pub fn has_idle_consumer(&self) -> bool {
-        self.owned.queue.has_idle_consumer(self.consumers)
+    pub fn appetite(&self) -> Appetite {
+        self.owned.queue.appetite(self.consumers)
     }
 
     pub fn is_dying(&self) -> bool {

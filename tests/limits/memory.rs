@@ -194,3 +194,14 @@ fn idle_shards_give_up_their_route_caches() {
     }
     eventually("they have", || allocated() < before + MIB);
 }
+
+#[test]
+fn definitions_at_the_start_are_imported_whatever_the_limit() {
+    let queue = |name: u32| json!({"vhost": "/", "name": name.to_string(), "arguments": {"padding": "x".repeat(60_000)}});
+    let definitions =
+        json!({"vhosts": [{"name": "/"}], "queues": Vec::from_iter((0..300).map(queue))});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, definitions.to_string()).unwrap();
+    let flags = ["--memory-limit=16MiB", "--definitions", file.path().to_str().unwrap()];
+    assert_eq!(Broker::start(1, &flags).metric("rabbitmq_queues"), 300);
+}

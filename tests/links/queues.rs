@@ -5,7 +5,7 @@ use shardmq::amqp::{ArrayBuf, Properties, TableBuf, Value};
 
 use crate::start;
 use crate::support::frames::{self, AUTO_DELETE, DURABLE};
-use crate::support::{Broker, eventually};
+use crate::support::{Broker, Client, eventually};
 
 fn follow(down: &Broker, up: &Broker) {
     down.client().declare("q", DURABLE);
@@ -79,15 +79,28 @@ fn an_auto_delete_queue_upstream_outlasts_the_links_pauses() {
         down.set_upstream("up", up.amqp, json!({"prefetch-count": 5, "ack-mode": mode}));
         down.federate("q");
         assert_eq!(slow.delivery().text(), "0");
-        let (mut upstream, mut before) = (up.client(), 0);
+        let mut upstream = up.client();
         eventually("the link pauses", || {
-            let queue = up.api().get("/api/queues/%2F/q");
-            let ready = std::mem::replace(&mut before, upstream.depth("q"));
-            (&queue["messages_unacknowledged"], ready) == (&json!(5), before)
-                && down.await_first("federation-links", "status", "running")["pending"] == 0
+            let consumers = up.api().get("/api/consumers");
+            matches!(consumers.as_array().unwrap()[..], [ref it] if it["prefetch_count"] == 1)
         });
-        assert!(before > 900, "{before} are left");
-        assert_eq!(upstream.consumers("q"), 1);
+        assert!(upstream.depth("q") > 900);
         assert_eq!(down.consumer("q").numbers(999), Vec::from_iter(1..1000));
     }
+}
+
+#[test]
+fn auto_delete_queues_that_follow_each_other_go_with_their_last_own_consumer() {
+    let (one, two) = (start(), start());
+    let consumers = [&one, &two].map(|broker| {
+        broker.client().declare("q", AUTO_DELETE);
+        broker.consumer("q")
+    });
+    for (down, up) in [(&one, &two), (&two, &one)] {
+        down.set_upstream("up", up.amqp, json!({}));
+        down.federate("q");
+        eventually("the link consumes", || up.client().consumers("q") == 3);
+    }
+    consumers.into_iter().for_each(Client::close);
+    [one, two].iter().for_each(|broker| broker.await_empty("queues"));
 }

@@ -57,7 +57,7 @@ fn write(Node { broker, sums, descriptors }: &Node, out: &mut Object<'_>) {
         "uptime": broker.uptime().as_millis() as u64,
         "processors": broker.shards().len(),
         "rates_mode": "basic",
-        "mem_used": memory::allocated_bytes(),
+        "mem_used": memory::used_bytes(metrics.memory_limit.get()),
         "mem_resident": memory::resident_bytes(),
         "mem_limit": metrics.memory_limit.get(),
         "mem_alarm": metrics.memory_alarm.get() > 0,

@@ -78,7 +78,7 @@ impl Page<'_> {
             ("rabbitmq_queue_consumers", "Active consumers", Some(consumers)),
             ("rabbitmq_global_consumers", "Active consumers", Some(consumers)),
             ("rabbitmq_erlang_uptime_seconds", "Time since the broker started", Some(self.uptime.as_secs())),
-            ("shardmq_allocated_bytes", "Memory that counts against the limit", Some(memory::allocated_bytes())),
+            ("shardmq_allocated_bytes", "Memory that the broker has allocated", Some(memory::allocated_bytes())),
             ("rabbitmq_process_resident_memory_bytes", "Memory that the process has resident", memory::resident_bytes()),
             ("rabbitmq_resident_memory_limit_bytes", "The memory limit", Some(metrics.memory_limit.get())),
             ("rabbitmq_alarms_memory_used_watermark", "1 while the memory alarm is raised", Some(metrics.memory_alarm.get())),

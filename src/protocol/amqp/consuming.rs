@@ -81,13 +81,13 @@ impl AmqpChannel {
                     given => given.to_vec(),
                 };
                 check_utf8(&label)?;
-                cx.shard.check_room_for("consumer", ReplyCode::PreconditionFailed)?;
                 let awaited = if self.queue_name(queue)? == PSEUDO_QUEUE {
                     self.declare_reply_queue(label, no_ack, peer, cx.shard)?
                 } else {
                     let queue = self.find_queue(queue, peer, cx)?;
                     let priority = ConsumerSettings::parse(arguments, queue)?.priority;
                     let exclusive = exclusive && grants_exclusive_use(queue)?;
+                    cx.shard.check_room_for("consumer", ReplyCode::PreconditionFailed)?;
                     let prefetch = self.prefetch;
                     let request = Subscribe {
                         queue,
