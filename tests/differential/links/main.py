@@ -7,6 +7,7 @@ from pathlib import Path
 import faults
 import guide
 import launch
+import sources
 import speed
 from api import Api
 from sites import Site
@@ -43,6 +44,7 @@ def main() -> None:
             return speed.run(ours, theirs, options.speed)
         victims = [None, ours, None, ours] + [theirs, None, theirs] * options.kill_rabbitmq
         faults.run(ours, theirs, victims)
+        sources.run(ours, theirs)
         # The guide moves a whole broker, which must therefore be this run's own.
         if not options.rabbitmq:
             guide.run(ours, theirs, folder)
