@@ -6,11 +6,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use shardmq::amqp::client::requests::consume;
 use shardmq::amqp::{Method, Properties, Table, write_content};
 
 use crate::link::Dialer;
 use crate::plan::Plan;
-use crate::setup::{Declare, consume, declare_queue};
+use crate::setup::{Declare, declare_queue};
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 
@@ -22,11 +23,7 @@ pub fn await_link(plan: &Plan, source: &Dialer, destination: &Dialer) -> Result<
     receiver.expect_probe(Vec::new());
     for queue in 0..queues {
         let (name, tag) = (plan.queue_name(queue), queue.to_string());
-        let mut method = consume(name.as_bytes(), false, Table::EMPTY);
-        if let Method::BasicConsume { consumer_tag, .. } = &mut method {
-            *consumer_tag = tag.as_bytes();
-        }
-        receiver.request(1, method)?;
+        receiver.request(1, consume(name.as_bytes(), &tag, false, Table::EMPTY))?;
     }
     let (began, mut patience) = (Instant::now(), 10 * POLL_EVERY);
     loop {

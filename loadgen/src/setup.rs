@@ -1,6 +1,7 @@
 //! Declares what a run needs, opens its connections, and removes it all again.
 
 use anyhow::{Context, Result, ensure};
+use shardmq::amqp::client::requests;
 use shardmq::amqp::{Method, Table, TableBuf, Value};
 
 use crate::features::table;
@@ -11,7 +12,7 @@ use crate::{AckMode, Death, ExchangeKind};
 
 /// Connections that are set up together. RabbitMQ's listen backlog is 128.
 pub const WAVE: usize = 100;
-pub const CONSUMER_TAG: &[u8] = b"c";
+pub const CONSUMER_TAG: &str = "c";
 
 /// A connection whose channels, from 1, belong to these publishers.
 pub struct PublisherLink {
@@ -49,42 +50,23 @@ pub fn declare_queue(queue: &[u8], how: Declare) -> Method<'_> {
 }
 
 fn declare_queue_with<'a>(queue: &'a [u8], how: Declare, arguments: Table<'a>) -> Method<'a> {
-    Method::QueueDeclare {
-        queue,
-        passive: how == Declare::Passive,
-        durable: how == Declare::Durable,
-        exclusive: how == Declare::Exclusive,
-        auto_delete: false,
-        nowait: false,
-        arguments,
+    match how {
+        Declare::Passive => requests::find_queue(queue),
+        Declare::Exclusive => requests::declare_exclusive_queue(queue, arguments),
+        _ => requests::declare_queue(queue, [how == Declare::Durable, false], arguments),
     }
 }
 
 pub fn delete_queue(queue: &[u8]) -> Method<'_> {
-    Method::QueueDelete { queue, if_unused: false, if_empty: false, nowait: false }
+    requests::delete_queue(queue, [false; 2])
 }
 
 pub fn bind<'a>(queue: &'a [u8], exchange: &'a str, binding: &'a Binding) -> Method<'a> {
-    let (routing_key, arguments) = (binding.key.as_bytes(), binding.arguments.as_table());
-    Method::QueueBind {
-        queue,
-        exchange: exchange.as_bytes(),
-        routing_key,
-        nowait: false,
-        arguments,
-    }
+    requests::bind_queue(queue, [exchange, &binding.key], binding.arguments.as_table())
 }
 
 pub fn consume<'a>(queue: &'a [u8], no_ack: bool, arguments: Table<'a>) -> Method<'a> {
-    Method::BasicConsume {
-        queue,
-        consumer_tag: CONSUMER_TAG,
-        no_local: false,
-        no_ack,
-        exclusive: false,
-        nowait: false,
-        arguments,
-    }
+    requests::consume(queue, CONSUMER_TAG, no_ack, arguments)
 }
 
 pub fn consumer_arguments(plan: &Plan, seat: Seat) -> TableBuf {
@@ -149,16 +131,8 @@ pub fn declare(plan: &Plan, link: &mut Link) -> Result<u64> {
 fn declare_exchanges(plan: &Plan, link: &mut Link) -> Result<()> {
     let (workload, features) = (&plan.workload, &plan.workload.features);
     let mut declare = |name: &str, kind: &str, arguments: TableBuf| {
-        link.call(Method::ExchangeDeclare {
-            exchange: name.as_bytes(),
-            kind: kind.as_bytes(),
-            passive: false,
-            durable: workload.is_durable(),
-            auto_delete: false,
-            internal: false,
-            nowait: false,
-            arguments: arguments.as_table(),
-        })
+        let flags = [workload.is_durable(), false, false];
+        link.call(requests::declare_exchange(name, kind, flags, arguments.as_table()))
     };
     let kind = match workload.exchange {
         ExchangeKind::ConsistentHash => "x-consistent-hash".into(),
@@ -209,8 +183,7 @@ pub fn remove(plan: &Plan, dialer: &Dialer) -> Result<u64> {
     }
     let front = Some(&plan.published_to).filter(|name| **name != plan.exchange);
     for name in front.into_iter().chain([&plan.exchange]).filter(|name| !name.is_empty()) {
-        let exchange = name.as_bytes();
-        link.request(1, Method::ExchangeDelete { exchange, if_unused: false, nowait: false })?;
+        link.request(1, requests::delete_exchange(name))?;
     }
     for queue in 0..plan.named_queues() {
         link.request(1, delete_queue(plan.queue_name(queue).as_bytes()))?;
@@ -295,8 +268,7 @@ fn subscribe(plan: &Plan, links: &mut [Link], groups: &[&[Seat]]) -> Result<Vec<
                 bind_queue(plan, link, channel, seat.queue, &name)?;
             }
             if let prefetch_count @ 1.. = workload.prefetch {
-                let qos = Method::BasicQos { prefetch_size: 0, prefetch_count, global: false };
-                link.request(channel, qos)?;
+                link.request(channel, requests::qos(prefetch_count))?;
             }
             // A backlog flows at once, so its consumers start with the measurement.
             if !workload.get && !workload.consume_only {

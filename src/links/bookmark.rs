@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::end::{COMMANDS, End};
-use super::requests::{consume, find_queue, qos};
 use super::task::Link;
 use super::trail::{Mark, Trail};
 use super::{Result, memo};
+use crate::amqp::client::requests::{consume, find_queue, qos};
 use crate::amqp::json::AsJson;
 use crate::amqp::{Method, TableBuf, Value};
 use crate::catalog::{QueueType, STREAM_OFFSET, Shovel, ShovelEnd, StreamStart};

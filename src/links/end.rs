@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::Result;
-use super::requests::{declare_queue, find_queue};
 use super::wire::Wire;
+use crate::amqp::client::requests::{declare_queue, find_queue};
 use crate::amqp::client::{Client, Content, Endpoint, Handler};
 use crate::amqp::{Method, ReplyCode, Table};
 use crate::auth::link_login;
@@ -290,7 +290,7 @@ impl End {
         arguments: Table<'_>,
     ) -> Result {
         if !self.finds(find_queue(name.as_bytes())).await? {
-            self.call(COMMANDS, declare_queue(name, flags, arguments)).await?;
+            self.call(COMMANDS, declare_queue(name.as_bytes(), flags, arguments)).await?;
         }
         Ok(())
     }

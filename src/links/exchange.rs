@@ -5,10 +5,10 @@ use super::end::{COMMANDS, End};
 use super::leftover::Leftover;
 use super::mirror::{Mirror, Names};
 use super::pump::{Pump, Subscription};
-use super::requests::{declare_exchange, find_exchange};
 use super::rewrite::{Rewrite, Stamp};
 use super::task::{Link, Steering};
 use super::{Plan, Result};
+use crate::amqp::client::requests::{declare_exchange, find_exchange};
 use crate::amqp::{TableBuf, Value};
 use crate::catalog::{ExchangeDef, LinkUri, Upstream};
 use crate::routing::Horizon;
@@ -53,7 +53,7 @@ pub async fn open(
         source
             .call(
                 COMMANDS,
-                declare_exchange(&names.exchange, def.kind, flags, def.arguments.as_table()),
+                declare_exchange(&names.exchange, def.kind.name(), flags, def.arguments.as_table()),
             )
             .await?;
     }

@@ -15,9 +15,9 @@ use tokio::time::timeout;
 
 use super::end::{COMMANDS, Declared, Dialer, End};
 use super::plan::{Kind, Subject};
-use super::requests::{delete_exchange, delete_queue, find_queue};
 use super::{Plan, Result, exchange, memo, mirror, tap};
 use crate::amqp::ReplyCode;
+use crate::amqp::client::requests::{delete_exchange, delete_queue, find_queue};
 use crate::catalog::{Command, LinkDef, LinkKind, LinkUri, Record, ShovelSource};
 use crate::server::Handle;
 
@@ -155,7 +155,8 @@ impl Leftover {
         if found.messages > 0 && self.keeps_messages {
             self.warn("it has messages");
         } else if found.consumers == 0 || claimants.is_empty() {
-            let (queue, delete) = (&self.queue, delete_queue(&self.queue, [false, false]));
+            let (queue, delete) =
+                (&self.queue, delete_queue(self.queue.as_bytes(), [false, false]));
             if let messages @ 1.. = source.call(COMMANDS, delete).await?.messages {
                 tracing::warn!(?queue, messages, "a link's queue went with messages");
             }

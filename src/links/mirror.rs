@@ -9,9 +9,9 @@ use tokio::time::Interval;
 use super::Result;
 use super::end::{COMMANDS, End};
 use super::pump::{BACKLOG_BYTES, Pump, checks};
-use super::requests::{bind_queue, declare_exchange, delete_exchange, find_exchange};
 use super::rewrite::{prepend, stops_in};
 use super::task::Link;
+use crate::amqp::client::requests::{bind_queue, declare_exchange, delete_exchange, find_exchange};
 use crate::amqp::{ArrayBuf, Method, ReplyCode, Table, TableBuf, Value};
 use crate::catalog::{BindingDef, BindingFilter, Change, Definition};
 use crate::routing::{ExchangeKind, Horizon, MatcherKind, has_visited};
@@ -166,18 +166,22 @@ impl Mirror {
             let kind = ExchangeKind::FederationUpstream;
             if !end
                 .tries(
-                    declare_exchange(&name, kind, [true; 3], arguments.as_table()),
+                    declare_exchange(&name, kind.name(), [true; 3], arguments.as_table()),
                     ReplyCode::PreconditionFailed,
                 )
                 .await?
             {
                 // RabbitMQ without its federation plugin. The link drops what that type would have.
                 let kind = ExchangeKind::Matching(MatcherKind::Fanout);
-                end.call(COMMANDS, declare_exchange(&name, kind, [true; 3], arguments.as_table()))
-                    .await?;
+                end.call(
+                    COMMANDS,
+                    declare_exchange(&name, kind.name(), [true; 3], arguments.as_table()),
+                )
+                .await?;
             }
         }
-        end.call(COMMANDS, bind_queue(&self.names.queue, [&name, ""])).await?;
+        end.call(COMMANDS, bind_queue(self.names.queue.as_bytes(), [&name, ""], Table::EMPTY))
+            .await?;
         for (count, interest) in (1..).zip(self.wanted.keys()) {
             self.names.tell(end, interest, new, true);
             if count % BINDS_PER_CALL == 0 {

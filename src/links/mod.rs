@@ -17,7 +17,6 @@ mod plan;
 mod pump;
 mod queue;
 mod relay;
-mod requests;
 mod rewrite;
 mod shovel;
 mod status;

@@ -12,10 +12,10 @@ use super::bookmark::Place;
 use super::end::{ANSWER_TIME, End, MESSAGES, TICK};
 use super::ledger::{Fate, Ledger};
 use super::relay::{Answers, Intake, Quota, Relay};
-use super::requests::{consume, qos};
 use super::rewrite::Rewrite;
 use super::task::Link;
 use super::trail::{LOST_PLACE, Trail};
+use crate::amqp::client::requests::{consume, qos};
 use crate::amqp::{Method, TableBuf, body_frame_capacity};
 use crate::catalog::AckMode;
 

@@ -9,9 +9,9 @@ use tokio::time::{Interval, timeout};
 use super::Result;
 use super::end::End;
 use super::pump::{Pump, Subscription, checks};
-use super::requests::declare_queue;
 use super::rewrite::{Rewrite, Stamp};
 use super::task::{Link, Steering};
+use crate::amqp::client::requests::declare_queue;
 use crate::amqp::{TableBuf, Value};
 use crate::catalog::{AckMode, QueueDef, Upstream};
 use crate::ids::QueueRef;
@@ -71,7 +71,8 @@ pub async fn open(link: &Link, def: &QueueDef, upstream: &Upstream) -> Result<(P
 /// `durable` is compared before `auto_delete`. A user who may not declare has to trust the queue here.
 async fn is_auto_delete(source: &mut End, name: &str, def: &QueueDef) -> Result<bool> {
     for durable in [def.durable, !def.durable] {
-        let like = declare_queue(name, [durable, def.auto_delete], def.arguments.as_table());
+        let like =
+            declare_queue(name.as_bytes(), [durable, def.auto_delete], def.arguments.as_table());
         match source.offer(like).await? {
             Err((_, text)) if text.contains("inequivalent arg 'durable'") => {}
             Err((_, text)) if text.contains("inequivalent arg 'auto_delete'") => {

@@ -2,10 +2,10 @@
 
 use super::end::{COMMANDS, End};
 use super::pump::{Pump, Subscription};
-use super::requests::find_queue;
 use super::rewrite::{Rewrite, Stamp};
 use super::task::{Link, Steering};
 use super::{Plan, Result, bookmark, memo, tap};
+use crate::amqp::client::requests::find_queue;
 use crate::amqp::{Properties, TableBuf, Value};
 use crate::catalog::{AckMode, Command, DeleteAfter, Record, Shovel, ShovelEnd, ShovelSource};
 

@@ -6,9 +6,9 @@ use tokio::time::Interval;
 use super::end::{COMMANDS, End};
 use super::leftover::Leftover;
 use super::pump::{Pump, checks};
-use super::requests::{bind_queue, declare_queue, delete_queue, find_queue};
 use super::task::Link;
 use super::{Plan, Result, memo};
+use crate::amqp::client::requests::{bind_queue, declare_queue, delete_queue, find_queue};
 use crate::amqp::{Method, ReplyCode, Table, TableBuf};
 use crate::catalog::{GIVEN_NAME, ShovelEnd};
 
@@ -71,7 +71,7 @@ pub async fn open(
         true => Err(error),
         false => Ok(()),
     })?;
-    source.call(COMMANDS, bind_queue(&queue, binding)).await?;
+    source.call(COMMANDS, bind_queue(queue.as_bytes(), binding, Table::EMPTY)).await?;
     unbind(source, &queue, &outdated).await?;
     let tap = Tap { queue: queue.clone(), bindings: vec![wanted] };
     link.memo.send_modify(|memo| memo.tap = Some(tap));
@@ -86,14 +86,14 @@ async fn make(
     binding: [&str; 2],
 ) -> Result<String> {
     let (name, arguments) = (usual_name(link, source, settings), arguments(settings));
-    let declare = |name| declare_queue(name, [true, false], arguments.as_table());
+    let declare = |name| declare_queue(str::as_bytes(name), [true, false], arguments.as_table());
     let is_there = name.len() <= MOST_NAME_BYTES
         && (source.offer(find_queue(name.as_bytes())).await?.is_ok()
             || source.tries(declare(&name), ReplyCode::AccessRefused).await?);
     if is_there {
-        match source.offer(bind_queue(&name, binding)).await? {
+        match source.offer(bind_queue(name.as_bytes(), binding, Table::EMPTY)).await? {
             Err((code, _)) if code == ReplyCode::AccessRefused.code() => {
-                _ = source.offer(delete_queue(&name, [true, true])).await?;
+                _ = source.offer(delete_queue(name.as_bytes(), [true, true])).await?;
             }
             _ => return Ok(name),
         }
@@ -116,7 +116,9 @@ pub async fn unbind(source: &mut End, queue: &str, bindings: &[[String; 2]]) -> 
 pub async fn retire(link: &Link, source: &mut End, wanted: &str) -> Result {
     let Some(Tap { queue, bindings }) = link.memo.borrow().tap.clone() else { return Ok(()) };
     unbind(source, &queue, &bindings).await?;
-    if queue != wanted && source.offer(delete_queue(&queue, [false, true])).await?.is_err() {
+    if queue != wanted
+        && source.offer(delete_queue(queue.as_bytes(), [false, true])).await?.is_err()
+    {
         tracing::warn!(link = %link.plan, ?queue, "a link's queue is left behind");
     }
     link.memo.send_modify(|memo| memo.tap = None);
@@ -148,7 +150,7 @@ impl Rebinder {
             stepped = pump.step() => stepped?,
             _ = self.checks.tick() => {
                 let binding = self.binding.each_ref().map(String::as_str);
-                pump.source.send(COMMANDS, bind_queue(&self.queue, binding));
+                pump.source.send(COMMANDS, bind_queue(self.queue.as_bytes(), binding, Table::EMPTY));
             }
         }
         Ok(())

@@ -87,7 +87,7 @@ impl Connection {
         // where a close would drop them and leave their messages in the queue.
         if plan.workload.features.is_quorum() && !plan.workload.get {
             for channel in 1..=self.consumers.len() as u16 {
-                Method::BasicCancel { consumer_tag: CONSUMER_TAG, nowait: true }
+                Method::BasicCancel { consumer_tag: CONSUMER_TAG.as_bytes(), nowait: true }
                     .encode(channel, &mut self.outbox.bytes);
             }
         }

@@ -7,6 +7,7 @@
 mod alike;
 mod endpoint;
 mod inbound;
+pub mod requests;
 #[cfg(test)]
 mod tests;
 
