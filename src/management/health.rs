@@ -13,6 +13,7 @@ use super::live::asking::ask_all;
 use super::reply::{aside, json_response};
 use super::{Call, Error, Result, Routes};
 use crate::auth::may_enter;
+use crate::host::memory;
 use crate::transport::tls::read_certificates;
 
 /// Checks that waited for good would in the end hold every connection, and keep the scrapers out.
@@ -85,6 +86,10 @@ async fn has_room(call: Call) -> Result {
     let connections = call.broker.metrics().total(|shard| &shard.connections);
     if call.broker.descriptors().are_used_up() {
         return failed("node connection limit is reached", json!({"connections": connections}));
+    }
+    let memory_limit = call.broker.metrics().memory_limit.get();
+    if memory::used_bytes(memory_limit) > memory_limit {
+        return failed("memory limit is reached", json!({"connections": connections}));
     }
     shards_answer(call).await
 }

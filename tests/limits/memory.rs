@@ -9,7 +9,7 @@ use shardmq::amqp::{Method, TableBuf};
 
 use crate::MIB;
 use crate::support::frames::{self, DURABLE, NO_ACK, PERSISTENT, TRANSIENT};
-use crate::support::{Broker, eventually, noise};
+use crate::support::{Broker, Client, eventually, noise};
 
 /// The broker allows a quarter of its limit for code, and an unoptimised build has 45 MiB of it.
 const LIMIT: usize = if cfg!(debug_assertions) { 192 * MIB } else { 128 * MIB };
@@ -196,12 +196,23 @@ fn idle_shards_give_up_their_route_caches() {
 }
 
 #[test]
-fn definitions_at_the_start_are_imported_whatever_the_limit() {
+fn definitions_at_the_start_are_imported_whatever_the_limit_and_clients_are_told() {
     let queue = |name: u32| json!({"vhost": "/", "name": name.to_string(), "arguments": {"padding": "x".repeat(60_000)}});
-    let definitions =
-        json!({"vhosts": [{"name": "/"}], "queues": Vec::from_iter((0..300).map(queue))});
+    let guest = json!({"name": "guest", "password": "guest", "tags": ["administrator"]});
+    let rights = json!({"user": "guest", "vhost": "/", "configure": "", "write": "", "read": ""});
+    let definitions = json!({
+        "vhosts": [{"name": "/"}], "users": [guest], "permissions": [rights],
+        "queues": Vec::from_iter((0..300).map(queue)),
+    });
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, definitions.to_string()).unwrap();
     let flags = ["--memory-limit=16MiB", "--definitions", file.path().to_str().unwrap()];
-    assert_eq!(Broker::start(1, &flags).metric("rabbitmq_queues"), 300);
+    let broker = Broker::start(1, &flags);
+    assert_eq!(broker.metric("rabbitmq_queues"), 300);
+    let mut client = Client::dial(broker.amqp);
+    client.write(&Client::handshake(frames::FRAME_MAX, 0));
+    let closed = client.closed();
+    assert!(closed.code == 530 && closed.text.contains("no room for another connection"));
+    let readiness = broker.api().send("GET", "/api/health/checks/ready-to-serve-clients", b"");
+    readiness.refused(503, "memory limit");
 }
