@@ -140,7 +140,8 @@ impl Pump {
     pub fn anchor(&mut self, wanted: bool) {
         if std::mem::replace(&mut self.is_anchored, wanted) != wanted {
             self.ask(qos(1));
-            self.consume_or_cancel(&format!("{}-anchor", self.subscription.tag), wanted);
+            // However long the tag is, this one fits in 255 bytes.
+            self.consume_or_cancel(&format!("anchor-{:.60}", self.subscription.tag), wanted);
             self.ask(qos(self.prefetch_count));
         }
     }

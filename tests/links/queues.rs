@@ -76,7 +76,9 @@ fn an_auto_delete_queue_upstream_outlasts_the_links_pauses() {
         slow.declare("q", flags);
         slow.call(1, frames::qos(1, false));
         slow.call(1, frames::consume("q", "", 0));
-        down.set_upstream("up", up.amqp, json!({"prefetch-count": 5, "ack-mode": mode}));
+        let settings =
+            json!({"prefetch-count": 5, "ack-mode": mode, "consumer-tag": "€".repeat(85)});
+        down.set_upstream("up", up.amqp, settings);
         down.federate("q");
         assert_eq!(slow.delivery().text(), "0");
         let mut upstream = up.client();

@@ -87,7 +87,14 @@ impl AmqpChannel {
                     let queue = self.find_queue(queue, peer, cx)?;
                     let priority = ConsumerSettings::parse(arguments, queue)?.priority;
                     let exclusive = exclusive && grants_exclusive_use(queue)?;
-                    cx.shard.check_room_for("consumer", ReplyCode::PreconditionFailed)?;
+                    if let Err(fault) =
+                        cx.shard.check_room_for("consumer", ReplyCode::PreconditionFailed)
+                    {
+                        // A link comes and goes beside its anchor. Closing the channel on it would
+                        // take an auto-delete queue along.
+                        let queues = self.core.consumer_queues().map(|(_, queue)| queue);
+                        queues.eq([queue.reference()]).then_some(()).ok_or(fault)?;
+                    }
                     let prefetch = self.prefetch;
                     let request = Subscribe {
                         queue,
