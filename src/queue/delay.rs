@@ -25,6 +25,9 @@ const TOLERANCE_MS: u64 = 3;
 /// Shards read the clock at different moments. A greater surplus of time left means it was set back.
 const SET_BACK_MS: u64 = 100;
 
+/// Whatever a stored time says, sums with a deadline stay in range.
+const LATEST_MS: u64 = u64::MAX / 2;
+
 /// The most messages that one step moves or releases.
 const STEP: usize = 1024;
 
@@ -60,7 +63,7 @@ fn is_misfiled(lane: u16, due_ms: u64, now_ms: u64) -> bool {
 /// The publish time was rounded down, so this is a millisecond more.
 fn due_ms(message: &Message<'_>) -> u64 {
     let headers = Properties::try_parse(message.properties).and_then(|p| p.headers);
-    message.published_ms.saturating_add(headers.and_then(delay_ms).unwrap_or(0) + 1)
+    message.published_ms.saturating_add(headers.and_then(delay_ms).unwrap_or(0) + 1).min(LATEST_MS)
 }
 
 impl Timing {
@@ -226,6 +229,21 @@ impl Ruled<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stored_time_at_the_end_of_time_leaves_room_to_add_to() {
+        let (address, properties, body) =
+            (&[0, 0], Properties::NONE, crate::message::Body::Whole(b""));
+        let message = Message {
+            address,
+            properties,
+            notes: &[],
+            body,
+            persistent: true,
+            published_ms: NEVER,
+        };
+        assert_eq!(due_ms(&message), LATEST_MS);
+    }
 
     #[test]
     fn the_waits_of_one_lane_differ_by_less_than_its_width() {

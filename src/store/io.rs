@@ -8,6 +8,7 @@ use std::{fmt, io};
 use bytes::{BufMut, Bytes};
 
 use super::format::commit::Commit;
+use super::format::has_headroom;
 use super::page::PageId;
 use super::segment::SegmentId;
 
@@ -30,7 +31,7 @@ impl FileName {
     pub(super) fn parse(name: &str) -> Option<FileName> {
         let segment = || {
             let mut parts = name.split(['-', '.']);
-            let generation = parts.next()?.parse().ok()?;
+            let generation = parts.next()?.parse().ok().filter(|it| has_headroom(*it))?;
             let shard = parts.next()?.parse().ok()?;
             Some(SegmentId { generation, shard, number: parts.next()?.parse().ok()? })
         };

@@ -144,11 +144,12 @@ impl Hub {
         filled
     }
 
-    /// Only names sessions that exist. One may inherit a needless `Read` or `Write` with its slot.
+    /// Only names sessions that have a socket. One may inherit a needless `Read` or `Write` with its
+    /// slot.
     #[inline]
     pub fn poll_signal(&mut self) -> Option<(u32, Signal)> {
         std::iter::from_fn(|| self.signals.pop_front()).find(|&(slot, signal)| {
-            let entry = self.sessions.get(slot as usize);
+            let entry = self.sessions.get(slot as usize).filter(|it| it.vanished.is_none());
             entry.is_some_and(|entry| match signal {
                 Signal::Read | Signal::Write => true,
                 Signal::Drop => entry.drop_signalled,

@@ -106,7 +106,7 @@ impl Stage {
         Self { cluster, rng, clients: Vec::new(), sent_bytes: 0 }
     }
 
-    fn connect(
+    pub fn connect(
         &mut self,
         choices: &mut Choices,
         protocol: Protocol,

@@ -1,8 +1,12 @@
 //! A few random inputs for each target, and what the fuzzer has found behind the checksums.
 
+use super::choices::Choices;
 use super::furniture::{QUORUM, declare_queue};
+use super::mqtt::put_packet;
 use super::stage::{AMPLE_MEMORY_BYTES, Stage};
-use crate::amqp::{Method, Properties, Value, write_content};
+use crate::amqp::client::requests::consume;
+use crate::amqp::{Method, Properties, Table, Value, write_content};
+use crate::protocol::Protocol;
 use crate::simulation::catalog::Database;
 use crate::simulation::seeds;
 use crate::store::fake::FakeDisk;
@@ -66,4 +70,30 @@ fn a_quorum_queue_serves_a_lane_that_it_would_never_have_made() {
     stage.ask(client, Method::BasicGet { queue, no_ack: false });
     assert_eq!(stage.cluster.common.metrics.total(|shard| &shard.messages_unacked), 1);
     stage.finish();
+}
+
+#[test]
+fn a_session_that_outlives_its_socket_asks_nothing_of_it() {
+    let mut stage = Stage::new(0, AMPLE_MEMORY_BYTES, Database::new(), FakeDisk::new(0));
+    stage.connect(&mut Choices::new(&[]), Protocol::Mqtt, false, 0);
+    let (hub, slot, mut packets) = (stage.cluster.hubs().next().unwrap(), 0, Vec::new());
+    // A ping that calls for a write, and a subscription to `a` that is still under way.
+    put_packet(0xC0, &[], &mut packets);
+    put_packet(0x82, &[0, 1, 0, 0, 1, b'a', 1], &mut packets);
+    hub.receive(slot, packets.into());
+    hub.disconnect(slot);
+    assert_eq!((hub.has_sessions(), hub.poll_signal()), (true, None));
+}
+
+#[test]
+fn at_the_memory_limit_a_channel_may_have_a_second_consumer_of_its_queue_but_no_third() {
+    let mut stage = Stage::new(0, AMPLE_MEMORY_BYTES, Database::new(), FakeDisk::new(0));
+    let client = stage.visit();
+    declare_queue(&mut stage, client, b"q", &[]);
+    let consumers = ["a", "b", "c"].map(|tag| {
+        stage.ask(client, consume(b"q", tag, false, Table::EMPTY));
+        stage.cluster.conditions.memory_used_bytes = 2 * AMPLE_MEMORY_BYTES;
+        stage.cluster.common.metrics.total(|shard| &shard.consumers)
+    });
+    assert_eq!(consumers, [1, 2, 0]);
 }

@@ -5,7 +5,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{BLOCK_BYTES, Position, covered};
+use super::{BLOCK_BYTES, Position, covered, has_headroom};
 
 const MAGIC: [u8; 4] = *b"SMQm";
 const SEALED_BYTES: usize = 64;
@@ -42,7 +42,8 @@ impl Head {
         let version = input.get_u64_le();
         let [start, synced] =
             [(); 2].map(|()| Position { number: input.get_u64_le(), offset: input.get_u32_le() });
-        Some(Head { version, start, synced, clean: input.get_u8() == 1 })
+        let is_sound = [version, start.number, synced.number].into_iter().all(has_headroom);
+        is_sound.then(|| Head { version, start, synced, clean: input.get_u8() == 1 })
     }
 }
 
@@ -72,7 +73,8 @@ impl Manifest {
             let slot = |slot| Head::decode(bytes.get(Head::offset(shard, slot) as usize..)?);
             (0..2).filter_map(slot).max_by_key(|head| head.version)
         };
-        Some(Manifest { generation, salt, heads: (0..input.get_u16_le()).map(head).collect() })
+        let heads = (0..input.get_u16_le()).map(head).collect();
+        has_headroom(generation).then_some(Manifest { generation, salt, heads })
     }
 }
 
@@ -87,4 +89,20 @@ fn seal(fill: impl FnOnce(&mut &mut [u8])) -> Vec<u8> {
 fn unseal(block: &[u8]) -> Option<&[u8]> {
     let mut input = block.get(..SEALED_BYTES)?;
     (input.get_u32_le() == crc32fast::hash(covered(input))).then_some(input)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_counter_that_is_about_to_wrap_is_damage() {
+        let heads = |generation, head| {
+            Manifest::decode(&Manifest::encode(generation, 0, &[head])).map(|it| it.heads[0])
+        };
+        let (head, far) = (Head::default(), Position { number: u64::MAX, offset: 0 });
+        assert_eq!((heads(7, head), heads(u64::MAX, head)), (Some(Some(head)), None));
+        assert_eq!(heads(7, Head { version: u64::MAX, ..head }), Some(None));
+        assert_eq!(heads(7, Head { synced: far, ..head }), Some(None));
+    }
 }

@@ -11,6 +11,14 @@ use super::segment::SegmentId;
 /// Every write starts on a multiple of this and is one, so it cannot tear an earlier write.
 pub const BLOCK_BYTES: u32 = 4096;
 
+/// More than a counter can gain in a broker's life. One that is this near its end has been damaged.
+const COUNTER_HEADROOM: u64 = 1 << 52;
+
+/// Whether a counter that was read from disk can be counted on from.
+pub(super) fn has_headroom(counter: u64) -> bool {
+    counter.checked_add(COUNTER_HEADROOM).is_some()
+}
+
 /// A point in one shard's journal. Segments are numbered from one, so the default is before all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Position {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::varint;
+use super::{COUNTER_HEADROOM, varint};
 use crate::ids::{QueueId, lane_of};
 use crate::message::OVERHEAD_BYTES;
 use crate::store::page::Shape;
@@ -148,8 +148,9 @@ pub fn read(
                 let ((place, shape), start, count): (_, u32, u32) =
                     (page?, get(input)?, get(input)?);
                 start.checked_add(count).filter(|end| *end <= shape.len)?;
-                let end =
-                    seq.checked_add(count.into()).filter(|end| lane_of(*end) == lane_of(seq))?;
+                let end = seq.checked_add(count.into())?;
+                // The queue goes on numbering from here, and must stay in the lane.
+                (lane_of(end.checked_add(COUNTER_HEADROOM)?) == lane_of(seq)).then_some(())?;
                 Record::Run { seqs: seq..end, start, place, shape }
             }
             REMOVED => Record::Removed(seq..seq.checked_add(get(input)?)?),
@@ -162,4 +163,26 @@ pub fn read(
         visit(queue, record);
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::LANE_SHIFT;
+
+    #[test]
+    fn a_run_at_the_very_end_of_its_lane_is_damage() {
+        let is_sound = |seq| {
+            let (mut writer, shape) =
+                (Writer::default(), Shape { len: 1, weight: 999, ..<_>::default() });
+            writer.run(QueueId(1), seq, 0..1, (Location::Own { offset: 0, len: 1 }, shape));
+            let segment = SegmentId { generation: 1, shard: 0, number: 1 };
+            read(writer.bytes(), segment, 0, |_, _| {}).is_some()
+        };
+        let next_lane = 1 << LANE_SHIFT;
+        assert_eq!(
+            [1 << 50, next_lane - 2, next_lane, u64::MAX - 2].map(is_sound),
+            [true, false, true, false]
+        );
+    }
 }

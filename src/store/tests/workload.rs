@@ -51,7 +51,7 @@ fn act(broker: &mut Broker, random: &mut Rng) {
         (82, _) if id != SLOW => {
             let new = QueueId(others[others.len() - 1].0 + 1);
             broker.delete(id);
-            broker.queues.insert(new, Queue { next_seq: u64::MAX - 100_000, ..Queue::default() });
+            broker.queues.insert(new, Queue { next_seq: u64::MAX - (1 << 53), ..Queue::default() });
         }
         (83, _) => broker.begin_checkpoint(broker.owner(id)),
         (84, _) => broker.queues.get_mut(&id).unwrap().next_seq += 3,
