@@ -22,6 +22,13 @@ pub use stamper::Stamper;
 /// What a message costs beyond its own bytes: its entry here, and its framing on the wire.
 pub const OVERHEAD_BYTES: usize = 64;
 
+/// `==` for parts that are often empty. An empty slice may point at no memory, and glibc's AVX-512
+/// `memcmp` then takes over 100 ns to load nothing from it.
+#[inline]
+pub fn are_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && (one.is_empty() || one == other)
+}
+
 /// A view of one message.
 #[derive(Clone, Copy, Debug)]
 pub struct Message<'a> {

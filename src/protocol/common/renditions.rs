@@ -2,7 +2,7 @@
 
 use ahash::AHashMap;
 
-use crate::message::{Batch, Message};
+use crate::message::{Batch, Message, are_same};
 use crate::store::PageId;
 
 /// It starts afresh when it holds this much: some windows' worth of heads.
@@ -22,8 +22,9 @@ pub struct Rendered {
 /// Whether all but the bodies and the times are equal.
 #[inline]
 pub fn have_same_head(one: &Message<'_>, other: &Message<'_>) -> bool {
-    (one.address, one.properties, one.notes, one.persistent)
-        == (other.address, other.properties, other.notes, other.persistent)
+    (one.address, one.properties, one.persistent)
+        == (other.address, other.properties, other.persistent)
+        && are_same(one.notes, other.notes)
 }
 
 impl Rendered {

@@ -1,6 +1,9 @@
 //! The `x-death` history in a dead letter's headers, as RabbitMQ writes it.
 
+use std::iter::zip;
+
 use crate::amqp::{Array, ArrayBuf, Table, TableBuf, Value};
+use crate::message::are_same;
 use crate::queue::Reason;
 
 const HISTORY: &[u8] = b"x-death";
@@ -113,9 +116,10 @@ impl Scribe {
     /// Whether this death adds the same headers as the one before. It then stands for that one.
     fn repeats(&mut self, death: &Death<'_>) -> bool {
         let (names, figures) = (death.names(), death.figures());
+        let is_named_alike = |first: &Cause| zip(&first.names, names).all(|(a, b)| are_same(a, b));
         match &mut self.first {
             _ if death.has_history => self.first = None,
-            Some(first) if first.figures == figures && first.names == names => return true,
+            Some(first) if first.figures == figures && is_named_alike(first) => return true,
             Some(first) => {
                 first.figures = figures;
                 first.names.iter_mut().zip(names).for_each(|(kept, name)| name.clone_into(kept));
