@@ -220,7 +220,7 @@ pub fn open_publishers(plan: &Plan, dialer: &Dialer) -> Result<Vec<PublisherLink
 
 pub fn open_consumers(plan: &Plan, dialer: &Dialer) -> Result<Vec<ConsumerLink>> {
     let workload = &plan.workload;
-    let queues = if workload.consumes() { workload.queues } else { 0 };
+    let queues = workload.consumed_queues();
     let mut opened = Vec::new();
     for (queues, stalled) in [(workload.stalled..queues, false), (0..workload.stalled, true)] {
         let dialer = if stalled { &dialer.without_heartbeats() } else { dialer };

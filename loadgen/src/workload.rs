@@ -211,6 +211,10 @@ impl Workload {
         !self.no_traffic && !self.publish_only
     }
 
+    pub(crate) fn consumed_queues(&self) -> u32 {
+        if self.consumes() { self.queues } else { 0 }
+    }
+
     pub(crate) fn is_durable(&self) -> bool {
         self.durable || self.persistent
     }

@@ -326,8 +326,8 @@ fn pin(core: CoreId) -> Result<()> {
 }
 
 fn raise_descriptor_limit(workload: &Workload) -> Result<()> {
-    let channels =
-        u64::from(workload.queues) * u64::from(workload.consumers) + u64::from(workload.publishers);
+    let consumers = u64::from(workload.consumed_queues()) * u64::from(workload.consumers);
+    let channels = consumers + u64::from(workload.publishers);
     let churners = workload.churn.len() as u64 * u64::from(workload.churners);
     let needed =
         channels.div_ceil(workload.channels.into()) + u64::from(workload.idle) + 2 * churners + 32;

@@ -23,7 +23,7 @@ fn client(plan: &Plan, kind: char, number: u32) -> Role {
 
 fn seats(plan: &Plan) -> impl Iterator<Item = Seat> {
     let workload = &plan.workload;
-    let queues = 0..if workload.consumes() { workload.queues } else { 0 };
+    let queues = 0..workload.consumed_queues();
     let each =
         |queue| (0..workload.consumers).map(move |rank| Seat { queue, rank, leg: Leg::Last });
     queues.flat_map(each)

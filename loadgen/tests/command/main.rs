@@ -104,6 +104,21 @@ fn a_run_that_cannot_start_says_why() {
 }
 
 #[test]
+fn only_queues_that_are_consumed_need_a_descriptor() {
+    let broker = shardmq::Broker::start();
+    let with_few = |flags: &str| {
+        let script = format!("ulimit -n 64 && exec \"$0\" --queues 100 --count 100 {flags}");
+        let mut command = Command::new("sh");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_shardmq-loadgen")]);
+        command.env("AMQP_URL", &broker.url).output().unwrap()
+    };
+    let refused = with_few("");
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("needs 133 descriptors"));
+    let filled = with_few("--publish-only --queue many");
+    assert!(filled.status.success(), "{filled:?}");
+}
+
+#[test]
 fn a_rate_out_of_reach_is_marked_in_the_report_and_the_summary() {
     let flags = "--rate 4000000000 --count 100 --window 1";
     assert_eq!(report(Mishap::None, flags)["missed_rate"], true);
