@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
+use shardmq::amqp::client::requests::consume;
 use shardmq::amqp::{Method, TableBuf};
 
 use crate::MIB;
@@ -156,19 +157,7 @@ fn what_cannot_be_paged_is_refused_at_the_limit_and_taken_again_below_it() {
     let mut late = broker.client();
     late.declare("0", 0);
     let closed = (0..LIMIT / padding.len()).find_map(|number| {
-        let consumer_tag = &number.to_string().into_bytes();
-        let [no_local, no_ack, exclusive, nowait] = [false; 4];
-        let (queue, arguments) = (b"0", table);
-        let consume = Method::BasicConsume {
-            queue,
-            consumer_tag,
-            no_local,
-            no_ack,
-            exclusive,
-            nowait,
-            arguments,
-        };
-        late.send(1, consume);
+        late.send(1, consume(b"0", &number.to_string(), false, table));
         late.receive().unwrap().closed()
     });
     assert!(closed.unwrap().text.contains(&format!("{no_room} consumer")));

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::choices::Choices;
 use super::furniture::{Arguments, QUORUM, STREAM, furnish};
 use super::stage::{AMPLE_MEMORY_BYTES, SHARDS, Stage};
+use crate::amqp::client::requests;
 use crate::amqp::{ArrayBuf, Method, Properties, Table, TableBuf, Value, write_content};
 use crate::ids::ShardId;
 use crate::simulation::catalog::Database;
@@ -157,22 +158,9 @@ fn work(stage: &mut Stage, client: usize, round: u8) {
 
 fn consume(stage: &mut Stage, queue: &str) {
     let client = stage.visit_deaf();
-    stage.ask(client, Method::BasicQos { prefetch_size: 0, prefetch_count: 1000, global: false });
+    stage.ask(client, requests::qos(1000));
     let from_start = TableBuf::new().with("x-stream-offset", "first".into());
     let arguments = if queue == "stream" { from_start.as_table() } else { Table::EMPTY };
-    let (queue, consumer_tag) = (queue.as_bytes(), b"");
-    let (no_local, no_ack, exclusive, nowait) = Default::default();
-    stage.ask(
-        client,
-        Method::BasicConsume {
-            queue,
-            consumer_tag,
-            no_local,
-            no_ack,
-            exclusive,
-            nowait,
-            arguments,
-        },
-    );
+    stage.ask(client, requests::consume(queue.as_bytes(), "", false, arguments));
     stage.ask(client, Method::BasicAck { delivery_tag: 0, multiple: true });
 }

@@ -1,7 +1,8 @@
 //! Exchanges and queues to start from. A fuzzer is slow to find arguments that fit together.
 
 use super::stage::Stage;
-use crate::amqp::{Method, Table, TableBuf, Value};
+use crate::amqp::client::requests::{self, bind_queue, declare_exchange};
+use crate::amqp::{Table, TableBuf, Value};
 
 pub type Arguments = &'static [(&'static str, Value<'static>)];
 
@@ -22,36 +23,18 @@ pub const KINDS: &[Arguments] = &[
 
 /// Declares the delayed fanout `x`, and these queues bound to it, all durable.
 pub fn furnish(stage: &mut Stage, queues: &[(&str, Arguments)]) {
-    let (client, exchange, durable) = (stage.visit(), b"x", true);
-    let (passive, auto_delete, internal, nowait) = Default::default();
+    let (client, durable) = (stage.visit(), [true, false, false]);
     let arguments = TableBuf::new().with("x-delayed-type", "fanout".into());
-    let (kind, arguments) = (b"x-delayed-message", arguments.as_table());
-    let declare = Method::ExchangeDeclare {
-        exchange,
-        kind,
-        passive,
-        durable,
-        auto_delete,
-        internal,
-        nowait,
-        arguments,
-    };
-    stage.ask(client, declare);
+    stage.ask(client, declare_exchange("x", "x-delayed-message", durable, arguments.as_table()));
     for (queue, arguments) in queues {
         let queue = queue.as_bytes();
         declare_queue(stage, client, queue, arguments);
-        let (routing_key, arguments) = (b"", Table::EMPTY);
-        stage.ask(client, Method::QueueBind { queue, exchange, routing_key, nowait, arguments });
+        stage.ask(client, bind_queue(queue, ["x", ""], Table::EMPTY));
     }
 }
 
 /// A durable one.
 pub fn declare_queue(stage: &mut Stage, client: usize, queue: &[u8], arguments: Arguments) {
     let arguments = TableBuf::from_iter(arguments.iter().copied());
-    let (durable, arguments) = (true, arguments.as_table());
-    let (passive, exclusive, auto_delete, nowait) = Default::default();
-    stage.ask(
-        client,
-        Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, nowait, arguments },
-    );
+    stage.ask(client, requests::declare_queue(queue, [true, false], arguments.as_table()));
 }

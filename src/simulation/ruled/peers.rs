@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::books::{Answer, Seen, Sent};
 use super::stage::Stage;
 use super::topology::{DELAYED_EXCHANGE, WATCHED, publication};
-use crate::amqp::client::{Client, Content, Endpoint, Handler};
+use crate::amqp::client::{Client, Content, Endpoint, Handler, requests};
 use crate::amqp::{Method, Properties, TableBuf, Value};
 use crate::simulation::actions::Verdict;
 use crate::simulation::cluster::{SocketId, Traffic};
@@ -173,23 +173,9 @@ impl Stage {
     pub fn consume(&mut self, consumer: Consumer) -> usize {
         let (id, name) = (self.connect(Some(consumer)), self.specs[consumer.queue].name.clone());
         self.books.consumed.insert(consumer.queue);
-        let prefetch_count = consumer.prefetch;
-        self.send(id, Method::BasicQos { prefetch_size: 0, prefetch_count, global: false });
+        self.send(id, requests::qos(consumer.prefetch));
         let table = TableBuf::new().with("x-priority", Value::I64(consumer.priority));
-        let (queue, consumer_tag, arguments) = (name.as_bytes(), b"", table.as_table());
-        let [no_local, no_ack, exclusive, nowait] = [false; 4];
-        self.send(
-            id,
-            Method::BasicConsume {
-                queue,
-                consumer_tag,
-                no_local,
-                no_ack,
-                exclusive,
-                nowait,
-                arguments,
-            },
-        );
+        self.send(id, requests::consume(name.as_bytes(), "", false, table.as_table()));
         id
     }
 

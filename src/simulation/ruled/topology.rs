@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use crate::amqp::client::requests::{bind_queue, declare_exchange, declare_queue};
 use crate::amqp::{Method, Table, TableBuf, Value, write_content};
 use crate::catalog::Overflow;
 
@@ -136,32 +137,23 @@ impl Spec {
 }
 
 pub fn declaration<'a>(name: &'a str, arguments: Table<'a>) -> Method<'a> {
-    let [passive, exclusive, auto_delete, nowait] = [false; 4];
-    let (queue, durable) = (name.as_bytes(), true);
-    Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, nowait, arguments }
+    declare_queue(name.as_bytes(), [true, false], arguments)
 }
 
 /// The frames that declare the queues, and bind each by its name to the delayed exchange.
 pub fn definitions(specs: &[Spec]) -> Vec<u8> {
-    let (mut frames, exchange) = (Vec::new(), DELAYED_EXCHANGE.as_bytes());
+    let mut frames = Vec::new();
     let arguments = TableBuf::new().with("x-delayed-type", "direct".into());
-    let [passive, auto_delete, internal, nowait] = [false; 4];
-    let (kind, durable, arguments) = (b"x-delayed-message", true, arguments.as_table());
-    Method::ExchangeDeclare {
-        exchange,
-        kind,
-        passive,
-        durable,
-        auto_delete,
-        internal,
-        nowait,
-        arguments,
-    }
+    declare_exchange(
+        DELAYED_EXCHANGE,
+        "x-delayed-message",
+        [true, false, false],
+        arguments.as_table(),
+    )
     .encode(1, &mut frames);
     for spec in specs {
         declaration(&spec.name, spec.arguments().as_table()).encode(1, &mut frames);
-        let (queue, arguments) = (spec.name.as_bytes(), Table::EMPTY);
-        Method::QueueBind { queue, exchange, routing_key: queue, nowait, arguments }
+        bind_queue(spec.name.as_bytes(), [DELAYED_EXCHANGE, &spec.name], Table::EMPTY)
             .encode(1, &mut frames);
     }
     frames
