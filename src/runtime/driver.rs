@@ -176,6 +176,7 @@ impl Driver {
         let inbox = &self.fleet.inboxes[self.hub.shard().id().index()];
         if self.connections.ended > 0 {
             inbox.connections.fetch_sub(std::mem::take(&mut self.connections.ended), Relaxed);
+            self.thrift.connection_ended();
         }
         if self.stage != Stage::Serving {
             self.wind_down(now, others_are_done && inbox_is_empty);

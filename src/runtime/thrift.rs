@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// A shard gives up its buffers and caches this long after it has used them.
 const SHED_AFTER: Duration = Duration::from_secs(2);
-/// Less traffic than this, such as heartbeats, has not grown them enough to be worth a wake.
+/// Less traffic than this, such as heartbeats, is not worth a wake, since more of it will come.
 const SHED_FROM_BYTES: u64 = 64 << 10;
 
 /// Freed memory goes back to the system once the process has held this much less than it did, or
@@ -18,6 +18,7 @@ pub struct Thrift {
     /// The count of bytes moved when the caches were new, and when they are next given up.
     fresh_at_bytes: u64,
     shed_at: Option<Duration>,
+    has_lost_connection: bool,
     /// The most memory in use since the last trim.
     peak_bytes: u64,
     /// When a trim is due for each of its two reasons, if that lasts.
@@ -26,14 +27,20 @@ pub struct Thrift {
 }
 
 impl Thrift {
+    /// However little it said, it may be the last that needed the buffers.
+    pub fn connection_ended(&mut self) {
+        self.has_lost_connection = true;
+    }
+
     pub fn should_shed(&mut self, now: Duration, moved_bytes: u64) -> bool {
-        if moved_bytes - self.fresh_at_bytes < SHED_FROM_BYTES {
+        if moved_bytes - self.fresh_at_bytes < SHED_FROM_BYTES && !self.has_lost_connection {
             return false;
         }
         let is_due = now >= *self.shed_at.get_or_insert(now + SHED_AFTER);
         self.quiet_until = is_due.then_some(now + TRIM_AFTER);
         if is_due {
             (self.fresh_at_bytes, self.shed_at) = (moved_bytes, None);
+            self.has_lost_connection = false;
         }
         is_due
     }

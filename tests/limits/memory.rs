@@ -9,7 +9,8 @@ use shardmq::amqp::client::requests::consume;
 use shardmq::amqp::{Method, TableBuf};
 
 use crate::MIB;
-use crate::support::frames::{self, DURABLE, NO_ACK, PERSISTENT, TRANSIENT};
+use crate::support::frames::{self, DURABLE, FRAME_MAX, NO_ACK, PERSISTENT, TRANSIENT};
+use crate::support::tls::Authority;
 use crate::support::{Broker, Client, eventually, noise};
 
 /// The broker allows a quarter of its limit for code, and an unoptimised build has 45 MiB of it.
@@ -182,6 +183,19 @@ fn idle_shards_give_up_their_route_caches() {
         client.depth("q");
     }
     eventually("they have", || allocated() < before + MIB);
+}
+
+#[test]
+fn connections_that_said_little_leave_no_buffers_behind() {
+    let authority = Authority::new();
+    let broker = authority.broker(4, &[]);
+    let allocated = || broker.metric("shardmq_allocated_bytes") as usize;
+    let before = allocated();
+    let dial = || Client::dial_tls(broker.listener("amqps"), &authority.trust(None));
+    let clients = [(); 4].map(|()| dial().opened(FRAME_MAX, 0));
+    assert!(allocated() > before + MIB);
+    drop(clients);
+    eventually("they are freed", || allocated() < before + MIB / 2);
 }
 
 #[test]
