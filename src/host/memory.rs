@@ -7,16 +7,22 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicIsize, AtomicU64};
 use std::time::Duration;
 
 use mimalloc::MiMalloc;
+use rustix::mm::{Advice, madvise};
 use tokio::sync::Notify;
 
 /// How far a thread's count may run ahead of the total. A thread that exits leaves less than this
 /// uncounted, and the broker's threads last as long as the process.
 const FLUSH_BYTES: usize = 64 << 10;
+
+/// mimalloc keeps blocks of these sizes together in pages of this one.
+const MEDIUM_BLOCK_BYTES: Range<usize> = 10 << 10..80 << 10;
+const MEDIUM_PAGE_BYTES: usize = 512 << 10;
 
 /// Alone on its cache lines, because every thread writes it.
 #[repr(align(128))]
@@ -61,8 +67,35 @@ pub fn resident_bytes() -> Option<u64> {
 /// already released. Reusing it costs page faults, so call this once a thread has had no work
 /// for a second or so, not each time it sleeps.
 pub fn trim() {
+    release_gaps();
+    release_empty_pages();
+}
+
+fn release_empty_pages() {
     TOTAL.0.fetch_add(UNFLUSHED.replace(0), Relaxed);
     mimalloc::collect(true);
+}
+
+/// One table that outlives a burst keeps the whole of its page resident, and mimalloc has no call
+/// for that. It hands out free neighbours first, so this takes a page's worth of each size, discards
+/// their contents and frees them again.
+fn release_gaps() {
+    let (os_page, mut size) = (rustix::param::page_size(), MEDIUM_BLOCK_BYTES.start);
+    while size < MEDIUM_BLOCK_BYTES.end {
+        size = mimalloc::good_size(size + 1);
+        let layout = Layout::array::<u8>(size).expect("it is small");
+        // SAFETY: the layout is not empty.
+        let blocks = (0..MEDIUM_PAGE_BYTES / size).map(|_| unsafe { MiMalloc.alloc(layout) });
+        for block in Vec::from_iter(blocks.filter(|block| !block.is_null())) {
+            let start = block.align_offset(os_page).min(size);
+            let len = (size - start) / os_page * os_page;
+            // SAFETY: the range is inside a block that nothing else uses, and which is freed once.
+            unsafe {
+                _ = madvise(block.add(start).cast(), len, Advice::LinuxDontNeed);
+                MiMalloc.dealloc(block, layout);
+            }
+        }
+    }
 }
 
 /// Makes the limit hold for resident memory. Near the limit it gives back the freed pages that the
@@ -96,7 +129,7 @@ impl Ceiling {
         let grown = self.least_since_trim_bytes + self.limit_bytes / 32;
         let threshold = grown.max(self.limit_bytes / 10 * 7);
         if resident > threshold {
-            trim();
+            release_empty_pages();
             resident = resident_bytes().unwrap_or(resident);
             self.least_since_trim_bytes = resident;
             OVERHEAD_BYTES.store(resident.saturating_sub(allocated_bytes()), Relaxed);
@@ -165,7 +198,40 @@ unsafe impl GlobalAlloc for CountingAllocator {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
+    use std::os::unix::fs::FileExt;
+
     use super::*;
+
+    #[test]
+    fn a_block_that_stays_does_not_keep_its_freed_neighbours_resident() {
+        let (pagemap, os_page) =
+            (File::open("/proc/self/pagemap").unwrap(), rustix::param::page_size());
+        let is_resident = |address: usize| {
+            let mut entry = [0; 8];
+            pagemap.read_exact_at(&mut entry, (address / os_page * 8) as u64).unwrap();
+            u64::from_ne_bytes(entry) >> 63 == 1
+        };
+        for size in [16 << 10, 44 << 10, 80 << 10].into_iter().filter(|size| *size >= 4 * os_page) {
+            let layout = Layout::array::<u8>(size).unwrap();
+            // SAFETY: the layout is not empty, and each block is used within it until it is freed once.
+            unsafe {
+                let [kept, freed @ ..] = [(); 5].map(|()| MiMalloc.alloc(layout));
+                kept.write_bytes(1, size);
+                for block in freed {
+                    block.write_bytes(1, size);
+                    MiMalloc.dealloc(block, layout);
+                }
+                let middles = freed.map(|block| block.addr() + size / 2);
+                release_empty_pages();
+                assert_eq!(middles.map(is_resident), [true; 4], "mimalloc now does this itself");
+                trim();
+                assert_eq!(middles.map(is_resident), [false; 4]);
+                assert_eq!(std::slice::from_raw_parts(kept, size), vec![1; size]);
+                MiMalloc.dealloc(kept, layout);
+            }
+        }
+    }
 
     // The tests do not install the allocator, so nothing else moves the total.
     #[test]
