@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 /// uncounted, and the broker's threads last as long as the process.
 const FLUSH_BYTES: usize = 64 << 10;
 
-/// mimalloc keeps blocks of these sizes together in pages of this one.
+/// mimalloc keeps blocks of these sizes together, most of them in pages of this one.
 const MEDIUM_BLOCK_BYTES: Range<usize> = 10 << 10..80 << 10;
 const MEDIUM_PAGE_BYTES: usize = 512 << 10;
 
@@ -78,7 +78,8 @@ fn release_empty_pages() {
 
 /// One table that outlives a burst keeps the whole of its page resident, and mimalloc has no call
 /// for that. It hands out free neighbours first, so this takes a page's worth of each size, discards
-/// their contents and frees them again.
+/// their contents and frees them again. That takes about a millisecond and covers the few tables
+/// that a thread has. Further pages of one size keep their gaps.
 fn release_gaps() {
     let (os_page, mut size) = (rustix::param::page_size(), MEDIUM_BLOCK_BYTES.start);
     while size < MEDIUM_BLOCK_BYTES.end {
@@ -243,7 +244,8 @@ mod tests {
         };
         let blocks: Vec<_> = (0..10_000).map(allocate).map(<*mut u8>::expose_provenance).collect();
         assert!(allocated_bytes().abs_diff(3_000_000) < FLUSH_BYTES as u64);
-        trim();
+        // `trim` could take over the pages that the other test watches.
+        release_empty_pages();
         assert_eq!(allocated_bytes(), 3_000_000);
 
         let free = move || {

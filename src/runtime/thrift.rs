@@ -15,7 +15,7 @@ const TRIM_FROM_BYTES: u64 = 4 << 20;
 /// Ask it only when the shard has nothing to do.
 #[derive(Default)]
 pub struct Thrift {
-    /// The count of bytes moved when the caches were new, and when they are next given up.
+    /// The count of bytes moved when traffic last caused a shed, and when the next shed is due.
     fresh_at_bytes: u64,
     shed_at: Option<Duration>,
     has_lost_connection: bool,
@@ -33,14 +33,20 @@ impl Thrift {
     }
 
     pub fn should_shed(&mut self, now: Duration, moved_bytes: u64) -> bool {
-        if moved_bytes - self.fresh_at_bytes < SHED_FROM_BYTES && !self.has_lost_connection {
+        let was_busy = moved_bytes - self.fresh_at_bytes >= SHED_FROM_BYTES;
+        if !was_busy && !self.has_lost_connection {
             return false;
         }
         let is_due = now >= *self.shed_at.get_or_insert(now + SHED_AFTER);
-        self.quiet_until = is_due.then_some(now + TRIM_AFTER);
+        // A trim is too costly to follow each health check, and too useful to be put off by one.
+        if was_busy {
+            self.quiet_until = is_due.then_some(now + TRIM_AFTER);
+        }
+        if was_busy && is_due {
+            self.fresh_at_bytes = moved_bytes;
+        }
         if is_due {
-            (self.fresh_at_bytes, self.shed_at) = (moved_bytes, None);
-            self.has_lost_connection = false;
+            (self.shed_at, self.has_lost_connection) = (None, false);
         }
         is_due
     }
@@ -66,11 +72,15 @@ impl Thrift {
 mod tests {
     use super::*;
 
-    /// The seconds at which it sheds and trims, given the MiB moved and allocated by each.
-    fn play(gauges: impl Fn(u64) -> (u64, u64)) -> [Vec<u64>; 2] {
+    /// The seconds at which it sheds and trims, given those at which a connection ends, and the MiB
+    /// moved and allocated by each.
+    fn play(ends: &[u64], gauges: impl Fn(u64) -> (u64, u64)) -> [Vec<u64>; 2] {
         let (mut thrift, mut sheds, mut trims) = (Thrift::default(), vec![], vec![]);
         for second in 0..10 {
             let (now, (moved, allocated)) = (Duration::from_secs(second), gauges(second));
+            if ends.contains(&second) {
+                thrift.connection_ended();
+            }
             sheds.extend(thrift.should_shed(now, moved << 20).then_some(second));
             trims.extend(thrift.should_trim(now, allocated << 20).then_some(second));
         }
@@ -79,9 +89,15 @@ mod tests {
 
     #[test]
     fn it_trims_once_after_traffic_or_a_fall_and_never_under_steady_load() {
-        assert!(play(|_| (0, 9)).iter().all(Vec::is_empty));
-        assert_eq!(play(|_| (1, 9)), [vec![2], vec![3]]);
-        assert_eq!(play(|second| (0, if second < 5 { 9 } else { 5 })), [vec![], vec![6]]);
-        assert_eq!(play(|second| (second, 9)), [vec![3, 6, 9], vec![]]);
+        assert!(play(&[], |_| (0, 9)).iter().all(Vec::is_empty));
+        assert_eq!(play(&[], |_| (1, 9)), [vec![2], vec![3]]);
+        assert_eq!(play(&[], |second| (0, if second < 5 { 9 } else { 5 })), [vec![], vec![6]]);
+        assert_eq!(play(&[], |second| (second, 9)), [vec![3, 6, 9], vec![]]);
+    }
+
+    #[test]
+    fn a_connection_that_ends_causes_a_shed_but_neither_causes_nor_delays_a_trim() {
+        assert_eq!(play(&[1], |_| (0, 9)), [vec![3], vec![]]);
+        assert_eq!(play(&[1, 2, 3, 4, 5, 6], |_| (1, 9)), [vec![2, 5, 8], vec![3]]);
     }
 }
