@@ -167,6 +167,20 @@ fn an_export_from_before_hashes_were_named_imports() {
 }
 
 #[test]
+fn what_rabbitmq_exports_of_its_own_work_in_progress_is_skipped() {
+    let broker = Broker::start(1, &[]);
+    let (api, link) = (broker.api(), "federation: amq.topic -> other A");
+    let mark = json!({"component": "exchange-delete-in-progress", "name": link, "value": true});
+    let binding =
+        json!({"source": "amq.topic", "destination": link, "destination_type": "exchange"});
+    let file = json!({"parameters": [mark], "bindings": [binding], "queues": [{"name": "q"}]});
+    api.post("/api/definitions/%2F", file);
+    let export = api.get("/api/definitions/%2F");
+    assert_eq!([&export["parameters"], &export["bindings"]], [&json!([]); 2]);
+    assert_eq!(export["queues"][0]["name"], "q");
+}
+
+#[test]
 fn the_definitions_of_one_virtual_host_import_into_another() {
     let broker = Broker::start(2, &[]);
     let api = broker.api();

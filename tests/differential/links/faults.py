@@ -112,19 +112,22 @@ def check_pair(ours: Site, theirs: Site) -> None:
     assert [len(site.api.must("GET", bindings)) for site in (ours, theirs)] == [2, 2]
 
 
+def links_in(parameters: list[dict[str, object]]) -> dict[object, object]:
+    """RabbitMQ also exports a mark for each exchange that it is deleting, as its links do."""
+    mark = "exchange-delete-in-progress"
+    return {it["name"]: it["value"] for it in parameters if it["component"] != mark}
+
+
 def check_definitions(ours: Site, theirs: Site) -> None:
     """Each takes the other's links, and gives them back unchanged."""
     for source, target in ((ours, theirs), (theirs, ours)):
         export = source.api.must("GET", "definitions/@links")
-        parameters = export["parameters"]
-        assert len(parameters) == 5
+        before = links_in(export["parameters"])
+        assert len(before) == 5
         target.api.must("PUT", "vhosts/@copy")
         target.api.must("POST", "definitions/@copy", export)
-        copies = target.api.must("GET", "definitions/@copy")["parameters"]
+        after = links_in(target.api.must("GET", "definitions/@copy")["parameters"])
         target.api.must("DELETE", "vhosts/@copy")
-        before, after = (
-            {it["name"]: it["value"] for it in items} for items in (parameters, copies)
-        )
         assert before == after, (before, after)
 
 

@@ -22,6 +22,8 @@ use crate::server::Handle;
 
 /// Exports hold such queues and exchanges, but no broker lets them be declared.
 const RESERVED_PREFIX: &str = "amq.";
+/// RabbitMQ sets a parameter of this component while it deletes an exchange, and exports it too.
+const DELETION_MARK: &str = "exchange-delete-in-progress";
 
 /// A file that has been read, but not yet held against the catalog.
 #[derive(Default, Deserialize)]
@@ -173,6 +175,9 @@ impl Import {
             _ => None,
         }));
         let parameter = |ParameterItem { vhost, component, name, value, shardmq_author }| {
+            if *component == *DELETION_MARK {
+                return Ok(None);
+            }
             let mut command = Parameter { vhost: home(&vhost)?, component, name, value }.put()?;
             if let Command::PutLink(link) = &mut command {
                 Arc::make_mut(link).author = shardmq_author;
@@ -181,7 +186,7 @@ impl Import {
                 let will_enter = |vhost: &str| granted.iter().any(|it| **it == *vhost);
                 broker.read(|catalog| check_link(catalog, user, link, will_enter))?;
             }
-            Ok([command])
+            Ok(Some(command))
         };
         plan.add("parameters", self.parameters, |it| it.name.clone(), parameter)?;
         Ok(plan)
